@@ -1,0 +1,121 @@
+"""The search within one block of Gaussian parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from pcsim.bmr.enumeration import average, eliminate
+from pcsim.bmr.selection import Enumeration
+from pcsim.bmr.switches import TIE, Switches
+from pcsim.bmr.tableau import Tableau, ill_conditioned
+
+MOST_ENTRIES = 2**24  # held at once by an enumeration; large groups make it take fewer switches
+
+
+class Survey(NamedTuple):
+    """The models near a block's best. `mean` and `cov` are their average over the doubtful `members`."""
+
+    enumeration: Enumeration
+    inclusion: np.ndarray
+    members: np.ndarray
+    mean: np.ndarray
+    cov: np.ndarray
+
+
+class BlockSearch:
+    """Moves of one switch, of two, and of all the doubtful ones at once. `odds` is the prior's logit."""
+
+    def __init__(self, tableau: Tableau, switches: Switches, movable: np.ndarray) -> None:
+        self.tableau, self.movable, self.of, self.doubtful = tableau, movable, switches.of, switches.doubtful
+        self.sizes = np.bincount(self.of, movable).astype(int)[self.of] * movable
+        self.single = self.sizes == 1
+        self.groups = [
+            np.flatnonzero(movable & (self.of == number)) for number in set(self.of[self.sizes > 1].tolist())
+        ]
+        self.leaders = np.array([*np.flatnonzero(self.single), *(group[0] for group in self.groups)], int)
+        self.most_moves = 100 + 20 * len(movable)
+
+    def _with_groups(self, gains: np.ndarray, odds: float) -> np.ndarray:
+        for group in self.groups:
+            gains[group] = self.tableau.gain(group) + (-odds if self.tableau.on[group[0]] else odds)
+        return gains
+
+    def evidence(self) -> np.ndarray:
+        """The log Bayes factor, on over off, of each parameter's switch."""
+        return np.where(self.tableau.on, -1, 1) * self._with_groups(self.tableau.gains(), 0)
+
+    def descend(self, odds: float) -> None:
+        """Move one switch at a time until none gains."""
+        for _ in range(self.most_moves):
+            self.tableau.descend(self.single, odds)
+            gains = self._with_groups(np.zeros(len(self.of)), odds)
+            if gains.max() <= TIE:
+                return
+            self.tableau.switch(np.flatnonzero(self.movable & (self.of == self.of[gains.argmax()])))
+        raise ill_conditioned()
+
+    def settle(self, odds: float) -> Survey:
+        """Make moves of every kind until none gains."""
+        tableau = self.tableau
+        for _ in range(self.most_moves):
+            self.descend(odds)
+            # Rounding grows with the terms that a gain is the difference of.
+            tie = TIE * (1 + abs(tableau.log_bayes_factor))
+            gains, partners = tableau.rivals(self.single, odds)
+            best = np.where(self.single & (partners >= 0), gains, 0).argmax()
+            if partners[best] >= 0 and gains[best] > tie:
+                tableau.switch(np.array([best, partners[best]]))
+                continue
+            outcome = self._enumerate(self._with_groups(gains, odds), odds, tie)
+            if isinstance(outcome, Survey):
+                return outcome
+            tableau.switch(outcome)
+        raise ill_conditioned()
+
+    def _most_doubtful(self, gains: np.ndarray) -> np.ndarray:
+        """The first parameters of the switches to enumerate, large groups first since that is cheaper."""
+        leaders = self.leaders[np.argsort(-gains[self.leaders], kind="stable")[: self.doubtful]]
+        while self.groups and len(leaders):
+            leaders_by_size = leaders[np.argsort(-self.sizes[leaders], kind="stable")]
+            remaining = self.sizes[leaders_by_size][::-1].cumsum()[::-1]
+            if (2.0 ** np.arange(len(leaders)) * remaining**2).max() <= MOST_ENTRIES:
+                return leaders_by_size
+            leaders = leaders[:-1]
+        return leaders
+
+    def _enumerate(self, gains: np.ndarray, odds: float, tie: float) -> Survey | np.ndarray:
+        """The survey if the present model is the best of those enumerated; else the parameters to switch."""
+        tableau, leaders = self.tableau, self._most_doubtful(gains)
+        inclusion = expit(np.where(tableau.on, -gains, gains))
+        position = np.full(len(self.of), -1)
+        position[self.of[leaders]] = np.arange(len(leaders))
+        position = np.where(self.movable, position[self.of], -1)
+        members = np.argsort(position, kind="stable")[np.count_nonzero(position < 0) :]
+        if not len(members):
+            alone = Enumeration(position, np.array([tableau.log_bayes_factor]))
+            return Survey(alone, inclusion, members, np.zeros(0), np.zeros((0, 0)))
+        bits, on = position[members], tableau.on[members]
+        opens = bits != np.append(-1, bits[:-1])
+
+        rows = np.append(members, -1)
+        part = Tableau(
+            np.ascontiguousarray(tableau.table[:, rows[:, None], rows]), tableau.cost[members], on.copy()
+        )
+        part.switch(np.flatnonzero(on))
+        scores, conditionals = eliminate(part.table[0], opens, part.cost - odds * opens)
+        for prior_layer in part.table[1:]:
+            scores -= eliminate(prior_layer, opens, np.zeros(len(members)))[0]
+        scores -= scores[(2 ** bits[opens & on]).sum()]
+        best = scores.argmax()
+        if not np.isfinite(scores[best]):
+            raise ill_conditioned()
+        if scores[best] > tie:
+            return members[((best >> bits) & 1) != on]
+
+        weights = np.exp(scores)
+        mean, cov, included = average(conditionals, opens, weights / weights.sum())
+        inclusion[members] = np.minimum(included, 1)
+        if odds:
+            scores -= odds * (np.bitwise_count(np.arange(len(scores))) - float((opens & on).sum()))
+        return Survey(Enumeration(position, scores + tableau.log_bayes_factor), inclusion, members, mean, cov)

@@ -1,0 +1,89 @@
+"""Checks on what users pass: arrays, names and choices of parameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim.errors import InputError
+
+Names = tuple[str, ...] | None
+Parameters = ArrayLike | Iterable[int | str]
+
+
+def real_array(value: ArrayLike, place: str) -> np.ndarray:
+    """A read-only copy of `value`, which must hold finite real numbers."""
+    try:
+        if np.ma.is_masked(value) or np.iscomplexobj(value):
+            raise TypeError
+        array = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{place} is not an array of real numbers. Give a number or a full array.") from None
+    if array.size == 0:
+        raise InputError(f"{place} is empty. Give at least one number.")
+    refuse(~np.isfinite(array), array, place, "Give finite numbers.")
+    array.flags.writeable = False
+    return array
+
+
+def refuse(bad: np.ndarray, values: np.ndarray, place: str, remedy: str) -> None:
+    """Raise an error that shows the first entry of `values` where `bad` holds."""
+    if bad.any():
+        index = first(bad)
+        raise InputError(f"{place}{list(index) or ''} is {values[index]:g}. {remedy}")
+
+
+def first(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def broadcast(array: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarray:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise InputError(
+            f"{place} has shape {array.shape}, which does not fit. Give shape {shape}."
+        ) from None
+
+
+def checked_names(names: Iterable[str] | None, count: int, place: str) -> Names:
+    if names is None:
+        return None
+    names = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(names) != count or len(set(names)) != count:
+        raise InputError(
+            f"{place}: {len(set(names))} distinct of {len(names)} names. Give {count}, all distinct."
+        )
+    return names
+
+
+def label(names: Names, index: tuple[int, ...]) -> str:
+    """What tables and messages call the entry at `index`; the last axis carries the names."""
+    if names is None:
+        return str(list(index))
+    return f"{list(index[:-1]) or ''} {names[index[-1]]}".lstrip()
+
+
+def chosen(parameters: Any, shape: tuple[int, ...], names: Names, place: str) -> np.ndarray:
+    """A mask of `shape` from a boolean mask, or from indices or names along the last axis."""
+    if isinstance(parameters, str) or not np.iterable(parameters):
+        parameters = [] if parameters is None else [parameters]
+    entries = np.array(list(parameters), dtype=object)
+    if entries.size and all(isinstance(entry, bool | np.bool_) for entry in entries.flat):
+        return broadcast(entries.astype(bool), shape, place)
+    size = shape[-1]
+    mask = np.zeros(size, bool)
+    for entry in entries:
+        if isinstance(entry, str) and names and entry in names:
+            entry = names.index(entry)
+        if not isinstance(entry, int | np.integer) or not -size <= entry < size:
+            raise InputError(
+                f"{place}: there is no parameter {entry!r}. Give names, indices below {size} or a boolean mask."
+            )
+        if mask[entry]:
+            raise InputError(
+                f"{place}: parameter {entry} is listed twice. If this is a mask, make it boolean."
+            )
+        mask[entry] = True
+    return np.broadcast_to(mask, shape)

@@ -1,0 +1,134 @@
+"""The best reduction of Dirichlet counts, found exactly.
+
+A row's log evidence is a sum over its entries plus a convex function of its total prior count. A convex
+function is a maximum of linear ones, so the best model keeps the switches whose gain per count passes some
+threshold, or else a single switch. One sort lists all of those.
+"""
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from pcsim.bmr.checks import Names, refuse
+from pcsim.bmr.families import Dirichlet, log_gamma_change
+from pcsim.bmr.reduction import reduce
+from pcsim.bmr.selection import Enumeration, Selection
+from pcsim.bmr.switches import MOST_ROUNDS, TIE, Switches, learnt_rate, patterns
+
+
+class _Rows:
+    """Each row's evidence as a function of its switches. Arrays are (rows, switches) or (rows, 1)."""
+
+    def __init__(self, data: np.ndarray, full: np.ndarray, small: np.ndarray, switches: Switches) -> None:
+        self.observed = data.sum(1, keepdims=True)
+        self.movable = switches.movable(small < full) & (self.observed > 0)
+        self.present = switches.total(full) > 0
+        gain = log_gamma_change(full, full + data, data) - log_gamma_change(small, small + data, data)
+        self.gain = switches.total(gain) * self.movable
+        self.counts = switches.total(full - small) * self.movable
+        self.floor = np.where(self.movable[:, switches.of], small, full).sum(1, keepdims=True)
+        self.anchored = (self.present & ~self.movable).any(1, keepdims=True)
+
+    def score(
+        self, gain: np.ndarray, counts: np.ndarray, on: np.ndarray, rows: slice = slice(None)
+    ) -> np.ndarray:
+        """The log evidence, up to a constant per row, of models given by sums over the switches that are on."""
+        total, observed = self.floor[rows] + np.maximum(counts, 0), self.observed[rows]
+        score = gain - log_gamma_change(total, total + observed, observed)
+        return np.where(self.anchored[rows] | (on > 0), score, -np.inf)
+
+    def sums(self, on: np.ndarray) -> list[np.ndarray]:
+        return [(terms * on).sum(1, keepdims=True) for terms in (self.gain, self.counts, self.movable)]
+
+    def best(self, odds: float) -> np.ndarray:
+        """The most probable setting of the movable switches."""
+        gain = (self.gain + odds + TIE) * self.movable
+        ratio = np.divide(gain, self.counts, out=np.full(gain.shape, -np.inf), where=self.movable)
+        order = np.argsort(-ratio, axis=1, kind="stable")
+        terms = gain, self.counts, self.movable
+        leading = [np.pad(np.take_along_axis(each, order, 1).cumsum(1), ((0, 0), (1, 0))) for each in terms]
+        scores = np.hstack([self.score(leading[0], leading[1], leading[2]), self.score(*terms)])
+        choice, width = scores.argmax(1)[:, None], gain.shape[1]
+        on = np.where(choice <= width, order.argsort(1) < choice, np.arange(width) == choice - width - 1)
+        return on & self.movable
+
+    def evidence(self, on: np.ndarray) -> np.ndarray:
+        """Each switch's log Bayes factor, on over off, with the others as they are."""
+        sign, sums = np.where(on, -1, 1), self.sums(on)
+        flipped = [total + sign * terms for total, terms in zip(sums, (self.gain, self.counts, self.movable))]
+        change = sign * (
+            self.score(flipped[0], flipped[1], flipped[2]) - self.score(sums[0], sums[1], sums[2])
+        )
+        return np.where(self.movable, change, np.where(self.present, np.inf, -np.inf))
+
+
+def search_dirichlet(
+    posterior: Dirichlet, prior: Dirichlet, switches: Switches, shrink: float, names: Names
+) -> Selection[Dirichlet]:
+    shape = posterior.counts.shape
+    reduce(posterior, prior, prior)  # checks that the posterior can have come from the prior
+    data = posterior.counts - prior.counts
+    refuse(
+        data < -1e-12 * prior.counts,
+        data,
+        "search: posterior less prior counts",
+        "Give the prior that the posterior was fitted under.",
+    )
+    data = np.maximum(data, 0).reshape(-1, shape[-1])
+    full = np.broadcast_to(prior.counts, shape).reshape(data.shape)
+    small = shrink * full
+    rows = _Rows(data, full, small, switches)
+
+    rate = switches.inclusion_rate or 0.5
+    on = rows.best(logit(rate))
+    for _ in range(MOST_ROUNDS if switches.inclusion_rate is None else 0):
+        rate = learnt_rate(rows.evidence(on)[rows.movable])
+        previous, on = on, rows.best(logit(rate))
+        if (on == previous).all():
+            break
+
+    evidence, odds = rows.evidence(on), logit(rate)
+    inclusion = expit(evidence + odds)
+    kept = (on | ~rows.movable)[:, switches.of] & (full > 0)
+    reduced_prior = np.where(kept, full, small)
+    full_score = rows.score(*rows.sums(rows.movable))
+    average, enumerations = np.empty_like(data), []
+    doubt = np.where(rows.movable, np.abs(evidence + odds).clip(max=1e300), np.inf).argsort(1, kind="stable")
+    doubtful = [order[: min(switches.doubtful, count)] for order, count in zip(doubt, rows.movable.sum(1))]
+    settled = on.copy()
+    for row, chosen in enumerate(doubtful):
+        settled[row, chosen] = False
+    base = rows.sums(settled)
+    settings = {width: 1.0 * patterns(np.arange(2**width), width) for width in set(map(len, doubtful))}
+    for row, chosen in enumerate(doubtful):
+        models = settings[len(chosen)]
+        gain, counts, count = (
+            total[row] + models @ terms[row, chosen]
+            for total, terms in zip(base, (rows.gain, rows.counts, rows.movable))
+        )
+        scores = rows.score(gain, counts, count, slice(row, row + 1))[0] - full_score[row]
+        weights = softmax(scores + odds * count)
+        inclusion[row, chosen] = np.minimum(weights @ models, 1)
+        position = np.full(on.shape[1], -1)
+        position[chosen] = np.arange(len(chosen))
+        position = np.where(full[row] > 0, position[switches.of], -1)
+        enumerations.append(Enumeration(position, scores))
+        # A Dirichlet with the mixture's mean and its expected total count.
+        totals = rows.floor[row] + counts + rows.observed[row]
+        scaled = weights / totals
+        share = np.append(scaled @ models, 0)[position]
+        least = data[row] + np.where(position >= 0, small[row], reduced_prior[row])
+        average[row] = (least * scaled.sum() + (full[row] - small[row]) * share) * (weights @ totals)
+
+    best_prior = Dirichlet(reduced_prior.reshape(shape), names)
+    best = reduce(posterior, prior, best_prior)
+    return Selection(
+        kept.reshape(shape),
+        best.log_bayes_factor,
+        best.posterior,
+        best_prior,
+        np.where(full > 0, evidence[:, switches.of], -np.inf).reshape(shape),
+        np.where(full > 0, inclusion[:, switches.of], 0).reshape(shape),
+        Dirichlet(average.reshape(shape), names),
+        rate,
+        enumerations,
+    )

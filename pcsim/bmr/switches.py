@@ -1,0 +1,96 @@
+"""What a search may switch, and the prior over its switches."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+
+from pcsim.bmr.checks import Names, chosen
+from pcsim.errors import InputError
+
+MOST_DOUBTFUL = 20
+MOST_MODELS = 2**26  # enumerated over all blocks; each keeps 8 bytes
+MOST_ROUNDS = 100
+TIE = 1e-9  # nats; a move must gain more than this
+
+
+@dataclass(frozen=True)
+class Switches:
+    """The settings of a search. Each block has the same switches, and sets them for itself."""
+
+    of: np.ndarray  # (size,): the switch of each parameter, numbered from 0
+    protected: np.ndarray  # (blocks, size)
+    start: np.ndarray  # (blocks, size)
+    inclusion_rate: float | None  # None to learn it
+    doubtful: int
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Sums over each switch's parameters: (blocks, size) to (blocks, switches)."""
+        order = np.argsort(self.of, kind="stable")
+        starts = np.flatnonzero(np.diff(self.of[order], prepend=-1))
+        return np.add.reduceat(values[:, order].astype(float), starts, axis=1)
+
+    def movable(self, free: np.ndarray) -> np.ndarray:
+        """The switches (blocks, switches) with a parameter that is `free` and none that is protected."""
+        return (self.total(free) > 0) & (self.total(self.protected) == 0)
+
+
+def checked_switches(
+    shape: tuple[int, ...], names: Names, protect: Any, groups: Any, start: Any, rate: Any, doubtful: Any
+) -> Switches:
+    size, blocks = shape[-1], int(np.prod(shape[:-1]))
+    learn = isinstance(rate, str) and rate == "learn"
+    if not learn and not (isinstance(rate, float | np.floating) and 0 < rate < 1):
+        raise InputError(f'search: inclusion_rate is {rate!r}. Give a number between 0 and 1, or "learn".')
+    most = int(np.clip(np.log2(MOST_MODELS / blocks), 0, MOST_DOUBTFUL))
+    if doubtful is None:
+        doubtful = min(12, max(most - 2, 0))
+    if not isinstance(doubtful, int | np.integer) or doubtful < 0 or min(doubtful, size) > most:
+        raise InputError(f"search: doubtful is {doubtful!r}. Give a whole number from 0 to {most}.")
+    return Switches(
+        _switch_numbers(groups, size, names),
+        chosen(protect, shape, names, "search: protect").reshape(-1, size),
+        chosen(True if start is None else start, shape, names, "search: start").reshape(-1, size),
+        None if learn else float(rate),
+        int(doubtful),
+    )
+
+
+def _switch_numbers(groups: Iterable | None, size: int, names: Names) -> np.ndarray:
+    """From lists of parameters, or from one label per parameter."""
+    if groups is None:
+        return np.arange(size)
+    entries = (
+        list(groups.values() if isinstance(groups, dict) else groups) if np.iterable(groups) else [groups]
+    )
+    listed = [np.iterable(entry) and not isinstance(entry, str) for entry in entries]
+    if not any(listed) and len(entries) == size:
+        return np.unique(entries, return_inverse=True)[1]
+    if not all(listed):
+        raise InputError(f"search: groups is not understood. Give lists of parameters, or {size} labels.")
+    numbers = np.arange(size)
+    for number, group in enumerate(entries, size):
+        members = chosen(group, (size,), names, "search: groups")
+        if (numbers[members] >= size).any():
+            taken = np.flatnonzero(members & (numbers >= size))[0]
+            raise InputError(f"search: parameter {taken} is in two groups. Give groups that do not overlap.")
+        numbers[members] = number
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+def learnt_rate(evidence: np.ndarray) -> float:
+    """The rate ρ = (Σp + 1) / (M + 2) of M switches, p being each one's probability of being on under ρ.
+
+    `evidence` holds their log Bayes factors, on over off. The root is the maximum of a concave function.
+    """
+    count = evidence.size
+    edge = 0.5 / (count + 2)
+    return brentq(lambda rate: (expit(evidence + logit(rate)).sum() + 1) / (count + 2) - rate, edge, 1 - edge)
+
+
+def patterns(numbers: np.ndarray, width: int) -> np.ndarray:
+    """The models with these numbers as rows of `width` switches: switch j is on where bit j is set."""
+    return (numbers[..., None] >> np.arange(width)) & 1 == 1
