@@ -1,0 +1,1 @@
+"""Recordings, from files and objects to the arrays that solvers take."""

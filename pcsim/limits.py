@@ -1,0 +1,9 @@
+"""Sizes past which pcsim refuses at once, instead of running out of time or memory."""
+
+EQUATION_CHARACTERS = 1_000_000
+NESTING = 100  # brackets, calls and powers inside one another
+CHANNELS = 10_000  # of all a model's variables together
+ARRAY_ENTRIES = 4_000_000  # of one parameter or intermediate value
+TERMS = 4_000_000  # products in the equations once written out as scalars
+LATENTS = 12_000  # states, and the states that realise smooth noise
+RECORDING_BYTES = 2_000_000_000

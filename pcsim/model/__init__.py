@@ -1,0 +1,1 @@
+"""From equations to a checked model: its derivatives, and its noise in generalised coordinates."""

@@ -1,0 +1,163 @@
+"""A model's equations as functions of its states, noises, inputs, time and learnt weights."""
+
+import graphlib
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from pcsim.errors import ModelError
+from pcsim.model.algebra import Graph, Sum, as_objects
+from pcsim.model.expansion import Expander
+from pcsim.model.quantities import Parameter, Variable
+from pcsim.model.syntax import Equation, canonical
+from pcsim.model.tape import Function
+
+
+def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
+    """Where each part lies when parts of these sizes are laid end to end."""
+    ends = np.cumsum(list(sizes.values())).tolist()
+    return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends)}
+
+
+class Dynamics:
+    """Every function here takes one vector: [states, noises, inputs, time, learnt weights].
+
+    A cause is its equation plus its noise, so causes are values, not arguments.
+
+    Attributes:
+        flow: the states' rates of change, noise included.
+        readout: every state, cause and output, the outputs without their own noise.
+        observe: the outputs with their noise.
+        states, noises, inputs, reported, observed, weights: where each name lies in its vector.
+        parts: where "states", "noises", "inputs", "time" and "weights" lie in the argument.
+    """
+
+    def __init__(
+        self, equations: dict[str, Equation], variables: dict[str, Variable], parameters: dict[str, Parameter]
+    ) -> None:
+        self.equations, self._variables, self._parameters = equations, variables, parameters
+        self._order = _evaluation_order(equations)
+
+        def of(*roles: str) -> dict[str, int]:
+            return {v.name: v.size for role in roles for v in variables.values() if v.role == role}
+
+        groups = {
+            "states": of("state"),
+            "noises": of("state", "cause", "output"),
+            "inputs": of("input"),
+            "time": {"t": 1},
+            "weights": {name: int(p.learnt.sum()) for name, p in parameters.items() if p.learnt.any()},
+        }
+        self.states, self.noises, self.inputs, _, self.weights = map(spans, groups.values())
+        self.reported, self.observed = self.noises, spans(of("output"))
+        self.parts = spans({part: sum(sizes.values()) for part, sizes in groups.items()})
+
+        self.graph = Graph()
+        self.arguments = self.graph.symbols(self.parts["weights"].stop)
+        named = {
+            part: {name: self.arguments[self.parts[part]][span] for name, span in spans(sizes).items()}
+            for part, sizes in groups.items()
+        }
+        given = named["states"] | named["inputs"] | named["time"]
+        sides = self.right_sides(self.graph, given, self.arguments[self.parts["weights"]], named["noises"])
+        noisy = {name: sides[name] + noise for name, noise in named["noises"].items()}
+        self.flow = self._function([noisy[name] for name in self.states])
+        self.observe = self._function([noisy[name] for name in self.observed])
+        values = noisy | named["states"] | {name: sides[name] for name in self.observed}
+        self.readout = self._function([values[name] for name in self.reported])
+
+    def _function(self, parts: list[np.ndarray]) -> Function:
+        outputs = [item for part in parts for item in part]
+        return Function(self.graph, list(self.arguments), outputs, self.parts["time"].stop)
+
+    def right_sides(
+        self,
+        graph: Graph,
+        given: Mapping[str, np.ndarray],
+        weights: np.ndarray,
+        noises: Mapping[str, np.ndarray] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The right side of each listed variable's equation, one sum per channel.
+
+        `given` holds "t", the states and the inputs; `weights` holds the learnt entries. A cause or
+        output that other equations use is taken from `given` if there, else its right side plus `noises`.
+        """
+        names = {canonical(name): value for name, value in given.items()}
+        for name, parameter in self._parameters.items():
+            value = parameter.mean
+            if name in self.weights:
+                value = value.astype(object)
+                value[parameter.learnt] = weights[self.weights[name]]
+            names[canonical(name)] = value
+        expander, sides = Expander(graph, names), {}
+        for equation in self._order:
+            name = graph.label = equation.name
+            try:
+                value = expander.expand(equation.tree)
+                if name in self._variables:
+                    value = sides[name] = _fit(graph, value, self._variables[name])
+            except ModelError as problem:
+                raise equation.error(problem) from None
+            if name not in given:
+                names[canonical(name)] = value + noises[name] if noises and name in noises else value
+        return sides
+
+    def _degree(self, functions: list[Function], last_part: str) -> float:
+        outputs = [item for function in functions for item in function.outputs]
+        return self.graph.degree(outputs, self.arguments[: self.parts[last_part].stop])
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether it is linear in states and noises, so that the posterior is Gaussian."""
+        return self._degree([self.flow, self.readout], "noises") <= 1
+
+    @cached_property
+    def invariant(self) -> bool:
+        """Whether it is linear in states, noises, inputs and time together."""
+        return self._degree([self.flow, self.readout], "time") <= 1
+
+    @cached_property
+    def linear_outputs(self) -> bool:
+        """Whether the outputs are linear in states and noises."""
+        return self._degree([self.observe], "noises") <= 1
+
+    @cached_property
+    def parents(self) -> dict[str, set[str]]:
+        """The listed variables that each listed variable's equation uses, through any abbreviations."""
+        listed = {canonical(name): name for name in self._variables}
+        reach: dict[str, set[str]] = {}
+        for equation in self._order:
+            found = [{listed[n]} if n in listed else reach.get(n, set()) for n in equation.uses]
+            reach[canonical(equation.name)] = set().union(*found)
+        return {name: reach.get(key, set()) for key, name in listed.items()}
+
+
+def _evaluation_order(equations: dict[str, Equation]) -> list[Equation]:
+    algebraic = {canonical(name): e for name, e in equations.items() if not e.differential}
+    needs = {name: sorted(equation.uses & algebraic.keys()) for name, equation in algebraic.items()}
+    try:
+        order = [algebraic[name] for name in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as cycle:
+        loop = cycle.args[1]
+        raise algebraic[loop[0]].error(
+            f"it depends on itself ({' -> '.join(loop[:12])}). Break the loop, or make one of them a state."
+        ) from None
+    return order + [equation for equation in equations.values() if equation.differential]
+
+
+def _fit(graph: Graph, value: np.ndarray, variable: Variable) -> np.ndarray:
+    """A right side as a vector of the variable's size."""
+    if value.size not in (1, variable.size) or value.size != max(value.shape, default=1):
+        raise ModelError(
+            f'the right side has shape {value.shape}, but "{variable.name}" has size {variable.size}. '
+            "Set its size or columns, or change the equation."
+        )
+    sums: list[Sum] = [graph.constant(item) for item in np.broadcast_to(value.ravel(), variable.size)]
+    inner = [side for _, node in graph.needed(sums) for side in (node.a, node.b)]
+    if not all(math.isfinite(weight) for item in sums + inner for weight in item.terms.values()):
+        raise ModelError(
+            "a constant part of it is infinite or undefined, as 1/0 or log(-1) is. Check its numbers."
+        )
+    return as_objects(sums)

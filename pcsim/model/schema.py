@@ -1,0 +1,182 @@
+"""The keys of a model file and the values each may take."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    Tag,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from pcsim import limits
+from pcsim.errors import ModelError
+from pcsim.model.expansion import suggestion
+
+FORMAT = 1
+
+
+def _array(value: Any, info: ValidationInfo) -> np.ndarray:
+    if isinstance(value, dict) and set(value) == {"file"}:
+        path = Path(info.context or ".") / str(value["file"])
+        try:
+            value = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError, EOFError) as problem:
+            reason = getattr(problem, "strerror", None) or "it is not a .npy file of numbers"
+            raise ValueError(f'cannot read "{path}": {reason}. Save it with numpy.save') from None
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("its rows differ in length. Give every row the same length") from None
+    if array.dtype.kind not in "iuf" or array.ndim > 2 or not array.size:
+        raise ValueError("it is not numbers. Give a number, a list of numbers or a list of rows")
+    if array.size > limits.ARRAY_ENTRIES:
+        raise ValueError(f"it is past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller")
+    if not np.isfinite(array).all():
+        raise ValueError("it holds NaN or infinity. Give finite numbers")
+    array = np.array(array, float)
+    array.flags.writeable = False
+    return array
+
+
+def _spread(value: Any, info: ValidationInfo) -> np.ndarray:
+    array = _array(value, info)
+    if (array < 0).any():
+        raise ValueError("it is negative. Give a standard deviation, 0 or more")
+    return array
+
+
+def _listed(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _columns(value: Any) -> Any:
+    return [str(name) if isinstance(name, int) else name for name in _listed(value)]
+
+
+_as_lists = PlainSerializer(lambda array: array.tolist())
+Array = Annotated[np.ndarray, PlainValidator(_array), _as_lists]
+Spread = Annotated[np.ndarray, PlainValidator(_spread), _as_lists]
+Positive = Annotated[float, Field(gt=0)]
+Duration = Annotated[float, Field(ge=0)]
+Kernel = Literal["gaussian", "matern12", "matern32", "matern52"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        folded = {str(key).lower(): value for key, value in given.items()}
+        if len(folded) < len(given):
+            raise ValueError("a key is given twice, in different letter case. Keep one")
+        for key in folded.keys() - cls.model_fields.keys():
+            remedy = suggestion(key, cls.model_fields) or f" Use one of: {', '.join(cls.model_fields)}."
+            raise ValueError(f'unknown key "{key}".{remedy}')
+        return folded
+
+
+class LogNormal(Table):
+    """A learnt noise level or smoothness: `factor` is one s.d. of its logarithm."""
+
+    about: Spread
+    factor: Annotated[float, Field(gt=1, allow_inf_nan=True)] = 10.0
+    shared: bool = False
+
+    @model_validator(mode="after")
+    def _positive(self) -> "LogNormal":
+        if not self.about.all():
+            raise ValueError("about is 0, which has no logarithm. Give a rough positive value")
+        return self
+
+
+class Normal(Table):
+    """A learnt parameter's prior."""
+
+    mean: Array = np.array(0.0)
+    sd: Spread
+    shape: (
+        Annotated[list[Annotated[int, Field(gt=0)]], BeforeValidator(_listed), Field(max_length=2)] | None
+    ) = None
+    diagonal: Array | None = None
+    init: Array | None = None
+    prune: bool = False
+
+
+def _kind(value: Any) -> str:
+    learnt = isinstance(value, Table) or (isinstance(value, dict) and set(value) != {"file"})
+    return "<learnt>" if learnt else "<fixed>"
+
+
+_either = Discriminator(_kind)
+_Scale = Annotated[LogNormal, Tag("<learnt>")]
+Noise = Annotated[Annotated[Spread, Tag("<fixed>")] | _Scale, _either]
+Smoothness = Annotated[Annotated[Duration, Tag("<fixed>")] | _Scale, _either]
+Weights = Annotated[Annotated[Array, Tag("<fixed>")] | Annotated[Normal, Tag("<learnt>")], _either]
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+class VariableTable(Table):
+    size: Annotated[int, Field(gt=0, le=limits.CHANNELS)] | None = None
+    columns: Annotated[list[str], BeforeValidator(_columns), Field(min_length=1)] | None = None
+    noise: Noise | None = None
+    smoothness: Smoothness | None = None
+    kernel: Annotated[Kernel, BeforeValidator(_lower)] | None = None
+    floor: Positive | None = None
+    lateral: Weights | None = None
+    start: Array | None = None
+    start_sd: Spread | None = None
+    transform: Annotated[Literal["log"], BeforeValidator(_lower)] | None = None
+    hold: bool | None = None
+    levels: Annotated[list[float | str], BeforeValidator(_listed), Field(min_length=1)] | None = None
+
+
+class ModelTable(Table):
+    format: int = FORMAT
+    description: str = ""
+    equations: str
+    time: str | None = None
+    dt: Positive | None = None
+    smoothness: Smoothness = 0.0
+    kernel: Annotated[Kernel, BeforeValidator(_lower)] = get_args(Kernel)[0]
+    memory: Positive | None = None
+    variables: dict[str, VariableTable]
+    parameters: dict[str, Weights] = {}
+
+
+def check_keys(keys: dict[str, Any], folder: Path | None = None) -> ModelTable:
+    """The checked keys of a model. Arrays in files are read from `folder`."""
+    if isinstance(version := keys.get("format"), int) and version > FORMAT:
+        raise ModelError(
+            f"format: this model has format {version}, and this pcsim reads {FORMAT}. Upgrade pcsim."
+        )
+    try:
+        return ModelTable.model_validate(keys, context=folder)
+    except ValidationError as problems:
+        problem = problems.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<")) or "model"
+    if problem["type"] == "missing":
+        fact = "it is missing. Add it"
+    elif problem["type"] == "value_error":
+        fact = str(problem["ctx"]["error"])
+    elif problem["type"] in ("model_type", "dict_type"):
+        fact = f"it is {problem['input']!r:.40}. Give a table of keys, as in {{ noise = 0.1 }}"
+    else:
+        fact = f"it is {problem['input']!r:.40}. {problem['msg'].replace('Input', 'It', 1)}"
+    raise ModelError(f"{place}: {fact}{'' if fact[-1] in '.?' else '.'}")

@@ -1,0 +1,1 @@
+"""What a run returns, in memory and on disk."""
