@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pcsim import bmr
 
@@ -75,3 +76,20 @@ def recorded_regressions(case: dict[str, Any]) -> tuple[list[Regression], bmr.Ga
         design = np.fromiter(_uniform_numbers(seed), float, len(y) * size).reshape(len(y), size)
         regressions.append(Regression(design, y, inputs["noise_var"]))
     return regressions, bmr.Gaussian(0, inputs["prior_var"])
+
+
+def joint_fit(
+    subjects: list[Regression], design: np.ndarray, effects_prior: bmr.Gaussian, between_cov: np.ndarray
+) -> tuple[bmr.Gaussian, float]:
+    """The posterior over (group effects, each subject's parameters) and the log evidence, from all the data."""
+    count, size = len(subjects), len(between_cov)
+    mixing = np.eye(len(effects_prior.mean) + count * size)
+    mixing[-count * size :, : -count * size] = np.kron(design, np.eye(size))
+    sources = block_diag(effects_prior.cov, *[between_cov] * count)
+    prior = bmr.Gaussian(mixing[:, : -count * size] @ effects_prior.mean, mixing @ sources @ mixing.T)
+    everyone = Regression(
+        block_diag(np.zeros((0, len(effects_prior.mean))), *(subject.design for subject in subjects)),
+        np.concatenate([subject.y for subject in subjects]),
+        subjects[0].noise_variance,
+    )
+    return everyone.posterior(prior), everyone.log_evidence(prior)
