@@ -1,0 +1,83 @@
+"""Dirichlet beliefs about the parameters, by variational Bayes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from pcsim.discrete import exact
+from pcsim.discrete.arrays import TINY, Floats, Parts, check_count
+from pcsim.discrete.hmm import HMM
+from pcsim.discrete.observations import Observations, Symbols, encode
+from pcsim.discrete.priors import Concentration, concentrations
+
+ITERATIONS = 2000
+TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class DirichletEstimate:
+    hmm: HMM  # the posterior mean
+    prior: Parts  # concentrations; 0 where an entry is ruled out
+    counts: Parts  # how often each entry is expected to have been used
+    elbo: float  # a lower bound on ln p(symbols), with the parameters integrated out, in nats
+    converged: bool
+
+    @property
+    def posterior(self) -> Parts:
+        return Parts(*map(np.add, self.prior, self.counts))
+
+
+def fit_dirichlet(
+    hmm: HMM,
+    symbols: Symbols,
+    *,
+    concentration: Concentration = 1.0,
+    iterations: int = ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> DirichletEstimate:
+    """Climb from `hmm` to a Dirichlet posterior for every row of initial, transition and emission.
+
+    `concentration` is the prior count of each non-zero entry: one number, or a mapping from the
+    parts' names to numbers or arrays. It stops once a step gains less than `tolerance` nats a symbol.
+    """
+    check_count("iterations", iterations, 1)
+    observations = encode(symbols, hmm.symbols)
+    counts = exact.smooth(hmm.parts, observations).counts
+    return settle(hmm, observations, concentrations(hmm, concentration), counts, iterations, tolerance)
+
+
+def settle(
+    hmm: HMM,
+    observations: Observations,
+    prior: Parts,
+    counts: Parts,
+    iterations: int = ITERATIONS,
+    tolerance: float = TOLERANCE,
+    states: tuple[str, ...] | None = None,
+) -> DirichletEstimate:
+    """Alternate between beliefs about states and parameters, from `counts`. `hmm` gives the names."""
+    following = Parts(*(count * (part > 0) for count, part in zip(counts, prior)))
+    elbo, converged = -np.inf, False
+    for _ in range(iterations):
+        counts, previous = following, elbo
+        weights, divergences = zip(*map(_geometric_mean, prior, counts))
+        log_normaliser, following = exact.smooth(Parts(*weights), observations)[1:]
+        elbo = log_normaliser - sum(divergences)
+        if converged := elbo - previous < tolerance * max(observations.observed, 1):
+            break
+    mean = Parts(*(part / part.sum(axis=-1, keepdims=True) for part in map(np.add, prior, counts)))
+    return DirichletEstimate(hmm.with_parts(mean, states), prior, counts, float(elbo), bool(converged))
+
+
+def _geometric_mean(prior: Floats, counts: Floats) -> tuple[Floats, float]:
+    """exp E[ln p] under the posterior of each row, and the posteriors' divergence from the priors."""
+    allowed, posterior = prior > 0, prior + counts
+    totals = posterior.sum(axis=-1, keepdims=True)
+    expected_logs = digamma(np.where(allowed, posterior, 1)) - digamma(totals)
+    divergence = (
+        (gammaln(totals) - gammaln(prior.sum(axis=-1, keepdims=True))).sum()
+        + (gammaln(prior[allowed]) - gammaln(posterior[allowed])).sum()
+        + (counts * expected_logs).sum()
+    )
+    return np.exp(expected_logs).clip(TINY) * allowed, float(divergence)

@@ -1,0 +1,202 @@
+"""Optimising each variational family, and comparing them by their gaps to the evidence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numba import njit
+
+from pcsim.discrete import exact, recursions
+from pcsim.discrete.arrays import Floats, check_size
+from pcsim.discrete.factors import Factorised, Factors, Forward, Pairwise, Potentials, Reversed, potentials
+from pcsim.discrete.hmm import HMM
+from pcsim.discrete.observations import Symbols, encode
+from pcsim.discrete.recursions import log_normalise, look_back
+from pcsim.errors import DataError, InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FAMILIES = ("factorised", "forward", "reversed", "pairwise")
+MOST_KERNEL_NUMBERS = 100_000_000
+MOST_SWEEPS = 10_000
+SETTLED = 1e-11  # a change in probability too small to disturb a step's neighbours
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """The best member found of one family. `marginals` and `factors` are lists if the symbols were."""
+
+    family: str
+    elbo: float  # nats; higher is better
+    log_evidence: float  # exact
+    converged: bool
+    marginals: Any = field(repr=False)  # (time, state); the pairwise ones use no later symbol
+    factors: Any = field(repr=False)
+
+    @property
+    def gap(self) -> float:
+        """The evidence less the ELBO: for the three true families, the divergence from the posterior."""
+        return self.log_evidence - self.elbo
+
+    @property
+    def free_energy(self) -> float:
+        return -self.elbo
+
+
+def infer(hmm: HMM, symbols: Symbols, family: str = "reversed") -> Approximation:
+    """Maximise the ELBO over "factorised", "forward" or "reversed", or take the "pairwise" pass."""
+    if family not in FAMILIES:
+        raise InputError(f"family is {family!r}. Choose one of {', '.join(FAMILIES)}.")
+    observations = encode(symbols, hmm.symbols)
+    states = len(hmm.states)
+    if family != "factorised":
+        size = len(observations.codes) * states**2
+        check_size(size, "The kernels", "Split the sequence, or use hmm.smooth.", MOST_KERNEL_NUMBERS)
+    smoothed = exact.smooth(hmm.parts, observations, count=False)
+    path = exact.most_likely_path(hmm.parts, observations) if family == "factorised" else None
+    log_likelihoods = observations.log_likelihoods(hmm.emission)
+    marginals, bound, converged = np.empty_like(smoothed.marginals), 0.0, True
+    members: list[Factors | None] = []
+    for span in observations.spans:
+        if span.start == span.stop:
+            members.append(None)
+            continue
+        terms = potentials(hmm, log_likelihoods[observations.codes[span]])
+        member: Factors
+        if path is not None:
+            member, settled = _best_factorised(terms, np.eye(states)[path[span]], smoothed.marginals[span])
+            converged &= settled
+        else:
+            member = _CLOSED_FORMS[family](terms)
+        marginals[span], share = member.evaluate(terms)
+        bound += share
+        members.append(member)
+    factors = members if observations.many else members[0]
+    return Approximation(
+        family, bound, smoothed.log_evidence, converged, observations.split(marginals), factors
+    )
+
+
+def compare_families(hmm: HMM, symbols: Symbols) -> "pd.DataFrame":
+    """A row for each family, with its objective and gap in nats.
+
+    `probability` is the posterior over the families, from equal priors and each ELBO in place of
+    an evidence. `max_distance` is the largest total variation between a marginal and the exact one
+    that `reference` names.
+    """
+    import pandas as pd
+    from scipy.special import softmax
+
+    observations = encode(symbols, hmm.symbols)
+    if not observations.observed:
+        raise DataError("symbols holds no observation, so there is nothing to compare. Give at least one.")
+    references = {"smoothing": hmm.smooth(symbols), "filtering": hmm.filter(symbols)}
+    rows = {}
+    for family in FAMILIES:
+        best = infer(hmm, symbols, family)
+        reference = "filtering" if family == "pairwise" else "smoothing"
+        rows[family] = {
+            "elbo": best.elbo,
+            "log_evidence": best.log_evidence,
+            "gap": best.gap,
+            "gap_per_symbol": best.gap / observations.observed,
+            "reference": reference,
+            "max_distance": total_variation(best.marginals, references[reference]).max(),
+            "converged": best.converged,
+        }
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("family")
+    table.insert(4, "probability", softmax(table["elbo"].to_numpy()))
+    return table
+
+
+def total_variation(beliefs: Any, others: Any) -> Floats:
+    """The distance, from 0 to 1, at each step of two (time, state) arrays or lists of them."""
+    first, second = (np.concatenate(each) if isinstance(each, list) else each for each in (beliefs, others))
+    return np.abs(first - second).sum(axis=1) / 2
+
+
+def _look_back_everywhere(terms: Potentials) -> tuple[Floats, Floats]:
+    """Logs of the filtered beliefs and of the backward kernels that, one after another, maximise V."""
+    steps, states = terms.log_local.shape
+    log_beliefs, log_kernels = np.empty((steps, states)), np.empty((steps - 1, states, states))
+    recursions.forward_logs(
+        np.zeros(states), *terms, np.arange(steps), np.array([0, steps]), log_beliefs, np.empty(steps)
+    )
+    _fill_kernels(log_beliefs, terms.log_transition, log_kernels)
+    return log_beliefs, log_kernels
+
+
+def _best_reversed(terms: Potentials) -> Reversed:
+    log_beliefs, log_kernels = _look_back_everywhere(terms)
+    return Reversed(np.exp(log_beliefs[-1]), np.exp(log_kernels, out=log_kernels))
+
+
+def _best_forward(terms: Potentials) -> Forward:
+    mirrored = _best_reversed(terms.backwards())
+    return Forward(mirrored.last, mirrored.kernels[::-1].copy())
+
+
+def _best_pairs(terms: Potentials) -> Pairwise:
+    """Each pair is optimised as its symbol arrives, and then left."""
+    log_beliefs, log_kernels = _look_back_everywhere(terms)
+    log_kernels += log_beliefs[1:, :, None]
+    return Pairwise(log_beliefs[0], log_kernels.transpose(0, 2, 1))
+
+
+_CLOSED_FORMS: dict[str, Callable[[Potentials], Factors]] = {
+    "forward": _best_forward,
+    "reversed": _best_reversed,
+    "pairwise": _best_pairs,
+}
+
+
+def _best_factorised(terms: Potentials, *starts: Floats) -> tuple[Factorised, bool]:
+    """Coordinate ascent finds a local optimum, so try several starts. A possible path is a safe one."""
+    tries = []
+    for start in starts:
+        member = Factorised(start.copy())
+        settled = _ascend_coordinates(*terms, member.beliefs)
+        tries.append((member.evaluate(terms)[1], member, settled))
+    return max(tries, key=lambda attempt: attempt[0])[1:]
+
+
+@njit(cache=True)
+def _fill_kernels(log_beliefs: Floats, log_transition: Floats, log_kernels: Floats) -> None:
+    states = len(log_transition)
+    for step in range(len(log_kernels)):
+        for state in range(states):
+            if look_back(log_beliefs[step], log_transition, state, log_kernels[step, state]) == -np.inf:
+                log_kernels[step, state].fill(-np.log(states))  # never used, but still a distribution
+
+
+@njit(cache=True)
+def _ascend_coordinates(log_transition: Floats, log_local: Floats, beliefs: Floats) -> bool:
+    """Set each belief to its optimum given its neighbours, until none moves; False if some still do."""
+    steps, states = beliefs.shape
+    logs, settled = np.empty(states), np.zeros(steps + 1, dtype=np.bool_)
+    for _ in range(MOST_SWEEPS):
+        moving = False
+        for step in range(steps):
+            if settled[step]:
+                continue
+            settled[step] = True
+            for state in range(states):
+                message = log_local[step, state]
+                for other in range(states):
+                    if step > 0 and beliefs[step - 1, other] > 0:
+                        message += beliefs[step - 1, other] * log_transition[other, state]
+                    if step < steps - 1 and beliefs[step + 1, other] > 0:
+                        message += beliefs[step + 1, other] * log_transition[state, other]
+                logs[state] = message
+            if log_normalise(logs) == -np.inf:  # the neighbours leave no state possible
+                continue
+            for state in range(states):
+                belief = np.exp(logs[state])
+                if abs(belief - beliefs[step, state]) > SETTLED:
+                    moving, settled[step - 1], settled[step + 1] = True, False, False
+                beliefs[step, state] = belief
+        if not moving:
+            return True
+    return False

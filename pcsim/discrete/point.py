@@ -1,0 +1,109 @@
+"""Point estimates of the parameters by expectation-maximisation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+
+from pcsim.discrete import exact
+from pcsim.discrete.arrays import Floats, Parts, check_count, normalise
+from pcsim.discrete.hmm import HMM
+from pcsim.discrete.observations import Symbols, encode
+from pcsim.discrete.priors import Concentration, concentrations
+from pcsim.discrete.stationary import start_as_moves, stationary_distribution
+from pcsim.errors import InputError
+
+# Only sleep removes an entry: one that EM drives towards zero stops here.
+LEAST_PROBABILITY = 1e-40
+
+
+@dataclass(frozen=True)
+class PointEstimate:
+    hmm: HMM
+    log_likelihood: float  # ln p(symbols | hmm), in nats
+    history: Floats  # the objective at the start and after each step; it never falls
+    converged: bool
+
+
+def fit(
+    hmm: HMM,
+    symbols: Symbols,
+    *,
+    concentration: Concentration = 1.0,
+    iterations: int = 2000,
+    tolerance: float = 1e-9,
+) -> PointEstimate:
+    """Climb from `hmm` to a maximum of the likelihood, or of the posterior.
+
+    `concentration` sets Dirichlet priors: 1 gives maximum likelihood, and more gives the MAP
+    estimate. EM stops once a step gains less than `tolerance` nats a symbol. Zeros stay zero, and a
+    state that is never visited keeps its rows.
+    """
+    check_count("iterations", iterations, 0)
+    observations = encode(symbols, hmm.symbols)
+    prior = concentrations(hmm, concentration)
+    if any(((part > 0) & (part < 1)).any() for part in prior):
+        raise InputError("concentration is below 1, where the posterior has no mode. Use fit_dirichlet.")
+    extra = Parts(*(np.maximum(part - 1, 0) for part in prior))
+    parts, history = hmm.parts, []
+    for step in range(iterations + 1):
+        if step < iterations:
+            log_likelihood, counts = exact.smooth(parts, observations)[1:]
+        else:
+            log_likelihood = exact.ForwardPass(parts, observations).log_evidence
+        history.append(log_likelihood + sum(xlogy(*pair).sum() for pair in zip(extra, parts)))
+        converged = step > 0 and history[-1] - history[-2] < tolerance * max(observations.observed, 1)
+        if converged or step == iterations:
+            break
+        parts = _maximise(parts, Parts(*map(np.add, counts, extra)), hmm.stationary)
+    return PointEstimate(hmm.with_parts(parts), log_likelihood, np.array(history), bool(converged))
+
+
+def find_start(hmm: HMM, symbols: Symbols, *, tries: int = 8, seed: int = 0) -> HMM:
+    """The best of `hmm` and `tries` random models with its names and zeros, each after a short climb.
+
+    Learning finds only the nearest optimum, and a start whose states persist can miss states that
+    alternate. So half of the tries persist, and half do not.
+    """
+    check_count("tries", tries, 0)
+    starts = [hmm]
+    for attempt in range(tries):
+        drawn = HMM.random(hmm.states, hmm.symbols, seed * tries + attempt, persistence=attempt % 2 / 2)
+        starts.append(
+            hmm.with_parts(
+                Parts(*(_proportions(new * (old > 0), old) for new, old in zip(drawn.parts, hmm.parts)))
+            )
+        )
+    climbs = (fit(start, symbols, iterations=50) for start in starts)
+    return max(climbs, key=lambda climb: climb.log_likelihood).hmm
+
+
+def _proportions(counts: Floats, previous: Floats) -> Floats:
+    return np.where(previous > 0, normalise(counts, previous).clip(LEAST_PROBABILITY), 0)
+
+
+def _maximise(parts: Parts, counts: Parts, stationary: bool) -> Parts:
+    if not stationary:
+        return Parts(*map(_proportions, counts, parts))
+    transition = _improve_tied(parts.transition, counts)
+    return Parts(
+        stationary_distribution(transition), transition, _proportions(counts.emission, parts.emission)
+    )
+
+
+def _improve_tied(transition: Floats, counts: Parts) -> Floats:
+    """A step uphill for transitions that also set the start, which have no closed-form maximum."""
+
+    def objective(trial: Floats) -> float:
+        return (
+            xlogy(counts.transition, trial).sum()
+            + xlogy(counts.initial, stationary_distribution(trial)).sum()
+        )
+
+    trial = _proportions(counts.transition + start_as_moves(transition, counts.initial), transition)
+    current = objective(transition)
+    for _ in range(30):
+        if objective(trial) >= current:
+            return trial
+        trial = (trial + transition) / 2
+    return transition
