@@ -11,6 +11,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "model.model",
     "load_model": "model.library",
+    "read_data": "data.recording",
+    "write_data": "data.export",
+    "Result": "result.result",
+    "load_result": "result.storage",
 }
 _PACKAGES = ("bmr", "discrete", "plot")
 

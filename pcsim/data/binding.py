@@ -1,0 +1,155 @@
+"""Finding each of a model's variables among a source's arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pcsim.data.source import Source, as_text, first_row
+from pcsim.errors import DataError
+from pcsim.model.expansion import suggestion
+from pcsim.model.model import Model
+from pcsim.model.quantities import Variable
+
+Columns = Mapping[str, str | Sequence[str]]
+
+
+class Binding:
+    """Which columns hold what: the model's choices, changed by the user's `columns`."""
+
+    def __init__(self, model: Model, columns: Columns | None = None) -> None:
+        self.model = model
+        self.columns = {name: list(variable.columns) for name, variable in model.variables.items()}
+        self.time, self.trial, self.chosen = model.time, "trial", set[str]()
+        for key, given in (columns or {}).items():
+            self._rebind(key, [str(name) for name in np.atleast_1d(given)])
+        self.used = {self.time or "time", *(name for names in self.columns.values() for name in names)}
+        self.names = self.used | model.variables.keys()
+
+    def _rebind(self, key: str, names: list[str]) -> None:
+        variables = self.model.variables
+        owners = [name for name, variable in variables.items() if key in variable.columns]
+        if key not in variables and not owners and key not in ("time", self.model.time, "trial"):
+            raise DataError(
+                f'columns: the model has no "{key}".{suggestion(key, variables)} '
+                f"Use time, trial or one of: {', '.join(variables)}."
+            )
+        needed = (len(variables[key].columns) or variables[key].size) if key in variables else 1
+        if len(names) != needed:
+            raise DataError(
+                f'columns: "{key}" takes {needed}, not {len(names)}. Name one column per channel.'
+            )
+        if key in variables:
+            self.columns[key] = names
+        elif owners:
+            for owner in owners:
+                self.columns[owner][variables[owner].columns.index(key)] = names[0]
+        elif key == "trial":
+            self.trial = names[0]
+        elif self.time is None:
+            raise DataError(
+                f'columns: the model reads no time column. Set time = "{names[0]}" in it, and no dt.'
+            )
+        else:
+            self.time = names[0]
+        self.chosen.update([key] if key in variables else owners or ["trial" if key == "trial" else "time"])
+
+    def time_key(self, source: Source) -> Any:
+        """Where the times are. A model with dt heeds only arrays named "time", never a table's column."""
+        if self.time is None:
+            return "time" if self.model.dt and not source.tabular and "time" in source.arrays else None
+        for name in [self.time] if "time" in self.chosen else [self.time, "time"]:
+            if (key := source.find(name, self.names)) is not None:
+                return key
+        raise _absent(source, self.time, "time")
+
+    def trial_key(self, source: Source) -> Any:
+        key = None if self.trial in self.names else source.find(self.trial, self.names)
+        if key is None and "trial" in self.chosen:
+            raise _absent(source, self.trial, "trial")
+        return key
+
+    def keys(self, source: Source, variable: Variable) -> list[Any] | None:
+        """One key for the whole variable, or one per column. None if a hidden variable is not there."""
+        name, columns = variable.name, self.columns[variable.name]
+        free = name not in self.chosen
+        if free and getattr(source.arrays.get(name), "ndim", 0) == 2:
+            return [name]
+        choices = [columns] if columns else []
+        if free:
+            choices += [names for names in ([name], variable.channels) if self.used.isdisjoint(names)]
+        for names in choices:
+            keys = [source.find(column, self.names) for column in names]
+            if None not in keys:
+                return keys
+        if columns:
+            raise _absent(source, next(c for c in columns if source.find(c, self.names) is None), name)
+        return None
+
+    def values(self, source: Source, variable: Variable) -> np.ndarray | None:
+        """A variable's (time, channel) values as recorded, or None for a hidden one that was not."""
+        keys = self.keys(source, variable)
+        if keys is None:
+            return None
+        if variable.columns or variable.name in self.chosen:
+            return read_variable(source, variable, keys)
+        try:
+            return read_variable(source, variable, keys)
+        except DataError:  # something else that shares a hidden variable's name
+            return None
+
+
+def read_variable(source: Source, variable: Variable, keys: list[Any]) -> np.ndarray:
+    if len(keys) > 1:
+        parts = [_checked(source, variable, key, source.column(key)) for key in keys]
+        check_lengths(source, dict(zip(keys, parts)))
+        return np.stack(parts, axis=1)
+    array = source.array(keys[0])
+    array = array[:, None] if array.ndim == 1 else array
+    widths = (variable.size, 1) if variable.levels else (variable.size,)
+    if source.either_way and array.shape[1] not in widths:
+        array = array.T
+    if array.ndim != 2 or array.shape[1] not in widths:
+        raise source.error(
+            keys[0],
+            None,
+            f"it has shape {source.array(keys[0]).shape}, not (time, {widths[-1]}). "
+            "Put time first, with a column per channel, and give trials as a list.",
+        )
+    return _checked(source, variable, keys[0], array)
+
+
+def _checked(source: Source, variable: Variable, key: Any, array: np.ndarray) -> np.ndarray:
+    if (
+        variable.levels
+        and array.dtype.kind in "OUS"
+        and any(isinstance(code, str) for code in variable.levels)
+    ):
+        return as_text(array)
+    array = source.numbers(key, array)
+    if variable.transform == "log" and (array <= 0).any():
+        fact = f"{array[array <= 0][0]:g} has no logarithm. Mark it missing (NaN), or remove the transform."
+        raise source.error(key, first_row(array <= 0), fact)
+    return array
+
+
+def check_lengths(source: Source, arrays: Mapping[Any, np.ndarray]) -> int:
+    """The number of rows, which all must share."""
+    (first, rows), *others = ((key, len(array)) for key, array in arrays.items())
+    for key, length in others:
+        if length != rows:
+            fact = f'it has {length} rows, but "{first}" has {rows}. Give each one row per sample.'
+            raise source.error(key, None, fact)
+    if not rows:
+        raise source.error(first, None, "it has no rows. Give at least one sample.")
+    return rows
+
+
+def _absent(source: Source, column: str, owner: str) -> DataError:
+    names = [str(key) for key in source.arrays]
+    listed = ", ".join(f'"{name:.30}"' for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    return DataError(
+        f'{source.name}: there is no column "{column}" for {owner}; it has {listed or "none"}.'
+        f'{suggestion(column, names)} Add it, or name another with columns={{"{owner}": ...}} '
+        f"(--columns {owner}=...)."
+    )

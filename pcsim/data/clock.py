@@ -1,0 +1,100 @@
+"""Sample times as increasing numbers in the model's unit."""
+
+from typing import Any
+
+import numpy as np
+
+from pcsim.data.source import Source, as_text, first_row
+from pcsim.errors import DataError
+
+_SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "day": 86400, "week": 604800}
+_CALENDAR = {"month": "M", "year": "Y"}
+TIME_UNITS = (*_SECONDS, *_CALENDAR)
+
+
+def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
+    """A column of times. Dates count from the first row, in `unit`, which must then be given."""
+    if unit is not None and unit not in TIME_UNITS:
+        raise DataError(f'time_unit: "{unit}" is unknown. Use one of: {", ".join(TIME_UNITS)}.')
+    column = source.column(key)
+    if column.dtype.kind in "OUS" and len(column):
+        column = _parsed_dates(source, key, column)
+    if column.dtype.kind in "Mm" and len(column):
+        if unit is None:
+            raise source.error(
+                key,
+                None,
+                "it holds dates or clock times, and the model's unit of time is not known. "
+                f"Give time_unit (--time-unit) as one of: {', '.join(TIME_UNITS)}.",
+            )
+        column = _elapsed(source, key, column, unit)
+    time = source.numbers(key, column)
+    if np.isnan(time).any():
+        raise source.error(
+            key, first_row(np.isnan(time)), "the time is missing. Fill it in, or delete the row."
+        )
+    return time
+
+
+def _parsed_dates(source: Source, key: Any, column: np.ndarray) -> np.ndarray:
+    """Text as dates or durations if its first cell is one; otherwise as it is."""
+    import pandas as pd
+
+    cells = pd.Series(as_text(column))
+    first = cells[:1]
+    if first.str.match(r"\d+:\d\d:\d\d").all():
+        dates = pd.to_timedelta(cells, errors="coerce")
+    elif first.str.match(
+        r"\d{4}[-/]\d|\d\d?[-/.]\d\d?[-/.]\d|\d\d?[- ][A-Za-z]{3}|[A-Za-z]{3,9}\.? \d"
+    ).all():
+        dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+    else:
+        return column
+    if dates.isna().any():
+        row = first_row(dates.isna().to_numpy())
+        fact = f"{cells[row]!r:.40} is not a year-first date, so its day and month are not certain"
+        raise source.error(key, row, f"{fact}. Write it as 2024-01-31 or 2024-01-31 14:30:00.")
+    return dates.to_numpy()
+
+
+def _elapsed(source: Source, key: Any, column: np.ndarray, unit: str) -> np.ndarray:
+    if unit in _SECONDS:
+        return (column - column[0]) / np.timedelta64(1, "s") / _SECONDS[unit]
+    if column.dtype.kind == "m":
+        raise source.error(key, None, f"a duration has no calendar, so no {unit}s. Use time_unit day.")
+    period = column.astype(f"datetime64[{_CALENDAR[unit]}]")
+    start, end = period.astype("datetime64[s]"), (period + 1).astype("datetime64[s]")
+    count = period.astype(float) + (column - start) / (end - start)
+    return count - count[0]
+
+
+def check_increasing(source: Source, key: Any, time: np.ndarray, rows: np.ndarray | None = None) -> None:
+    """`rows` are the source's rows that `time` came from, if not all."""
+    if (stalled := time[1:] <= time[:-1]).any():
+        k = first_row(stalled) + 1
+        fact = "is repeated" if time[k] == time[k - 1] else f"comes after {time[k - 1]:.12g}"
+        raise source.error(
+            key,
+            k if rows is None else int(rows[k]),
+            f'the time {time[k]:.12g} {fact}. Sort the rows, remove repeats, or add a "trial" column.',
+        )
+
+
+def check_interval(source: Source, time: np.ndarray, dt: float) -> None:
+    """Times given to a model that has dt must step by it, though samples may be left out."""
+    steps = np.diff(time) / dt
+    if len(steps) and (abs(steps.min() - 1) > 1e-3 or np.abs(steps - steps.round()).max() > 1e-3):
+        raise source.error(
+            "time",
+            None,
+            f'it does not step by the model\'s dt = {dt:g}. Leave it out, or replace dt with time = "time".',
+        )
+
+
+def restarted(times: list[np.ndarray]) -> list[np.ndarray]:
+    """Each trial's times, moved back to the first trial's start if the clock runs on through them all."""
+    if len(times) > 1 and all(
+        later[0] > earlier[0] and later[0] >= earlier[-1] for earlier, later in zip(times, times[1:])
+    ):
+        return [times[0], *(time - time[0] + times[0][0] for time in times[1:])]
+    return times

@@ -1,0 +1,69 @@
+"""Arrays, one per trial, as labelled xarray objects and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pcsim.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Names that pcsim makes hold a dot, so they never clash with a model's.
+TRIAL_TIME = "trial.time"
+
+Labels = list[Any] | None  # each trial's label; None for data that have no trials
+Parts = tuple[tuple[str, ...], Sequence[np.ndarray]]  # the dimensions after time, and each trial's array
+
+
+def channel_dim(name: str) -> str:
+    return f"{name}.channel"
+
+
+def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """(time, trial, ...), with NaN (or "" for text) past each trial's end."""
+    shape = (max(map(len, arrays)), len(arrays), *arrays[0].shape[1:])
+    text = any(array.dtype.kind == "U" for array in arrays)
+    whole = np.full(shape, "" if text else np.nan, np.result_type(*{a.dtype for a in arrays}, np.float32))
+    for k, array in enumerate(arrays):
+        whole[: len(array), k] = array
+    return whole
+
+
+def labelled(
+    fields: Mapping[str, Parts], times: Sequence[np.ndarray], labels: Labels, dim: str = "time"
+) -> "xr.Dataset":
+    """Fields over `dim`, then "trial" if there are trials, then their own dimensions.
+
+    With trials, "trial.<dim>" holds each one's times, and `dim` has a coordinate only if they agree.
+    """
+    import xarray as xr
+
+    if labels is None:
+        return xr.Dataset(
+            {name: ((dim, *dims), arrays[0]) for name, (dims, arrays) in fields.items()}, {dim: times[0]}
+        )
+    if "trial" in fields:
+        raise InputError('variables.trial: with several trials, "trial" names their dimension. Rename it.')
+    coords: dict[str, Any] = {"trial": labels, f"trial.{dim}": ((dim, "trial"), padded(times))}
+    longest = max(times, key=len)
+    rounding = 1e-9 * np.diff(longest).min() if len(longest) > 1 else 0
+    if all((np.abs(time - longest[: len(time)]) <= rounding).all() for time in times):
+        coords[dim] = longest
+    return xr.Dataset(
+        {name: ((dim, "trial", *dims), padded(arrays)) for name, (dims, arrays) in fields.items()}, coords
+    )
+
+
+def unlabelled(array: "xr.DataArray", dim: str = "time") -> list[np.ndarray]:
+    """Each trial's part of an array that `labelled` made, without padding."""
+    if "trial" not in array.dims:
+        return [array.values]
+    lengths = (~np.isnan(array[f"trial.{dim}"].values)).sum(axis=0)
+    return [array.values[:length, k] for k, length in enumerate(lengths)]
+
+
+def times_of(array: "xr.DataArray | xr.Dataset", dim: str = "time") -> list[np.ndarray]:
+    """Each trial's times."""
+    return unlabelled(array[f"trial.{dim}" if "trial" in array.dims else dim], dim)

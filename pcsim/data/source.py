@@ -1,0 +1,116 @@
+"""Named arrays from anywhere, which can say where a bad value lies."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pcsim.data.table import folded
+from pcsim.errors import DataError
+
+
+@dataclass(eq=False)
+class Source:
+    """Unchecked arrays, time first, keyed by column or by variable.
+
+    Attributes:
+        name: what messages call it.
+        lines: each row's line in a text file.
+        tabular: whether it is a table, whose columns mean only what the model says they do.
+        either_way: whether arrays may lie channel first, as MATLAB's often do.
+        trial: its label, if it is one trial of several.
+    """
+
+    arrays: Mapping[Any, Any]
+    name: str = "data"
+    lines: np.ndarray | None = None
+    tabular: bool = False
+    either_way: bool = False
+    trial: Any = None
+
+    def error(self, key: object, row: int | None, fact: str) -> DataError:
+        place = self.name if self.trial is None else f"{self.name}, trial {self.trial}"
+        if row is not None:
+            place += (
+                f", row {row}" if self.lines is None else f", line {self.lines[row]} (data row {row + 1})"
+            )
+        return DataError(f'{place}, {"column " if self.tabular else ""}"{key}": {fact}')
+
+    def find(self, name: str, taken: Collection[str] = ()) -> Any:
+        """The key that is `name`, in another letter case if need be and not `taken`; or None."""
+        if name in self.arrays:
+            return name
+        wanted = folded(name)
+        keys = [key for key in self.arrays if key not in taken and folded(key) == wanted]
+        if len(keys) > 1:
+            raise self.error(name, None, f'it could be "{keys[0]}" or "{keys[1]}". Rename one.')
+        return keys[0] if keys else None
+
+    def array(self, key: Any) -> np.ndarray:
+        given = self.arrays[key]
+        if given is REPEATED:
+            raise self.error(key, None, "two columns have this name. Rename one.")
+        if isinstance(given, np.ma.MaskedArray):
+            return given.astype(float).filled(np.nan)
+        try:
+            return np.atleast_1d(given)
+        except ValueError:
+            raise self.error(key, None, "its rows differ in length. Use NaN for missing values.") from None
+
+    def column(self, key: Any) -> np.ndarray:
+        """One value per row, of any type."""
+        array = self.array(key)
+        if array.size not in array.shape:
+            raise self.error(key, None, f"it has shape {array.shape}. Give one value per sample.")
+        return array.ravel()
+
+    def numbers(self, key: Any, array: np.ndarray) -> np.ndarray:
+        """A float copy of `array`, in which NaN is missing and nothing is infinite."""
+        if array.dtype.kind in "OUS":
+            array = self._parsed(key, array)
+        elif array.dtype.kind not in "fiub":
+            raise self.error(key, None, f"it holds {array.dtype} values. Give real numbers.")
+        array = np.array(array, float, order="C")
+        if np.isinf(array).any():
+            raise self.error(
+                key, first_row(np.isinf(array)), "it is infinite. Correct it, or mark it missing (NaN)."
+            )
+        return array
+
+    def _parsed(self, key: Any, array: np.ndarray) -> np.ndarray:
+        import pandas as pd
+
+        cells = as_text(array.ravel())
+        numbers = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float)
+        wrong = np.isnan(numbers) & ~np.isin(np.strings.lower(cells), ("", "nan", "na", "n/a"))
+        if wrong.any():
+            raise self.error(
+                key,
+                first_row(wrong.reshape(array.shape)),
+                f"{str(cells[wrong.argmax()])!r:.40} is not a number. Write a plain number, with no units or "
+                "thousands marks; empty the cell if it is missing; or delete a row that is not a sample.",
+            )
+        return numbers.reshape(array.shape)
+
+
+REPEATED = object()  # stands for a column whose name is used twice
+
+
+def keyed(names: Sequence[Any], columns: Sequence[Any]) -> dict[Any, Any]:
+    """Columns by name. A repeated name is an error only if the model needs it."""
+    arrays: dict[Any, Any] = {}
+    for name, column in zip(names, columns):
+        arrays[name] = REPEATED if name in arrays else column
+    return arrays
+
+
+def as_text(cells: np.ndarray) -> np.ndarray:
+    """Cells as stripped text, with "" for a missing one."""
+    import pandas as pd
+
+    return np.where(pd.isna(cells), "", np.strings.strip(cells.astype(str)))
+
+
+def first_row(flags: np.ndarray) -> int:
+    return int(np.argwhere(flags)[0, 0])

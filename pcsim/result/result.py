@@ -1,0 +1,286 @@
+"""What `infer` returns: labelled estimates, unit traces and scores, with all that made them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim.data.labels import Labels, channel_dim, labelled, padded
+from pcsim.data.trial import Trial
+from pcsim.errors import InputError
+from pcsim.files import PathLike
+from pcsim.model.model import Model
+from pcsim.result.estimate import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class NotGivenError(InputError, AttributeError):
+    """A result was asked for something that its solver or recording does not give."""
+
+
+@cache
+def current_versions() -> dict[str, str]:
+    """The releases of pcsim, Python and the libraries that its numbers depend on."""
+    import platform
+    from importlib.metadata import version
+
+    from pcsim import __version__
+
+    libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "brian2")}
+    return {"pcsim": __version__, "python": platform.python_version(), **libraries}
+
+
+@dataclass(eq=False, repr=False)
+class Result:
+    """A solver's answer. Arrays have time first, then "trial" if the data had trials, then channels.
+
+    Attributes:
+        settings: the solver, scheme, engine, look-ahead and whatever else was chosen.
+        seconds: how long the solver took.
+        trials, estimates, labels: the plain arrays behind the labelled ones, trial by trial.
+    """
+
+    model: Model
+    trials: Sequence[Trial]
+    estimates: Sequence[Estimate]
+    settings: dict[str, Any]
+    labels: Labels = None
+    seconds: float = math.nan
+    converted: "Result | None" = None
+
+    @cached_property
+    def mean(self) -> "xr.Dataset":
+        """The posterior mean of each state, cause and noiseless output, one row per sample."""
+        return self._by_variable([estimate.mean for estimate in self.estimates])
+
+    @cached_property
+    def sd(self) -> "xr.Dataset":
+        """The posterior standard deviations, laid out as `mean`."""
+        return self._by_variable([estimate.sd for estimate in self.estimates])
+
+    @cached_property
+    def observed(self) -> "xr.Dataset":
+        """The outputs as the solver saw them, after any transform."""
+        return self._by_variable([trial.observed for trial in self.trials], self.model.dynamics.observed)
+
+    @cached_property
+    def motion(self) -> "xr.Dataset":
+        """Generalised coordinates (time, order, channel): the derivatives in time held at each sample."""
+        return self._by_variable(self._motions(), dims=("order",))
+
+    def extrapolate(self, ahead: ArrayLike, sample: int | None = None) -> "xr.Dataset":
+        """The Taylor series of `motion`, `ahead` units of time after each sample, or after that row alone.
+
+        Several values of `ahead` add that dimension. The time coordinate stays that of the starting sample.
+        """
+        import xarray as xr
+
+        steps = np.asarray(ahead, float)
+        if steps.ndim > 1 or not np.isfinite(steps).all():
+            raise InputError("ahead: it is not a time or a list of times. Give finite numbers.")
+        motion = self.motion
+        if sample is not None:
+            shortest = min(map(len, self.trials))
+            if not -shortest <= sample < shortest:
+                raise InputError(
+                    f"sample: there is no row {sample}. Give one from 0 to {shortest - 1}, or -1."
+                )
+            rows = [sample % len(trial) for trial in self.trials]
+            motion = motion.isel(time=xr.DataArray(rows, dims="trial") if self.labels else rows[0])
+        orders = np.arange(motion.sizes["order"])
+        terms = steps[..., None] ** orders / [math.factorial(order) for order in orders]
+        along = ("ahead",) * steps.ndim
+        weights = xr.DataArray(terms, {"ahead": (along, steps)}, (*along, "order"))
+        leading = [dim for dim in ("time", *along) if dim == "ahead" or dim in motion.dims]
+        return motion.map(lambda held: xr.dot(held, weights, dim="order")).transpose(*leading, ...)
+
+    @cached_property
+    def traces(self) -> "xr.Dataset":
+        """Every recorded population, over seconds of neural time. "time" is that of the sample being held."""
+        if not self.estimates[0].traces:
+            raise self._lacks("unit traces", "Run a circuit, and record its populations")
+        fields = {
+            name: (
+                (f"{name}.unit",)[: trace.ndim - 1],
+                [estimate.traces[name] for estimate in self.estimates],
+            )
+            for name, trace in self.estimates[0].traces.items()
+        }
+        steps = [np.asarray(estimate.neural_time) for estimate in self.estimates]
+        held = [
+            t.time.take(np.asarray(e.held_sample), mode="clip") for t, e in zip(self.trials, self.estimates)
+        ]
+        time = (("neural_time", "trial"), padded(held)) if self.labels else ("neural_time", held[0])
+        return labelled(fields, steps, self.labels, "neural_time").assign_coords(time=time)
+
+    @cached_property
+    def errors(self) -> "xr.Dataset":
+        """Each variable's precision-weighted error units, over neural time: positive above the prediction."""
+        return self._populations("error")
+
+    @cached_property
+    def predictions(self) -> "xr.Dataset":
+        """Each variable's prediction units, over neural time."""
+        return self._populations("prediction")
+
+    @property
+    def free_energy(self) -> "xr.DataArray":
+        """A circuit's free energy at the end of each sample, in nats: complexity minus accuracy."""
+        return self._series("free_energy", "Run a circuit, or read surprise")
+
+    @property
+    def accuracy(self) -> "xr.DataArray":
+        """The log likelihood term of each sample's free energy, in nats."""
+        return self._series("accuracy", "Run a circuit")
+
+    @property
+    def complexity(self) -> "xr.DataArray":
+        """The prior term of each sample's free energy, in nats."""
+        return self._series("complexity", "Run a circuit")
+
+    @property
+    def surprise(self) -> "xr.DataArray":
+        """Minus the log probability of each sample given those before it, in nats."""
+        return self._series("surprise", 'Use solver="reference"')
+
+    @property
+    def free_action(self) -> float:
+        """A circuit's free energy over the whole record, in nats. Lower is better."""
+        return self._total("free_action", "Run a circuit, or read log_evidence")
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of the data under the model, in nats. Higher is better."""
+        return self._total("log_evidence", 'Use solver="reference", or read free_action')
+
+    @property
+    def posterior(self) -> str:
+        """The reference's kind of posterior: "exact", or "laplace" for a nonlinear model."""
+        if "posterior" not in self.facts:
+            raise self._lacks("kind of posterior", 'Use solver="reference"')
+        return self.facts["posterior"]
+
+    @cached_property
+    def spikes(self) -> "pd.DataFrame":
+        """A row per spike: population, neuron, time in neural seconds, and trial if there are trials."""
+        import pandas as pd
+
+        if self.estimates[0].spikes is None:
+            raise self._lacks("spikes", 'Use solver="spiking"')
+        tables = [pd.DataFrame(estimate.spikes) for estimate in self.estimates]
+        if self.labels:
+            tables = [table.assign(trial=label) for table, label in zip(tables, self.labels)]
+        return pd.concat(tables, ignore_index=True)
+
+    @property
+    def rate(self) -> "Result":
+        """The result of the rate circuit that a spiking one was converted from."""
+        if self.converted is None:
+            raise self._lacks("rate circuit behind it", 'Use solver="spiking"')
+        return self.converted
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the solver reports of itself, such as a circuit's "units", "synapses" and "wiring"."""
+        return self.estimates[0].facts
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The releases that made it."""
+        return dict(current_versions())
+
+    @property
+    def name(self) -> str:
+        """A short label: "reference", "sampled", "sampled in Brian2", "spiking" and so on."""
+        solver = self.settings.get("solver", "rate")
+        name = (self.settings.get("scheme") or solver) if solver == "rate" else solver
+        return f"{name} in Brian2" if self.settings.get("engine") == "brian2" else name
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row per sample: the time, any trial, then "x[0]", "x[0].sd" and so on."""
+        from pcsim.data.export import as_frame
+
+        names = [c for name in self.model.dynamics.reported for c in self.model.variables[name].channels]
+        parts = [
+            {
+                name + end: array[:, k]
+                for k, name in enumerate(names)
+                for end, array in (("", e.mean), (".sd", e.sd))
+            }
+            for e in self.estimates
+        ]
+        return as_frame(self.model, [trial.time for trial in self.trials], parts, self.labels)
+
+    def save(self, path: PathLike) -> None:
+        """Write all of it to netCDF (.nc), or its means and s.d. to a table (.csv, .tsv)."""
+        from pcsim.result.storage import save_result
+
+        save_result(self, path)
+
+    def __repr__(self) -> str:
+        trials = f" in {len(self.trials)} trials" if self.labels else ""
+        variables = ", ".join(self.model.dynamics.reported)
+        return f"<Result, {self.name}: {variables} at {sum(map(len, self.trials))} samples{trials}>"
+
+    def _by_variable(
+        self, arrays: Sequence[np.ndarray], spans: dict[str, slice] | None = None, dims: tuple[str, ...] = ()
+    ) -> "xr.Dataset":
+        fields = {
+            name: ((*dims, channel_dim(name)), [array[..., span] for array in arrays])
+            for name, span in (spans or self.model.dynamics.reported).items()
+        }
+        return labelled(fields, [trial.time for trial in self.trials], self.labels)
+
+    def _motions(self) -> list[np.ndarray]:
+        if self.estimates[0].motion is None:
+            raise self._lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
+        return [np.asarray(estimate.motion) for estimate in self.estimates]
+
+    def _populations(self, role: str) -> "xr.Dataset":
+        names = {
+            str(name): str(name).removesuffix(f".{role}")
+            for name in self.traces
+            if str(name).endswith(f".{role}")
+        }
+        if not names:
+            raise self._lacks(f"{role} traces", f"Record its {role} populations")
+        return self.traces[list(names)].rename_vars(names)
+
+    def _series(self, name: str, remedy: str) -> "xr.DataArray":
+        if name not in self.estimates[0].series:
+            raise self._lacks(name, remedy)
+        fields = {name: ((), [estimate.series[name] for estimate in self.estimates])}
+        series = labelled(fields, [trial.time for trial in self.trials], self.labels)[name]
+        return series.assign_attrs(units="nats")
+
+    def _total(self, name: str, remedy: str) -> float:
+        if name not in self.estimates[0].totals:
+            raise self._lacks(name, remedy)
+        return float(sum(estimate.totals[name] for estimate in self.estimates))
+
+    def _lacks(self, what: str, remedy: str) -> NotGivenError:
+        return NotGivenError(f"this result ({self.name}) has no {what}. {remedy}.")
+
+
+def assemble(
+    model: Model,
+    data: Any,
+    trials: Sequence[Trial],
+    estimates: Sequence[Estimate],
+    settings: dict[str, Any],
+    *,
+    rate: Result | None = None,
+    seconds: float = math.nan,
+) -> Result:
+    """The result of one estimate per trial. Nothing is copied, and labelled arrays are built on first use."""
+    labels = getattr(trials, "labels", None)
+    if labels is None and (len(trials) > 1 or (not hasattr(trials, "labels") and isinstance(data, list))):
+        labels = list(range(len(trials)))
+    return Result(model, trials, estimates, settings, labels, seconds, rate)
