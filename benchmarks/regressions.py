@@ -81,7 +81,7 @@ def recorded_regressions(case: dict[str, Any]) -> tuple[list[Regression], bmr.Ga
 def joint_fit(
     subjects: list[Regression], design: np.ndarray, effects_prior: bmr.Gaussian, between_cov: np.ndarray
 ) -> tuple[bmr.Gaussian, float]:
-    """The posterior over (group effects, each subject's parameters) and the log evidence, from all the data."""
+    """The posterior over the effects and then each subject's parameters, and the log evidence."""
     count, size = len(subjects), len(between_cov)
     mixing = np.eye(len(effects_prior.mean) + count * size)
     mixing[-count * size :, : -count * size] = np.kron(design, np.eye(size))

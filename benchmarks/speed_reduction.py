@@ -1,7 +1,7 @@
 """Model reduction's speed, beside SPM's recorded times (under Octave, which is slower than MATLAB).
 
-Each time starts from plain arrays, so it includes checking them. A search also includes the enumeration
-and the model average, which SPM's recorded time leaves out.
+Each time starts from plain arrays, so it includes checking them. Like SPM's, a search's time leaves
+out the model average, which is computed on first use.
 """
 
 from collections.abc import Iterator

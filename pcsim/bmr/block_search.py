@@ -5,22 +5,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from pcsim.bmr.enumeration import average, eliminate
+from pcsim.bmr.enumeration import eliminate, marginals
 from pcsim.bmr.selection import Enumeration
 from pcsim.bmr.switches import TIE, Switches
 from pcsim.bmr.tableau import Tableau, ill_conditioned
 
 MOST_ENTRIES = 2**24  # held at once by an enumeration; large groups make it take fewer switches
+CERTAIN = 1e6  # nats; enumerating a switch beyond this would only round off the others' scores
 
 
 class Survey(NamedTuple):
-    """The models near a block's best. `mean` and `cov` are their average over the doubtful `members`."""
+    """The models near a block's best. `table` and `opens` describe the doubtful `members` to `eliminate`."""
 
     enumeration: Enumeration
     inclusion: np.ndarray
     members: np.ndarray
-    mean: np.ndarray
-    cov: np.ndarray
+    table: np.ndarray
+    opens: np.ndarray
 
 
 class BlockSearch:
@@ -57,13 +58,15 @@ class BlockSearch:
 
     def settle(self, odds: float) -> Survey:
         """Make moves of every kind until none gains."""
-        tableau = self.tableau
+        tableau, visited = self.tableau, set()
         for _ in range(self.most_moves):
             self.descend(odds)
-            # Rounding grows with the terms that a gain is the difference of.
-            tie = TIE * (1 + abs(tableau.log_bayes_factor))
+            # A model can recur only when rounding makes a tie look like a gain both ways.
+            model = tableau.on.tobytes()
+            tie = np.inf if model in visited else TIE
+            visited.add(model)
             gains, partners = tableau.rivals(self.single, odds)
-            best = np.where(self.single & (partners >= 0), gains, 0).argmax()
+            best = np.where(partners >= 0, gains, 0).argmax()
             if partners[best] >= 0 and gains[best] > tie:
                 tableau.switch(np.array([best, partners[best]]))
                 continue
@@ -76,6 +79,7 @@ class BlockSearch:
     def _most_doubtful(self, gains: np.ndarray) -> np.ndarray:
         """The first parameters of the switches to enumerate, large groups first since that is cheaper."""
         leaders = self.leaders[np.argsort(-gains[self.leaders], kind="stable")[: self.doubtful]]
+        leaders = leaders[gains[leaders] > -CERTAIN]
         while self.groups and len(leaders):
             leaders_by_size = leaders[np.argsort(-self.sizes[leaders], kind="stable")]
             remaining = self.sizes[leaders_by_size][::-1].cumsum()[::-1]
@@ -94,7 +98,7 @@ class BlockSearch:
         members = np.argsort(position, kind="stable")[np.count_nonzero(position < 0) :]
         if not len(members):
             alone = Enumeration(position, np.array([tableau.log_bayes_factor]))
-            return Survey(alone, inclusion, members, np.zeros(0), np.zeros((0, 0)))
+            return Survey(alone, inclusion, members, np.zeros((1, 1)), np.zeros(0, bool))
         bits, on = position[members], tableau.on[members]
         opens = bits != np.append(-1, bits[:-1])
 
@@ -103,7 +107,7 @@ class BlockSearch:
             np.ascontiguousarray(tableau.table[:, rows[:, None], rows]), tableau.cost[members], on.copy()
         )
         part.switch(np.flatnonzero(on))
-        scores, conditionals = eliminate(part.table[0], opens, part.cost - odds * opens)
+        scores = eliminate(part.table[0], opens, part.cost - odds * opens)[0]
         for prior_layer in part.table[1:]:
             scores -= eliminate(prior_layer, opens, np.zeros(len(members)))[0]
         scores -= scores[(2 ** bits[opens & on]).sum()]
@@ -113,9 +117,9 @@ class BlockSearch:
         if scores[best] > tie:
             return members[((best >> bits) & 1) != on]
 
-        weights = np.exp(scores)
-        mean, cov, included = average(conditionals, opens, weights / weights.sum())
-        inclusion[members] = np.minimum(included, 1)
+        inclusion[members] = marginals(np.exp(scores - scores[best]), len(leaders))[bits]
         if odds:
             scores -= odds * (np.bitwise_count(np.arange(len(scores))) - float((opens & on).sum()))
-        return Survey(Enumeration(position, scores + tableau.log_bayes_factor), inclusion, members, mean, cov)
+        return Survey(
+            Enumeration(position, scores + tableau.log_bayes_factor), inclusion, members, part.table[0], opens
+        )

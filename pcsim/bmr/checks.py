@@ -67,8 +67,12 @@ def label(names: Names, index: tuple[int, ...]) -> str:
 
 def chosen(parameters: Any, shape: tuple[int, ...], names: Names, place: str) -> np.ndarray:
     """A mask of `shape` from a boolean mask, or from indices or names along the last axis."""
+    if parameters is None or isinstance(parameters, bool):
+        return np.full(shape, bool(parameters))
+    if isinstance(parameters, np.ndarray) and parameters.dtype == bool:
+        return broadcast(parameters, shape, place)
     if isinstance(parameters, str) or not np.iterable(parameters):
-        parameters = [] if parameters is None else [parameters]
+        parameters = [parameters]
     entries = np.array(list(parameters), dtype=object)
     if entries.size and all(isinstance(entry, bool | np.bool_) for entry in entries.flat):
         return broadcast(entries.astype(bool), shape, place)
@@ -79,7 +83,7 @@ def chosen(parameters: Any, shape: tuple[int, ...], names: Names, place: str) ->
             entry = names.index(entry)
         if not isinstance(entry, int | np.integer) or not -size <= entry < size:
             raise InputError(
-                f"{place}: there is no parameter {entry!r}. Give names, indices below {size} or a boolean mask."
+                f"{place}: there is no parameter {entry!r}. Give names, indices below {size} or booleans."
             )
         if mask[entry]:
             raise InputError(

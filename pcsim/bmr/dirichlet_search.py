@@ -5,6 +5,9 @@ function is a maximum of linear ones, so the best model keeps the switches whose
 threshold, or else a single switch. One sort lists all of those.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 from scipy.special import expit, logit, softmax
 
@@ -13,6 +16,7 @@ from pcsim.bmr.families import Dirichlet, log_gamma_change
 from pcsim.bmr.reduction import reduce
 from pcsim.bmr.selection import Enumeration, Selection
 from pcsim.bmr.switches import MOST_ROUNDS, TIE, Switches, learnt_rate, patterns
+from pcsim.errors import InputError
 
 
 class _Rows:
@@ -28,10 +32,9 @@ class _Rows:
         self.floor = np.where(self.movable[:, switches.of], small, full).sum(1, keepdims=True)
         self.anchored = (self.present & ~self.movable).any(1, keepdims=True)
 
-    def score(
-        self, gain: np.ndarray, counts: np.ndarray, on: np.ndarray, rows: slice = slice(None)
-    ) -> np.ndarray:
-        """The log evidence, up to a constant per row, of models given by sums over the switches that are on."""
+    def score(self, sums: Sequence[np.ndarray], rows: slice = slice(None)) -> np.ndarray:
+        """Models' log evidence, up to a constant per row, from their sums of gain, counts and switches on."""
+        gain, counts, on = sums
         total, observed = self.floor[rows] + np.maximum(counts, 0), self.observed[rows]
         score = gain - log_gamma_change(total, total + observed, observed)
         return np.where(self.anchored[rows] | (on > 0), score, -np.inf)
@@ -46,7 +49,7 @@ class _Rows:
         order = np.argsort(-ratio, axis=1, kind="stable")
         terms = gain, self.counts, self.movable
         leading = [np.pad(np.take_along_axis(each, order, 1).cumsum(1), ((0, 0), (1, 0))) for each in terms]
-        scores = np.hstack([self.score(leading[0], leading[1], leading[2]), self.score(*terms)])
+        scores = np.hstack([self.score(leading), self.score(terms)])
         choice, width = scores.argmax(1)[:, None], gain.shape[1]
         on = np.where(choice <= width, order.argsort(1) < choice, np.arange(width) == choice - width - 1)
         return on & self.movable
@@ -55,9 +58,7 @@ class _Rows:
         """Each switch's log Bayes factor, on over off, with the others as they are."""
         sign, sums = np.where(on, -1, 1), self.sums(on)
         flipped = [total + sign * terms for total, terms in zip(sums, (self.gain, self.counts, self.movable))]
-        change = sign * (
-            self.score(flipped[0], flipped[1], flipped[2]) - self.score(sums[0], sums[1], sums[2])
-        )
+        change = sign * (self.score(flipped) - self.score(sums))
         return np.where(self.movable, change, np.where(self.present, np.inf, -np.inf))
 
 
@@ -87,10 +88,15 @@ def search_dirichlet(
             break
 
     evidence, odds = rows.evidence(on), logit(rate)
+    if odds <= np.log(shrink):
+        raise InputError(
+            f"search: at inclusion rate {rate:.2g}, shrink {shrink:.2g} would prune even the outcomes that "
+            "are seen most. Give a shrink well below the rate."
+        )
     inclusion = expit(evidence + odds)
     kept = (on | ~rows.movable)[:, switches.of] & (full > 0)
     reduced_prior = np.where(kept, full, small)
-    full_score = rows.score(*rows.sums(rows.movable))
+    full_score = rows.score(rows.sums(rows.movable))
     average, enumerations = np.empty_like(data), []
     doubt = np.where(rows.movable, np.abs(evidence + odds).clip(max=1e300), np.inf).argsort(1, kind="stable")
     doubtful = [order[: min(switches.doubtful, count)] for order, count in zip(doubt, rows.movable.sum(1))]
@@ -105,7 +111,7 @@ def search_dirichlet(
             total[row] + models @ terms[row, chosen]
             for total, terms in zip(base, (rows.gain, rows.counts, rows.movable))
         )
-        scores = rows.score(gain, counts, count, slice(row, row + 1))[0] - full_score[row]
+        scores = rows.score((gain, counts, count), slice(row, row + 1))[0] - full_score[row]
         weights = softmax(scores + odds * count)
         inclusion[row, chosen] = np.minimum(weights @ models, 1)
         position = np.full(on.shape[1], -1)
@@ -128,7 +134,7 @@ def search_dirichlet(
         best_prior,
         np.where(full > 0, evidence[:, switches.of], -np.inf).reshape(shape),
         np.where(full > 0, inclusion[:, switches.of], 0).reshape(shape),
-        Dirichlet(average.reshape(shape), names),
         rate,
         enumerations,
+        partial(Dirichlet, average.reshape(shape), names),
     )

@@ -56,10 +56,10 @@ def eliminate(table: np.ndarray, opens: np.ndarray, cost: np.ndarray) -> tuple[n
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
 def average(
     conditionals: np.ndarray, opens: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mixture's mean and covariance, and each parameter's inclusion, for `weights` that sum to 1."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mixture's mean and covariance, for `weights` that sum to 1."""
     size = len(opens)
-    inclusion, unused = np.zeros(size), len(conditionals)
+    unused = len(conditionals)
     mean, cov = np.empty((0, len(weights))), np.empty((0, 0, len(weights)))
     for level in range(size - 1, -1, -1):
         rest, half = size - level, len(weights) // 2
@@ -69,7 +69,6 @@ def average(
         centre, spread = np.empty(half), np.zeros((rest, half))
         for m in range(half):
             centre[m], spread[0, m] = conditional[rest, m], conditional[0, m]
-            inclusion[level] += weights[half + m]
         for i in range(1, rest):
             for j in range(1, rest):
                 known = cov[min(i, j) - 1, max(i, j) - 1, half:]
@@ -110,4 +109,17 @@ def average(
     for i in range(size):
         for j in range(i):
             cov[i, j, 0] = cov[j, i, 0]
-    return mean.reshape(size), cov.reshape(size, size), inclusion
+    return mean.reshape(size), cov.reshape(size, size)
+
+
+@numba.njit(cache=True)
+def marginals(weights: np.ndarray, width: int) -> np.ndarray:
+    """The probability that each of `width` switches is on. Overwrites the models' `weights`."""
+    probabilities = np.empty(width)
+    for bit in range(width - 1, -1, -1):
+        half, off, on = 1 << bit, 0.0, 0.0
+        for m in range(half):
+            off, on = off + weights[m], on + weights[half + m]
+            weights[m] += weights[half + m]
+        probabilities[bit] = on / (off + on)
+    return probabilities

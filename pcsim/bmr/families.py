@@ -24,7 +24,7 @@ def log_gamma_change(start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np
 
 
 class ExponentialFamily(Distribution):
-    """A stack of distributions whose natural parameters, up to a constant, lie along `natural`'s last axis."""
+    """Distributions whose natural parameters, up to a constant, lie along `natural`'s last axis."""
 
     natural: np.ndarray
     impossible: float = 0.0  # the natural parameter of an outcome that cannot occur
@@ -144,7 +144,8 @@ def _pair(family: str, **given: ArrayLike) -> np.ndarray:
         pair = np.stack(np.broadcast_arrays(*arrays), axis=-1)
     except ValueError:
         raise InputError(
-            f"{family}: {' and '.join(given)} have shapes {arrays[0].shape} and {arrays[1].shape}. Make them match."
+            f"{family}: {' and '.join(given)} have shapes {arrays[0].shape} and {arrays[1].shape}. "
+            "Give them one shape."
         ) from None
     pair.flags.writeable = False
     return pair

@@ -27,7 +27,7 @@ class Gaussian(Distribution):
         if mean.ndim > 2 or cov.shape not in ((), mean.shape, (*mean.shape, size)):
             raise InputError(
                 f"Gaussian: mean has shape {mean.shape} and cov has shape {cov.shape}. Give a mean of shape "
-                "(size,) or (blocks, size), and a cov that is a number, of that shape, or one matrix per block."
+                "(size,) or (blocks, size), and one variance, variances, or one matrix per block."
             )
         if cov.ndim > mean.ndim and np.count_nonzero(cov) == np.count_nonzero(_diagonals(cov)):
             cov = _diagonals(cov).copy()

@@ -5,9 +5,11 @@ from scipy.linalg import solve_triangular
 
 from pcsim.bmr.checks import label
 from pcsim.bmr.gaussian import Gaussian
-from pcsim.bmr.matrices import cholesky, log_determinant, square_root
+from pcsim.bmr.matrices import EPSILON, cholesky, log_determinant, square_root
 from pcsim.bmr.support import Support
-from pcsim.errors import InputError
+from pcsim.errors import InputError, NumericalError
+
+MOST_ROUNDING = 0.1  # nats
 
 
 def reduce_gaussian(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> tuple[float, Gaussian]:
@@ -54,5 +56,16 @@ def reduce_gaussian(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> 
         + mode @ mode
     )
     volume = sum(map(log_determinant, (factor, triangle, remainder_factor))) - log_determinant(support.factor)
+    log_bayes_factor = -(misfit + volume) / 2
+
+    # Far outside the full prior, the data's part of the posterior is smaller than the posterior's rounding.
+    reach = np.column_stack([removed @ spread, removed_target - removed @ mode])
+    reach = solve_triangular(support.factor, reach, lower=True, trans="T") * prior.sd[support.free, None]
+    rounding = EPSILON * np.square(reach).sum()
+    if rounding > max(MOST_ROUNDING, 1e-6 * abs(log_bayes_factor)):
+        raise NumericalError(
+            f"reduce: rounding in the posterior leaves the answer uncertain by about {rounding:.1g} nats, as "
+            "the reduced prior lies far outside the full one. Fit the full model under a broader prior."
+        )
     spread = root @ spread
-    return -(misfit + volume) / 2, Gaussian.computed(reduced.mean + root @ mode, spread @ spread.T, None)
+    return log_bayes_factor, Gaussian.computed(reduced.mean + root @ mode, spread @ spread.T, None)

@@ -1,10 +1,13 @@
 """The search over Gaussian parameters: independent blocks that share one inclusion rate."""
 
+from functools import partial
+
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, softmax
 
 from pcsim.bmr.block_search import BlockSearch, Survey
 from pcsim.bmr.checks import Names, first, label
+from pcsim.bmr.enumeration import average, eliminate
 from pcsim.bmr.gaussian import Gaussian
 from pcsim.bmr.likelihood import Likelihood
 from pcsim.bmr.selection import Selection
@@ -60,28 +63,24 @@ def search_gaussian(
         reduced = origin + centre * on, variance * on
     else:
         reduced = _moments(tables[:, 1], on, origin)
-    best = _moments(tables[:, 0], on, origin)
-    mixed = best[0].copy(), np.empty_like(best[1])
-    for index, survey in enumerate(surveys):
-        mixed[0][index], mixed[1][index] = _average(tables[index, 0], on[index], free[index], survey)
-    posterior, reduced_prior, average = (
-        Gaussian.computed(mean.reshape(shape), cov.reshape(shape + cov.shape[2:]), names)
-        for mean, cov in (best, reduced, (mixed[0] + origin, mixed[1]))
-    )
     log_bayes_factor = float(sum(tableau.log_bayes_factor for tableau in tableaux))
     if not np.isfinite(log_bayes_factor):
         raise NumericalError("search: the log Bayes factor overflowed. Rescale the parameters.")
     return Selection(
         kept.reshape(shape),
         log_bayes_factor,
-        posterior,
-        reduced_prior,
+        _shaped(*_moments(tables[:, 0], on, origin), shape, names),
+        _shaped(*reduced, shape, names),
         evidence.reshape(shape),
         inclusion.reshape(shape),
-        average,
         rate,
         [survey.enumeration for survey in surveys],
+        partial(_model_average, tables[:, 0], on, free, origin, surveys, rate, shape, names),
     )
+
+
+def _shaped(mean: np.ndarray, cov: np.ndarray, shape: tuple[int, ...], names: Names) -> Gaussian:
+    return Gaussian.computed(mean.reshape(shape), cov.reshape(shape + cov.shape[2:]), names)
 
 
 def _require_same_freedom(posterior: Gaussian, prior: Gaussian, names: Names) -> None:
@@ -126,8 +125,8 @@ def _add_prior(
         tableau.log_bayes_factor = -tableau.gain(everything)
     except NumericalError:
         raise InputError(
-            f"search: the posterior of block {block} is improper: the likelihood's precision plus the prior's "
-            "is not positive definite. Give a positive semi-definite precision, or narrow the prior."
+            f"search: the posterior of block {block} is improper: the likelihood's precision plus the "
+            "prior's is not positive definite. Give a semi-definite precision, or narrow the prior."
         ) from None
     return tableau
 
@@ -154,14 +153,33 @@ def _moments(layers: np.ndarray, on: np.ndarray, origin: np.ndarray) -> tuple[np
     return origin + layers[:, -1, :-1] * on, cov
 
 
-def _average(
-    layer: np.ndarray, on: np.ndarray, free: np.ndarray, survey: Survey
+def _model_average(
+    layers: np.ndarray,
+    on: np.ndarray,
+    free: np.ndarray,
+    origin: np.ndarray,
+    surveys: list[Survey],
+    rate: float,
+    shape: tuple[int, ...],
+    names: Names,
+) -> Gaussian:
+    mean, cov = origin.copy(), np.empty((*on.shape, on.shape[1]))
+    for index, survey in enumerate(surveys):
+        shift, cov[index] = _block_average(layers[index], on[index], free[index], survey, rate)
+        mean[index] += shift
+    return _shaped(mean, cov, shape, names)
+
+
+def _block_average(
+    layer: np.ndarray, on: np.ndarray, free: np.ndarray, survey: Survey, rate: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance over the surveyed models.
 
     Given the doubtful parameters, the other kept ones have the same Gaussian in every model.
     """
     members, size = survey.members, len(on)
+    conditionals = eliminate(survey.table, survey.opens, np.zeros(len(members)))[1]
+    centre, scatter = average(conditionals, survey.opens, softmax(survey.enumeration.log_weights(rate)))
     settled = on & free
     settled[members] = False
     order = np.concatenate([members, np.flatnonzero(settled), [size]])
@@ -170,10 +188,10 @@ def _average(
     if len(kept):
         sweep(part, kept, np.linalg.cholesky(-part[kept[:, None], kept]), -1)
     slope = np.vstack([np.eye(count), -part[count:-1, :count]])
-    spread = slope @ survey.cov @ slope.T
+    spread = slope @ scatter @ slope.T
     spread[count:, count:] -= part[count:-1, count:-1]
     mean, cov, order = np.zeros(size), np.zeros((size, size)), order[:-1]
-    mean[order] = slope @ survey.mean
+    mean[order] = slope @ centre
     mean[order[count:]] += part[-1, count:-1]
     cov[order[:, None], order] = 0.5 * (spread + spread.T)
     return mean, cov

@@ -32,7 +32,7 @@ class Comparison(Tabulated, Generic[Family]):
 
     @property
     def average(self) -> Gaussian:
-        """The mean and covariance of the posterior averaged over hypotheses; outside Gaussians, its variances."""
+        """The moments of the posterior averaged over hypotheses; variances only, for other families."""
         posteriors: list[Any] = [reduction.posterior for reduction in self.reductions.values()]
         weights = np.array(list(self.probabilities.values()))
         means = np.array([np.atleast_1d(each.mean) for each in posteriors])

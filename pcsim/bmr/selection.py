@@ -1,7 +1,8 @@
 """The result of a search."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -19,6 +20,11 @@ class Enumeration(NamedTuple):
 
     position: np.ndarray  # (size,): which doubtful switch a parameter follows, or -1
     log_bayes_factors: np.ndarray  # by model number, over the full model; -inf for a model that is barred
+
+    def log_weights(self, inclusion_rate: float) -> np.ndarray:
+        """The models' log posterior probabilities, up to a constant."""
+        switches_on = np.bitwise_count(np.arange(len(self.log_bayes_factors)))
+        return self.log_bayes_factors + logit(inclusion_rate) * switches_on
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,7 +63,6 @@ class Selection(Tabulated, Generic[Family]):
     evidence: each parameter's log Bayes factor, present over absent, with the others as in the best model.
         It is +inf where the parameter cannot be removed, and -inf where the full model lacks it.
     inclusion: each parameter's posterior probability of being present.
-    average: the posterior averaged over the enumerated models.
     inclusion_rate: the prior probability that a switch is on, given or learnt.
     """
 
@@ -67,9 +72,14 @@ class Selection(Tabulated, Generic[Family]):
     prior: Family
     evidence: np.ndarray
     inclusion: np.ndarray
-    average: Family
     inclusion_rate: float
     enumerations: list[Enumeration]
+    _averaged: Callable[[], Family]
+
+    @cached_property
+    def average(self) -> Family:
+        """The posterior averaged over the enumerated models, computed on first use."""
+        return self._averaged()
 
     @property
     def log_odds(self) -> np.ndarray:
@@ -84,7 +94,7 @@ class Selection(Tabulated, Generic[Family]):
                 f"Give a count of 1 or more and a block from 0 to {len(self.enumerations) - 1}."
             )
         position, scores = self.enumerations[block]
-        weights = scores + logit(self.inclusion_rate) * np.bitwise_count(np.arange(len(scores)))
+        weights = self.enumerations[block].log_weights(self.inclusion_rate)
         best = self.kept.reshape(-1, len(position))[block]
         weights[np.unique(2 ** position[best & (position >= 0)]).sum()] += 1e-12  # first among equals
         order = np.argsort(-weights, kind="stable")[: min(count, np.isfinite(weights).sum())]

@@ -1,5 +1,6 @@
 """What a search may switch, and the prior over its switches."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -29,9 +30,9 @@ class Switches:
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sums over each switch's parameters: (blocks, size) to (blocks, switches)."""
-        order = np.argsort(self.of, kind="stable")
-        starts = np.flatnonzero(np.diff(self.of[order], prepend=-1))
-        return np.add.reduceat(values[:, order].astype(float), starts, axis=1)
+        count = int(self.of.max()) + 1
+        bins = self.of + count * np.arange(len(values))[:, None]
+        return np.bincount(bins.ravel(), values.ravel()).reshape(-1, count)
 
     def movable(self, free: np.ndarray) -> np.ndarray:
         """The switches (blocks, switches) with a parameter that is `free` and none that is protected."""
@@ -41,11 +42,11 @@ class Switches:
 def checked_switches(
     shape: tuple[int, ...], names: Names, protect: Any, groups: Any, start: Any, rate: Any, doubtful: Any
 ) -> Switches:
-    size, blocks = shape[-1], int(np.prod(shape[:-1]))
+    size, blocks = shape[-1], math.prod(shape[:-1])
     learn = isinstance(rate, str) and rate == "learn"
     if not learn and not (isinstance(rate, float | np.floating) and 0 < rate < 1):
         raise InputError(f'search: inclusion_rate is {rate!r}. Give a number between 0 and 1, or "learn".')
-    most = int(np.clip(np.log2(MOST_MODELS / blocks), 0, MOST_DOUBTFUL))
+    most = min(max(int(math.log2(MOST_MODELS / blocks)), 0), MOST_DOUBTFUL)
     if doubtful is None:
         doubtful = min(12, max(most - 2, 0))
     if not isinstance(doubtful, int | np.integer) or doubtful < 0 or min(doubtful, size) > most:

@@ -78,7 +78,7 @@ class Tableau:
         raise ill_conditioned()
 
     def rivals(self, single: np.ndarray, odds: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each parameter, the best gain from switching it alone or with one other, and that other or -1."""
+        """Each parameter's best gain from switching alone or with one other, and that other or -1."""
         return _rivals(self.table, self.gains() + np.where(self.on, -odds, odds), np.flatnonzero(single))
 
 

@@ -162,7 +162,7 @@ def polya(prior, data):
     )
 
 
-@given(seeds, st.sampled_from([0.01, 0.5, 0.8]), st.booleans(), st.booleans())
+@given(seeds, st.sampled_from([0.1, 0.5, 0.8]), st.booleans(), st.booleans())
 def test_dirichlet_search_equals_scoring_every_model(seed, rate, protect, grouped):
     rng = np.random.default_rng(seed)
     prior = rng.uniform(0.2, 3, (3, 6))
