@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import digamma, gammaln
+from scipy.special import digamma
 
+from pcsim.bmr.families import log_gamma_change
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import TINY, Floats, Parts, check_count
 from pcsim.discrete.hmm import HMM
@@ -76,8 +77,8 @@ def _geometric_mean(prior: Floats, counts: Floats) -> tuple[Floats, float]:
     totals = posterior.sum(axis=-1, keepdims=True)
     expected_logs = digamma(np.where(allowed, posterior, 1)) - digamma(totals)
     divergence = (
-        (gammaln(totals) - gammaln(prior.sum(axis=-1, keepdims=True))).sum()
-        + (gammaln(prior[allowed]) - gammaln(posterior[allowed])).sum()
+        log_gamma_change(prior.sum(axis=-1), totals[..., 0], counts.sum(axis=-1)).sum()
+        - log_gamma_change(prior, posterior, counts).sum()
         + (counts * expected_logs).sum()
     )
     return np.exp(expected_logs).clip(TINY) * allowed, float(divergence)

@@ -84,7 +84,7 @@ class HMM:
         states: int | Iterable[object],
         symbols: int | Iterable[object],
         seed: int = 0,
-        persistence: float = 0.5,
+        persistence: float = 0.0,
     ) -> "HMM":
         """A random model, given counts or names. `persistence` is an added chance of staying."""
         state_names, symbol_names = _names("states", states), _names("symbols", symbols)
@@ -154,12 +154,22 @@ class HMM:
         """Draw one sequence of states and its symbols."""
         check_count("steps", steps, 0)
         check_size(2 * steps, "The sample", "Draw fewer steps.")
+        if not isinstance(seed, np.random.Generator | None):
+            check_count("seed", seed, 0)
         uniforms = np.random.default_rng(seed).random((steps, 2))
         drawn = np.empty((2, steps), dtype=np.int64)
         initial, transition, emission = (part.cumsum(axis=-1) for part in self.parts)
         recursions.draw(initial, transition, emission, uniforms, drawn)
         named = self.symbols != as_names("symbols", None, len(self.symbols))
         return Sample(drawn[0], np.array(self.symbols)[drawn[1]] if named else drawn[1])
+
+
+def as_hmm(start: Any) -> HMM:
+    """A model, or the one that an estimate or a model file holds."""
+    hmm = getattr(start, "hmm", start)
+    if not isinstance(hmm, HMM):
+        raise ModelError(f"start is a {type(start).__name__}. Give an HMM, or the result of learning one.")
+    return hmm
 
 
 def _names(name: str, count_or_names: int | Iterable[object]) -> Sequence[object]:

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 KEYS = ("column", "edges", "trial", "states", "symbols", *Parts._fields, "concentration", "seed")
+READ_AS_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "None", "NULL", "null"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class HMMFile:
 
     def __post_init__(self) -> None:
         for name, text in (
-            ("column", self.column),
+            ("column", self.column or None),
             ("trial", self.trial or ""),
             ("description", self.description),
         ):
@@ -79,41 +81,48 @@ class HMMFile:
         """The symbols' names in a table or its file, None where missing; a list if it has trials."""
         import pandas as pd
 
-        if not isinstance(data, pd.DataFrame):
-            from pcsim.data.table import read_table
+        from pcsim.data.table import folded, read_table
 
-            data = read_table(data)
-        trial = self.trial or ("trial" if "trial" in data else None)
-        for column in self.column, trial:
-            if column is not None and column not in data:
+        if not isinstance(data, pd.DataFrame):
+            for name in READ_AS_MISSING.intersection(self.hmm.symbols):
+                raise DataError(f"The symbol {name!r} would be read from a file as missing. Rename it.")
+            data = read_table(data, [self.column])
+        columns = {folded(column): column for column in data.columns}
+        trial = self.trial or ("trial" if "trial" in columns else None)
+        for name in filter(None, (self.column, trial)):
+            if folded(name) not in columns:
                 raise DataError(
-                    f"The data have no column {column!r}. Name one of theirs in the model's [hmm] table: "
+                    f"The data have no column {name!r}. Name one of theirs in the model's [hmm] table: "
                     f"{', '.join(map(str, data.columns))}."
                 )
-        try:
-            values = data[self.column]
-            codes = self._bin(values) if self.edges else encode(values, self.hmm.symbols).codes
-        except DataError as problem:
-            raise DataError(f"column {self.column!r}, {problem}") from None
+        values = data[self.column if self.column in data else columns[folded(self.column)]]
+        codes = (
+            self._bin(values)
+            if self.edges
+            else encode(values, self.hmm.symbols, partial(_place, values)).codes
+        )
         names = np.array([*self.hmm.symbols, None], dtype=object)[codes]
         if trial is None:
             return names
-        if data[trial].isna().any():
-            raise DataError(
-                f"column {trial!r}, step {data[trial].isna().argmax()}: it is empty. Give its trial."
-            )
-        return [names[rows] for rows in data.groupby(trial, sort=False).indices.values()]
+        trials = data[columns[folded(trial)]]
+        if trials.isna().any():
+            raise DataError(f"{_place(trials, trials.isna().argmax())}: it is empty. Give its trial.")
+        return [names[rows] for rows in trials.groupby(trials.to_numpy(), sort=False).indices.values()]
 
     def _bin(self, values: "pd.Series") -> Integers:
         import pandas as pd
 
         numbers = pd.to_numeric(values, errors="coerce").astype(float)
         if (text := numbers.isna() & values.notna()).any():
-            step = int(text.argmax())
+            row = int(text.argmax())
             raise DataError(
-                f"step {step}: {values.iloc[step]!r} is not a number. Give numbers, or leave out edges."
+                f"{_place(values, row)}: {values.iloc[row]!r} is not a number. Give one, or leave out edges."
             )
         return np.where(numbers.isna(), MISSING, np.digitize(numbers, self.edges))
+
+
+def _place(column: "pd.Series", row: int) -> str:
+    return f"column {column.name!r}, {column.index.name or 'row'} {column.index[row]}"
 
 
 def load_hmm(source: PathLike | Mapping[str, Any]) -> HMMFile:

@@ -1,6 +1,6 @@
 """Turning a user's symbols into indices, and indices into likelihoods."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,8 +73,10 @@ class Observations:
         )
 
 
-def encode(symbols: Symbols, names: tuple[str, ...]) -> Observations:
-    """Check `symbols` against a model's symbol `names`."""
+def encode(
+    symbols: Symbols, names: tuple[str, ...], place: Callable[[int], str] | None = None
+) -> Observations:
+    """Check `symbols` against a model's symbol `names`. `place` says where a step came from."""
     if isinstance(symbols, Soft):
         steps, width = symbols.weights.shape
         if width != len(names):
@@ -92,7 +94,7 @@ def encode(symbols: Symbols, names: tuple[str, ...]) -> Observations:
         step = int(observations.codes.argmin())
         known = ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
         raise DataError(
-            f"{observations.place(step)}: unknown symbol {values[step : step + 1].tolist()[0]!r}. "
+            f"{(place or observations.place)(step)}: unknown symbol {values[step : step + 1].tolist()[0]!r}. "
             f"The model's {len(names)} symbols are {known}; -1 marks a missing one."
         )
     return observations
@@ -134,7 +136,7 @@ def _codes(values: NDArray[Any], names: tuple[str, ...]) -> Integers:
     """Numbers are indices, unless the symbols are themselves named by numbers, as a die's faces are."""
     numbered = {number: code for code, name in enumerate(names) if (number := _number(name)) is not None}
     if not numbered or list(numbered.items()) == [(code, code) for code in range(len(names))]:
-        if values.dtype.kind in "iub" and (
+        if values.dtype.kind in "iu" and (
             not len(values) or MISSING <= values.min() <= values.max() < len(names)
         ):
             return values.astype(np.int64, copy=False)
@@ -150,6 +152,9 @@ def _codes(values: NDArray[Any], names: tuple[str, ...]) -> Integers:
         raise DataError(
             "symbols holds something that is no name or number. Give one symbol a step."
         ) from None
+    for code, name in enumerate(names):  # a table's reader turns true and TRUE into True
+        if name.title() in ("True", "False"):
+            lookup.setdefault(name.title(), code)
     codes = [lookup.get(str(value), lookup.get(_number(value), UNKNOWN)) for value in distinct]
     return np.array([*codes, MISSING], dtype=np.int64)[positions]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pcsim.discrete import stream
 from pcsim.discrete.arrays import TINY, Floats, check_count, check_positive, check_size, log
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.logits import Layout
 from pcsim.discrete.observations import Symbols, encode
 
@@ -53,8 +53,8 @@ def learn_online(
     check_count("parameter_updates", parameter_updates, 0)
     if rate is not None:
         check_positive("rate", rate)
-    if isinstance(start, HMM):
-        layout = Layout(start)
+    if not isinstance(start, OnlineEstimate):
+        layout = Layout(as_hmm(start))
         memory, elbo, steps = _blank_memory(layout), 0.0, 0
     else:
         layout, elbo, steps = start.layout, start.elbo, start.steps

@@ -13,7 +13,7 @@ import numpy as np
 from pcsim import bmr
 from pcsim.discrete.arrays import Parts
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet, settle
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.errors import DataError, InputError
 
@@ -66,11 +66,11 @@ def sleep(
         raise InputError(f"protect names {name!r}. Choose from states, transition and emission.")
     if not threshold >= 0:
         raise InputError(f"threshold is {threshold!r}. Give a number of nats, 0 or more.")
-    observations = encode(symbols, (start if isinstance(start, HMM) else start.hmm).symbols)
+    observations = encode(symbols, as_hmm(start).symbols)
     if not observations.observed:
         raise DataError("symbols holds no observation, so there is nothing to replay. Give at least one.")
-    if isinstance(start, HMM):
-        awake = fit_dirichlet(start, symbols)
+    if not isinstance(start, DirichletEstimate):
+        awake = fit_dirichlet(as_hmm(start), symbols)
     else:
         awake = settle(start.hmm, observations, start.prior, start.counts)
     parts = [index for index, name in enumerate(Parts._fields) if index and name not in protect]

@@ -75,7 +75,7 @@ def test_the_factorised_optimum_has_no_gradient(case):
 
 
 def test_only_the_factorised_family_falls_short():
-    hmm = discrete.HMM.random(4, 5)
+    hmm = discrete.HMM.random(4, 5, persistence=0.5)
     table = discrete.compare_families(hmm, [hmm.sample(1000, seed).symbols for seed in range(2)])
     assert table.loc["factorised", "gap"] > 10
     assert table.converged.all()

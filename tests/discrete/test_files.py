@@ -49,9 +49,9 @@ def test_a_column_is_binned_and_split_into_trials():
     ("table", "message"),
     [
         ({"waiting": [1]}, "no column 'duration'"),
-        ({"duration": [1, "soon"]}, "column 'duration', step 1: 'soon' is not a number"),
+        ({"duration": [1, "soon"]}, "column 'duration', row 1: 'soon' is not a number"),
         ({"duration": [np.nan]}, "holds no symbol"),
-        ({"duration": [1, 2], "trial": [1, None]}, "column 'trial', step 1"),
+        ({"duration": [1, 2], "trial": [1, None]}, "column 'trial', row 1"),
     ],
 )
 def test_bad_data_are_placed(table, message):
@@ -76,6 +76,20 @@ def test_bad_data_are_placed(table, message):
 def test_a_bad_file_is_placed(change, message):
     with pytest.raises(pcsim.ModelError, match=message):
         discrete.load_hmm({"hmm": {"states": 2, "symbols": 3} | change})
+
+
+def test_a_file_of_names_is_read_as_written(tmp_path):
+    path, model = (
+        tmp_path / "data.csv",
+        discrete.load_hmm({"hmm": {"states": 2, "symbols": ["true", "false"]}}),
+    )
+    path.write_text("Symbol\ntrue\nfalse\ntrue\n")
+    assert list(model.read_symbols(path)) == ["true", "false", "true"]
+    with pytest.raises(pcsim.DataError, match="'None' would be read from a file as missing"):
+        discrete.HMMFile(discrete.HMM.random(2, ["None", "Some"])).read_symbols(path)
+    path.write_text("symbol\ntrue\n\nmaybe\n")
+    with pytest.raises(pcsim.DataError, match="line 4: unknown symbol 'maybe'"):
+        model.read_symbols(path)
 
 
 def test_plots_show_the_numbers_and_draw_names_as_typed():

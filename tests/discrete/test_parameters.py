@@ -96,6 +96,13 @@ def test_the_dirichlet_elbo_matches_enumeration_and_bounds_the_evidence(case):
     assert estimate.elbo <= special.logsumexp(evidences) + 1e-10
 
 
+def test_an_overwhelming_prior_gives_the_evidence_of_its_mean():
+    hmm = discrete.HMM.random(3, 4)
+    prior = {name: 1e14 * part for name, part in hmm.parts._asdict().items()}
+    elbo = discrete.fit_dirichlet(hmm, [0, 1, 3], concentration=prior).elbo
+    assert_allclose(elbo, hmm.log_evidence([0, 1, 3]), atol=1e-9)
+
+
 def test_the_gaussian_belief_matches_a_binomial():
     estimate = discrete.fit_gaussian(discrete.HMM([1], [[1]], [[0.5, 0.5]]), [0] * 60 + [1] * 140, sd=2)
     (mode,), chance = estimate.posterior.mean, estimate.hmm.emission[0, 1]
