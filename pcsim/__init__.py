@@ -14,6 +14,7 @@ _HOMES = {
     "read_data": "data.recording",
     "write_data": "data.export",
     "Result": "result.result",
+    "compare": "result.scores",
     "load_result": "result.storage",
 }
 _PACKAGES = ("bmr", "discrete", "plot")

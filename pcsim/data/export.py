@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pcsim.data.labels import Labels
-from pcsim.data.recording import read_recording
+from pcsim.data.recording import EVERY_ROLE, read_recording
 from pcsim.errors import InputError
 from pcsim.files import PathLike, replacing
 from pcsim.model.model import Model
@@ -45,7 +45,7 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
 
 def write_data(data: Any, model: Model, path: PathLike) -> None:
     """Save data, hidden variables included, as netCDF or a table that `read_data` reads back."""
-    recording = read_recording(data, model, hidden=True)
+    recording = read_recording(data, model, roles=EVERY_ROLE)
     if checked_suffix(path) == ".nc":
         from pcsim.data.netcdf import write_netcdf
 

@@ -11,10 +11,12 @@ from pcsim.data.forms import open_sources
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.source import Source, as_text, first_row
 from pcsim.model.model import Model
-from pcsim.model.quantities import Variable
+from pcsim.model.quantities import Role, Variable
 
 if TYPE_CHECKING:
     import xarray as xr
+
+EVERY_ROLE: tuple[Role, ...] = ("state", "cause", "output", "input")
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ def read_data(
         columns: other columns than the model's, as in {"u": "uVal", "time": "seconds"}.
         time_unit: the model's unit of time, if the times are dates: "s", "day", "year" and so on.
     """
-    return read_recording(source, model, columns, time_unit, hidden=True).to_dataset()
+    return read_recording(source, model, columns, time_unit, EVERY_ROLE).to_dataset()
 
 
 def read_recording(
@@ -50,10 +52,10 @@ def read_recording(
     model: Model,
     columns: Columns | None = None,
     time_unit: str | None = None,
-    hidden: bool = False,
+    roles: tuple[Role, ...] = ("output", "input"),
 ) -> Recording:
     binding = Binding(model, columns)
-    variables = [variable for variable in model.variables.values() if hidden or variable.columns]
+    variables = [variable for variable in model.variables.values() if variable.role in roles]
     sources = open_sources(data, model, binding.names)
     times, values, labels = [], [], []
     for source in sources:

@@ -52,7 +52,7 @@ class Source:
         if given is REPEATED:
             raise self.error(key, None, "two columns have this name. Rename one.")
         if isinstance(given, np.ma.MaskedArray):
-            return given.astype(float).filled(np.nan)
+            return np.ma.filled(given.astype(float), np.nan)
         try:
             return np.atleast_1d(given)
         except ValueError:

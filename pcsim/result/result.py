@@ -105,7 +105,7 @@ class Result:
     def traces(self) -> "xr.Dataset":
         """Every recorded population, over seconds of neural time. "time" is that of the sample being held."""
         if not self.estimates[0].traces:
-            raise self._lacks("unit traces", "Run a circuit, and record its populations")
+            raise self.lacks("unit traces", "Run a circuit, and record its populations")
         fields = {
             name: (
                 (f"{name}.unit",)[: trace.ndim - 1],
@@ -164,7 +164,7 @@ class Result:
     def posterior(self) -> str:
         """The reference's kind of posterior: "exact", or "laplace" for a nonlinear model."""
         if "posterior" not in self.facts:
-            raise self._lacks("kind of posterior", 'Use solver="reference"')
+            raise self.lacks("kind of posterior", 'Use solver="reference"')
         return self.facts["posterior"]
 
     @cached_property
@@ -173,7 +173,7 @@ class Result:
         import pandas as pd
 
         if self.estimates[0].spikes is None:
-            raise self._lacks("spikes", 'Use solver="spiking"')
+            raise self.lacks("spikes", 'Use solver="spiking"')
         tables = [pd.DataFrame(estimate.spikes) for estimate in self.estimates]
         if self.labels:
             tables = [table.assign(trial=label) for table, label in zip(tables, self.labels)]
@@ -183,7 +183,7 @@ class Result:
     def rate(self) -> "Result":
         """The result of the rate circuit that a spiking one was converted from."""
         if self.converted is None:
-            raise self._lacks("rate circuit behind it", 'Use solver="spiking"')
+            raise self.lacks("rate circuit behind it", 'Use solver="spiking"')
         return self.converted
 
     @property
@@ -240,7 +240,7 @@ class Result:
 
     def _motions(self) -> list[np.ndarray]:
         if self.estimates[0].motion is None:
-            raise self._lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
+            raise self.lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
         return [np.asarray(estimate.motion) for estimate in self.estimates]
 
     def _populations(self, role: str) -> "xr.Dataset":
@@ -250,22 +250,22 @@ class Result:
             if str(name).endswith(f".{role}")
         }
         if not names:
-            raise self._lacks(f"{role} traces", f"Record its {role} populations")
+            raise self.lacks(f"{role} traces", f"Record its {role} populations")
         return self.traces[list(names)].rename_vars(names)
 
     def _series(self, name: str, remedy: str) -> "xr.DataArray":
         if name not in self.estimates[0].series:
-            raise self._lacks(name, remedy)
+            raise self.lacks(name, remedy)
         fields = {name: ((), [estimate.series[name] for estimate in self.estimates])}
         series = labelled(fields, [trial.time for trial in self.trials], self.labels)[name]
         return series.assign_attrs(units="nats")
 
     def _total(self, name: str, remedy: str) -> float:
         if name not in self.estimates[0].totals:
-            raise self._lacks(name, remedy)
+            raise self.lacks(name, remedy)
         return float(sum(estimate.totals[name] for estimate in self.estimates))
 
-    def _lacks(self, what: str, remedy: str) -> NotGivenError:
+    def lacks(self, what: str, remedy: str) -> NotGivenError:
         return NotGivenError(f"this result ({self.name}) has no {what}. {remedy}.")
 
 

@@ -1,0 +1,3 @@
+from pcsim.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pcsim.cli import options
+from pcsim.cli.terminal import announce, say, show
+
+
+def run(
+    model: options.ModelName,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="DATA", help="A recording; simulated if left out.")
+    ] = None,
+    out: options.Folder = Path("pcsim-report"),
+    lookahead: Annotated[
+        int, typer.Option(min=0, metavar="K", help="Later samples that an estimate may use.")
+    ] = 0,
+    only: Annotated[
+        str,
+        typer.Option(metavar="CIRCUITS", help="Run only these, as in sampled,brian2.", show_default=False),
+    ] = "",
+    changes: options.Changes = None,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+    samples: options.Samples = None,
+    interval: options.Interval = None,
+    seed: options.Seed = 0,
+    brian2_samples: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many samples Brian2 runs.")
+    ] = 40,
+) -> None:
+    """Set the circuits beside the reference, and write a report."""
+    title = Path(model).stem
+    if data is None:
+        options.refuse("without DATA", columns=columns, time_unit=time_unit)
+    else:
+        options.refuse("to recorded data", samples=samples, dt=interval)
+    if options.is_hmm(model):
+        options.refuse(
+            "to a hidden Markov model", lookahead=lookahead, only=only, time_unit=time_unit, dt=interval
+        )
+        from pcsim.discrete import jobs
+        from pcsim.report.discrete import families_page, families_table
+
+        hmm = options.load_hmm(model, changes, columns)
+        comparison = jobs.compare(hmm, data, steps=samples or 200, seed=seed)
+        show(families_table(comparison))
+        source = f"from {data.name}" if data else f"simulated with seed {seed}"
+        page = families_page(title, source, hmm, comparison)
+    else:
+        from pcsim.cli.simulate import simulated
+        from pcsim.data.recording import read_data
+        from pcsim.report import comparison as report
+        from pcsim.report.runs import run_all
+
+        loaded = options.load_model(model, changes)
+        if data is None:
+            recording, source = simulated(loaded, samples, interval, seed)
+        else:
+            recording = read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
+            source = f"from {data.name}"
+        out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
+        runs = run_all(loaded, recording, lookahead, brian2_samples, only.replace(",", " ").split(), announce)
+        say(f"{title}: {report.setting(runs, source)}", "")
+        show(report.summary(runs))
+        say("", *report.remarks(runs))
+        page = report.comparison_page(title, source, runs, recording)
+    page.save(out / "report.html")
+    say(f"Wrote {out / 'report.html'}")

@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pcsim.cli import options
+from pcsim.cli.terminal import say
+
+
+def run(
+    model: options.ModelName,
+    data: options.DataFile,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d.")
+    ],
+    solver: Annotated[str, typer.Option(metavar="S", help="rate, reference or spiking.")] = "rate",
+    scheme: Annotated[
+        str | None, typer.Option(metavar="S", help="sampled (default), continuous or local.")
+    ] = None,
+    engine: Annotated[str | None, typer.Option(metavar="E", help="native (default) or brian2.")] = None,
+    lookahead: Annotated[
+        str | None, typer.Option(metavar="K", help='Later samples that an estimate may use, or "all".')
+    ] = None,
+    neurons: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Size of a spiking circuit.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Seed of a spiking circuit.")] = None,
+    changes: options.Changes = None,
+    columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
+) -> None:
+    """Estimate the hidden variables with one solver, and save them."""
+    import pcsim
+    from pcsim.data.export import checked_suffix
+
+    checked_suffix(out)
+    options.check_distinct(out, data)
+    loaded = options.load_model(model, changes)
+    recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
+    ahead = int(lookahead) if lookahead and lookahead.removeprefix("-").isdecimal() else lookahead
+    given = {
+        "solver": solver,
+        "scheme": scheme,
+        "engine": engine,
+        "lookahead": ahead,
+        "neurons": neurons,
+        "seed": seed,
+    }
+    result = pcsim.infer(
+        loaded, recording, **{key: value for key, value in given.items() if value is not None}
+    )
+    result.save(out)
+    for total in ("log_evidence", "free_action"):
+        if hasattr(result, total):
+            say(f"{result.name}: {total.replace('_', ' ')} {getattr(result, total):.4f} nats")
+    say(f"Wrote {out}")

@@ -1,0 +1,118 @@
+"""The arguments that commands share, and what they load."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pcsim.errors import InputError, ModelError
+
+if TYPE_CHECKING:
+    from pcsim.discrete.model_file import HMMFile
+    from pcsim.model.model import Model
+
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a name from `pcsim list`.")]
+DataFile = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, .npz, .mat or netCDF file.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the model, as in y.noise=0.1. May be repeated."),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=COLUMNS", help="Read other columns, as in y=left,right. May be repeated."),
+]
+TimeUnit = Annotated[
+    str | None,
+    typer.Option(
+        metavar="UNIT", help="The model's unit if times are dates: ms, s, min, h, day, week, month, year."
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the random numbers.")]
+Samples = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many samples to simulate.")]
+Interval = Annotated[
+    float | None,
+    typer.Option("--dt", metavar="STEP", help="Time between simulated samples, if the model has no dt."),
+]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report.")]
+
+
+def is_hmm(name: str) -> bool:
+    """Whether a model file has an [hmm] table."""
+    import tomllib
+
+    from pcsim.model.library import read_model_file
+
+    try:
+        return "hmm" in tomllib.loads(read_model_file(name)[1])
+    except (tomllib.TOMLDecodeError, RecursionError):  # loading it says what is wrong
+        return False
+
+
+def load_model(name: str, changes: list[str] | None) -> "Model":
+    from pcsim.model import library
+
+    if is_hmm(name):
+        raise ModelError(f"{name}: it is a hidden Markov model. Use it with pcsim compare or pcsim learn.")
+    model = library.load_model(name)
+    return model.updated(_changes(changes)) if changes else model
+
+
+def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) -> "HMMFile":
+    import tomllib
+
+    from pcsim.discrete import model_file
+    from pcsim.model.library import read_model_file
+
+    model = model_file.load_hmm(name)
+    given = _changes(changes) | {
+        "trial" if key == "trial" else "column": column
+        for key, column in _pairs("--columns", columns).items()
+    }
+    if not given:
+        return model
+    keys = tomllib.loads(read_model_file(name)[1])
+    table = {key: value for key, value in (keys["hmm"] | given).items() if value is not None}
+    return model_file.load_hmm(keys | {"hmm": table})
+
+
+def column_names(columns: list[str] | None) -> dict[str, list[str]]:
+    return {
+        key: [name.strip() for name in names.split(",")]
+        for key, names in _pairs("--columns", columns).items()
+    }
+
+
+def refuse(reason: str, **options: object) -> None:
+    """Stop if any of these options was given, since it would have no effect."""
+    for name, value in options.items():
+        if value:
+            raise InputError(f"--{name.replace('_', '-')}: it does not apply {reason}. Leave it out.")
+
+
+def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for item in items or ():
+        key, _, value = (part.strip() for part in item.partition("="))
+        if not key or not value:
+            raise InputError(f'{option}: "{item}" lacks a name or a value. Write NAME=VALUE.')
+        pairs[key] = value
+    return pairs
+
+
+def _changes(items: list[str] | None) -> dict[str, Any]:
+    return {key: _value(text) for key, text in _pairs("--set", items).items()}
+
+
+def _value(text: str) -> Any:
+    """A TOML value; or a bare word, of which "none" removes a key."""
+    import tomllib
+
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return None if text.lower() == "none" else text
+
+
+def check_distinct(out: Path, source: Path | None) -> None:
+    if source is not None and out.resolve() == source.resolve():
+        raise InputError(f"--out: writing {out} would replace the file being read. Choose another name.")

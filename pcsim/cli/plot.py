@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from pcsim.cli.terminal import say
+from pcsim.errors import InputError
+
+
+def run(
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="A .nc file from `pcsim infer`.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file; by default RESULT.png.")
+    ] = None,
+    kind: Annotated[
+        Literal["estimates", "levels", "free-energy", "circuit"], typer.Option(help="What to draw.")
+    ] = "estimates",
+    reference: Annotated[
+        Path | None, typer.Option(metavar="RESULT", help="Another result, to draw as the band.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="A recording that holds the truth.")
+    ] = None,
+    trial: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The trial; by default the first.")
+    ] = None,
+    first: Annotated[int, typer.Option(min=0, metavar="ROW", help="The first sample to draw.")] = 0,
+    samples: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many; by default all.")] = None,
+) -> None:
+    """Draw a saved result."""
+    from matplotlib.figure import Figure
+
+    from pcsim import plot
+    from pcsim.data.export import checked_suffix
+    from pcsim.files import replacing
+    from pcsim.plot import activity, beliefs, panels, wiring
+    from pcsim.result.result import Result
+    from pcsim.result.storage import load_result
+
+    out = out or result.with_suffix(".png")
+    checked_suffix(out, (".png", ".pdf", ".svg"))
+    loaded, other = load_result(result), load_result(reference) if reference else None
+    if not isinstance(loaded, Result):
+        raise InputError(f"{result.name}: it holds no estimates. Give a file from pcsim infer.")
+    rows = slice(first, samples and first + samples)
+    figure = Figure((9, 3), layout="constrained")
+    if kind == "estimates":
+        axes = panels.grid(len(beliefs.overview_channels(loaded.model)), 1, figure=figure)
+        plot.overview(loaded, other, data, trial=trial, samples=rows, axes=axes)
+    elif kind == "levels":
+        axes = panels.grid(len(activity.recorded_levels(loaded)) or 1, 2, figure=figure)
+        plot.levels(loaded, trial=trial, samples=rows, axes=axes)
+    elif kind == "free-energy":
+        plot.free_energy(loaded, other, trial=trial, samples=rows, ax=figure.subplots())
+    else:
+        figure.set_size_inches(wiring.drawing_size(loaded))
+        plot.circuit(loaded, ax=figure.subplots())
+    with replacing(out) as scratch:
+        figure.savefig(scratch, dpi=200)
+    say(f"Wrote {out}")

@@ -1,0 +1,25 @@
+"""Plots. Each takes and returns Matplotlib axes, and leaves the global style alone."""
+
+from pcsim.plot.activity import errors, free_energy, levels, predictions, traces
+from pcsim.plot.beliefs import estimates, overview
+from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_probability
+from pcsim.plot.reduction import inclusion, model_probabilities, parameters
+from pcsim.plot.wiring import circuit
+
+__all__ = [
+    "circuit",
+    "errors",
+    "estimates",
+    "family_gaps",
+    "free_energy",
+    "hmm_matrix",
+    "inclusion",
+    "levels",
+    "model_probabilities",
+    "overview",
+    "parameters",
+    "predictions",
+    "state_beliefs",
+    "state_probability",
+    "traces",
+]

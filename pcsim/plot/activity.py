@@ -1,0 +1,121 @@
+"""What the units did: their traces in neural time, and free energy."""
+
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pcsim.plot.hierarchy import heights
+from pcsim.plot.panels import (
+    ALL,
+    Results,
+    chosen,
+    grid,
+    legend_above,
+    listed,
+    rows_of,
+    styled,
+    time_label,
+    trial_index,
+)
+from pcsim.plot.style import COLOURS, GREY, axes, plain
+from pcsim.result.result import Result
+
+MOST_UNITS = 24  # drawn from one population
+MOST_LEVELS = 8
+
+
+def traces(
+    result: Result, population: str, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None
+) -> Axes:
+    """A recorded population's first 24 units while these samples were held, or "free_energy"."""
+    name, index = chosen("population", population, result.traces), trial_index(result, trial)
+    estimate, rows = result.estimates[index], rows_of(result, index, samples)
+    held = np.clip(np.asarray(estimate.held_sample), 0, len(result.trials[index]) - 1)
+    steps = (held >= min(rows[0], rows[-1])) & (held <= max(rows[0], rows[-1]))
+    units = np.atleast_2d(estimate.traces[name].T)
+    ax = axes(ax)
+    for unit, colour in zip(units[:MOST_UNITS], cycle(COLOURS)):
+        ax.plot(np.asarray(estimate.neural_time)[steps], unit[steps], color=colour, linewidth=0.9)
+    label = "Free energy (nats)" if name == "free_energy" else plain(name)
+    label += " (s.d.)" if name.endswith(".error") else ""
+    label += f"\n{MOST_UNITS} of {len(units)} units" if len(units) > MOST_UNITS else ""
+    ax.set(xlabel="Neural time (s)", ylabel=label)
+    return ax
+
+
+def errors(result: Result, variable: str | None = None, **choices: Any) -> Axes:
+    """A variable's precision-weighted error units, by default the senses'. Takes the keywords of `traces`."""
+    return traces(result, f"{_recorded(result, result.errors, variable)}.error", **choices)
+
+
+def predictions(result: Result, variable: str | None = None, **choices: Any) -> Axes:
+    """A variable's prediction units, by default the senses'. Takes the keywords of `traces`."""
+    return traces(result, f"{_recorded(result, result.predictions, variable)}.prediction", **choices)
+
+
+def _recorded(result: Result, names: Any, variable: str | None) -> str:
+    lowest_first = [name for name in reversed(heights(result.model)) if name in names]
+    return chosen("variable", variable or [*lowest_first, *names][0], names)
+
+
+def recorded_levels(result: Result) -> list[str]:
+    """The variables whose errors or predictions were recorded, from the top level down."""
+    found = {
+        str(name).removesuffix(".error").removesuffix(".prediction")
+        for name in result.traces
+        if "." in str(name)
+    }
+    return [name for name in heights(result.model) if name in found][-MOST_LEVELS:]
+
+
+def levels(result: Result, *, trial: Any = None, samples: slice = ALL, axes: Any = None) -> np.ndarray:
+    """Prediction units beside error units, with a row for each variable and the senses at the bottom."""
+    names = recorded_levels(result)
+    if not names:
+        raise result.lacks("error or prediction traces", "Record those populations")
+    panels = grid(len(names), 2, axes)
+    for row, name in zip(panels, names):
+        for ax, population in zip(row, (f"{name}.prediction", f"{name}.error")):
+            if population in result.traces:
+                traces(result, population, trial=trial, samples=samples, ax=ax)
+            else:
+                ax.set_yticks([])
+                ax.text(
+                    0.5,
+                    0.5,
+                    f"no {plain(population)} recorded",
+                    color=GREY,
+                    ha="center",
+                    transform=ax.transAxes,
+                )
+            ax.set_xlabel("Neural time (s)" if name == names[-1] else "")
+    return panels
+
+
+def free_energy(
+    results: Results,
+    reference: Result | None = None,
+    *,
+    trial: Any = None,
+    samples: slice = ALL,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each circuit's free energy, sample by sample, over the reference's surprise."""
+    results = listed(results)
+    ax = axes(ax)
+
+    def draw(result: Result, series: str, **style: Any) -> None:
+        index, values = trial_index(result, trial), getattr(result, series)
+        time = result.trials[index].time
+        values = values.isel(trial=index, missing_dims="ignore").values[: len(time)]
+        ax.plot(time[samples], values[samples], marker="o" if len(time) == 1 else "", **style)
+
+    if reference is not None:
+        draw(reference, "surprise", color=GREY, linewidth=3, alpha=0.4, label="reference's surprise")
+    for result, style in styled(results):
+        draw(result, "free_energy", **style)
+    ax.set(xlabel=time_label(results[0].model), ylabel="Free energy (nats)")
+    legend_above(ax)
+    return ax

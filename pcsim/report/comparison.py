@@ -1,0 +1,145 @@
+"""The table and the page of `pcsim compare`."""
+
+import json
+from collections.abc import Iterator
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from pcsim import plot
+from pcsim.plot.activity import recorded_levels
+from pcsim.plot.beliefs import overview_channels
+from pcsim.plot.panels import grid
+from pcsim.plot.wiring import drawing_size
+from pcsim.report.page import Listing, Page, Part, Picture, Table, number
+from pcsim.report.runs import Run
+from pcsim.result.result import Result
+from pcsim.result.storage import to_json
+
+DRAWN_SAMPLES = 300  # more would blur together
+TRACED_SAMPLES = 16
+
+KEY = (
+    "Gap is the RMS distance from the reference's mean, in its posterior s.d. Error is the RMS distance from "
+    "the truth, and coverage the share of the truth inside the 90% intervals. Free action is in nats; in the "
+    "reference's row stands minus the log evidence. A first run's time includes compiling."
+)
+
+
+def summary(runs: list[Run]) -> Table:
+    """A row for each run and hidden variable."""
+    scored = any(run.scores is not None and "error" in run.scores for run in runs)
+    truth = ["error", "coverage"] if scored else []
+    header = ["run", "variable", "gap (s.d.)", *truth, "free action", "units", "synapses", "time (s)"]
+    rows = []
+    for run in runs:
+        if run.result is None or run.scores is None:
+            rows.append([run.name, f"Not run: {run.refusal}"])
+            continue
+        model, facts = run.result.model, run.result.facts
+        total = -run.result.log_evidence if "posterior" in facts else getattr(run.result, "free_action", None)
+        overall = [number(total, 6), number(facts.get("units")), number(facts.get("synapses"))]
+        overall.append(f"{run.result.seconds:.3f}")
+        for k, variable in enumerate(model.having("state", "cause") or model.having("output")):
+            score = run.scores.loc[variable.name]
+            cells = ["" if run is runs[0] else number(score["gap"], 2)]
+            if scored:
+                cells += [
+                    number(score.get("error")),
+                    number(score.get("coverage")) and f"{score['coverage']:.0%}",
+                ]
+            name = run.name if run.whole else f"{run.name}*"
+            rows.append(["" if k else name, variable.name, *cells, *([""] * 4 if k else overall)])
+    return Table(header, rows, labels=2)
+
+
+def remarks(runs: list[Run]) -> list[str]:
+    return [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
+
+
+def setting(runs: list[Run], source: str) -> str:
+    """One line on the data and on what they were compared with."""
+    reference = _results(runs)[0]
+    samples = sum(map(len, reference.trials))
+    trials = f" in {len(reference.trials)} trials" if reference.labels else ""
+    kind = "the exact posterior" if reference.posterior == "exact" else "the Laplace posterior"
+    lookahead = reference.settings.get("lookahead", 0)
+    extent = f"{samples:,} sample{'s' * (samples != 1)}{trials}"
+    return f"{extent}, {source}; look-ahead {lookahead}. The reference is {kind}."
+
+
+def comparison_page(title: str, source: str, runs: list[Run], data: xr.Dataset) -> Page:
+    reference, *others = _results(runs)
+    circuits = [result for result in others if result.settings.get("engine") != "brian2"]
+    model = reference.model
+    page = Page(f"{title}: circuits beside the reference", [model.table.description, setting(runs, source)])
+    page.sections["Summary"] = [summary(runs), *remarks(runs), KEY]
+    page.sections["Estimates"] = [estimates_picture(circuits, reference, data)]
+    if energetic := [result for result in circuits if hasattr(result, "free_energy")]:
+        page.sections["Free energy"] = [_free_energy(energetic, reference)]
+    for result in circuits or others:
+        page.sections[f"The {result.name} circuit"] = list(circuit_parts(result))
+    settings = {result.name: json.loads(to_json(result.settings)) for result in (reference, *others)}
+    page.sections["Model and settings"] = [
+        Listing("Model file", model.to_toml()),
+        Listing("Settings and versions", json.dumps(settings | {"versions": reference.versions}, indent=2)),
+    ]
+    return page
+
+
+def _results(runs: list[Run]) -> list[Result]:
+    return [run.result for run in runs if run.result is not None]
+
+
+def _extent(result: Result, samples: int) -> str:
+    """What a figure leaves out."""
+    parts = [f"the first {samples} samples"] if len(result.trials[0]) > samples else []
+    parts += [f"trial {result.labels[0]}"] if result.labels else []
+    return f" Shown: {' of '.join(parts)}." if parts else ""
+
+
+def estimates_picture(circuits: list[Result], reference: Result, data: xr.Dataset | None) -> Picture:
+    figure = Figure()
+    axes = grid(len(overview_channels(reference.model)), 1, figure=figure)
+    plot.overview(
+        circuits or reference, reference if circuits else None, data, samples=slice(DRAWN_SAMPLES), axes=axes
+    )
+    return Picture.of(
+        figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES)
+    )
+
+
+def _free_energy(circuits: list[Result], reference: Result) -> Picture:
+    figure = Figure()
+    for ax, result in zip(grid(len(circuits), 1, figure=figure)[:, 0], circuits):
+        plot.free_energy(result, reference, samples=slice(DRAWN_SAMPLES), ax=ax)
+        ax.label_outer()
+    caption = (
+        "Free energy at the end of each sample, over the reference's surprise. The sampled scheme scores the "
+        "samples themselves. The continuous and local schemes score the samples' derivatives too, so their "
+        "free energy is on another scale."
+    )
+    return Picture.of(figure, caption + _extent(reference, DRAWN_SAMPLES))
+
+
+def circuit_parts(result: Result) -> Iterator[Part]:
+    """A circuit's drawing and its units' traces, as far as they were recorded."""
+    if "wiring" in result.facts:
+        figure = Figure(drawing_size(result), layout="constrained")
+        plot.circuit(result, ax=figure.subplots())
+        yield Picture.of(
+            figure, "Populations by level. Thicker arrows have more synapses; ↻ marks recurrence."
+        )
+    if not hasattr(result, "traces"):
+        return
+    shown, extent = slice(TRACED_SAMPLES), _extent(result, TRACED_SAMPLES)
+    if names := recorded_levels(result):
+        figure = Figure()
+        plot.levels(result, samples=shown, axes=grid(len(names), 2, figure=figure))
+        yield Picture.of(
+            figure, "Prediction units and precision-weighted error units, level by level." + extent
+        )
+    if "free_energy" in result.traces:
+        figure = Figure()
+        plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure=figure)[0, 0])
+        yield Picture.of(figure, "Free energy in neural time, as samples arrive." + extent)

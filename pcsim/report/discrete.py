@@ -1,0 +1,72 @@
+"""The tables and pages of `pcsim compare` and `pcsim learn` for a hidden Markov model."""
+
+from matplotlib.figure import Figure
+
+from pcsim import plot
+from pcsim.discrete.hmm import HMM
+from pcsim.discrete.jobs import Comparison, Learning
+from pcsim.discrete.model_file import HMMFile
+from pcsim.plot.panels import grid
+from pcsim.plot.style import plain
+from pcsim.report.page import Page, Part, Picture, Table
+
+DRAWN_STEPS = 200
+DRAWN_STATES = 4
+LISTED_ROWS = 500
+
+
+def families_table(comparison: Comparison) -> Table:
+    return Table.of(comparison.families.reset_index())
+
+
+def methods_table(learning: Learning) -> Table:
+    return Table.of(learning.methods.reset_index())
+
+
+def families_page(title: str, source: str, model: HMMFile, comparison: Comparison) -> Page:
+    steps = len(comparison.beliefs["smoothing"])
+    page = Page(
+        f"{title}: variational families beside exact inference",
+        [model.description, f"{steps:,} steps, {source}."],
+    )
+    gaps = Figure((7, 2.4), layout="constrained")
+    plot.family_gaps(comparison.families, ax=gaps.subplots())
+    page.sections["Summary"] = [
+        families_table(comparison),
+        Picture.of(gaps, "How far each family's bound lies below the log evidence."),
+    ]
+    beliefs, states = Figure(), model.hmm.states[:DRAWN_STATES]
+    shown = {name: belief[:DRAWN_STEPS] for name, belief in comparison.beliefs.items()}
+    for state, ax in enumerate(grid(len(states), 1, figure=beliefs)[:, 0]):
+        plot.state_probability(shown, state, ax=ax).set_ylabel(f"P({plain(states[state])})")
+        ax.label_outer()
+        if state and (legend := ax.get_legend()):
+            legend.remove()
+    extent = f" Shown: the first {DRAWN_STEPS} steps." if steps > DRAWN_STEPS else ""
+    page.sections["Beliefs"] = [Picture.of(beliefs, "The probability of each state." + extent)]
+    page.sections["Model"] = [_matrices(model.hmm, "The model's probabilities.")]
+    return page
+
+
+def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -> Page:
+    page = Page(f"{title}: learning", [start.description, f"Symbols {source}. Scores are in nats."])
+    page.sections["Summary"] = [methods_table(learning)]
+    page.sections["Model"] = [
+        _matrices(start.hmm, "Before learning."),
+        _matrices(learning.model.hmm, "After learning. A grey entry is exactly zero."),
+    ]
+    tables = {"Parameters": (learning.parameters, 3), "Decisions in sleep": (learning.decisions, 1)}
+    for heading, (frame, labels) in tables.items():
+        if frame is not None and len(frame):
+            parts: list[Part] = [Table.of(frame[:LISTED_ROWS], labels, digits=4)]
+            page.sections[heading] = parts + [f"The first {LISTED_ROWS} of {len(frame):,}."] * (
+                len(frame) > LISTED_ROWS
+            )
+    return page
+
+
+def _matrices(hmm: HMM, caption: str) -> Picture:
+    figure = Figure((9, 3.6), layout="constrained")
+    for ax, part in zip(figure.subplots(1, 2), ("transition", "emission")):
+        plot.hmm_matrix(hmm, part, ax=ax)
+    return Picture.of(figure, caption)

@@ -1,0 +1,80 @@
+"""Running the reference and every circuit on the same data."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+import pcsim
+from pcsim.data.labels import times_of
+from pcsim.errors import Error, InputError
+from pcsim.model.model import Model
+from pcsim.result.result import Result
+from pcsim.result.scores import compare
+
+# Each circuit that is compared, and its arguments to `infer`.
+CIRCUITS: dict[str, dict[str, Any]] = {
+    "sampled": {"scheme": "sampled"},
+    "continuous": {"scheme": "continuous"},
+    "local": {"scheme": "local"},
+    "brian2": {"scheme": "sampled", "engine": "brian2"},
+}
+
+
+@dataclass
+class Run:
+    """A solver's result and scores, or the reason that it gave none."""
+
+    name: str
+    result: Result | None = None
+    scores: pd.DataFrame | None = None
+    refusal: str = ""
+    remark: str = ""
+    whole: bool = True  # whether it ran on all the data
+
+
+def run_all(
+    model: Model,
+    data: xr.Dataset,
+    lookahead: int,
+    brian2_samples: int,
+    only: Collection[str] = (),
+    announce: Callable[[str], object] = lambda name: None,
+) -> list[Run]:
+    """The reference, then each of `CIRCUITS`, or `only` those. A circuit's refusal stops no other."""
+    for name in set(only) - CIRCUITS.keys():
+        raise InputError(f'--only: there is no circuit "{name}". Use any of: {", ".join(CIRCUITS)}.')
+    announce("reference")
+    reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead)
+    runs = [Run("reference", reference, compare(reference, reference, data))]
+    for name in only or CIRCUITS:
+        arguments = CIRCUITS[name] | {"lookahead": lookahead}
+        in_brian2 = arguments.get("engine") == "brian2"
+        name = f"{arguments['scheme']} in Brian2" if in_brian2 else name
+        announce(name)
+        try:
+            if in_brian2:
+                runs.append(_in_brian2(name, model, data, arguments, brian2_samples))
+            else:
+                result = pcsim.infer(model, data, **arguments)
+                runs.append(Run(name, result, compare(result, reference, data)))
+        except Error as refusal:
+            runs.append(Run(name, refusal=str(refusal)))
+    return runs
+
+
+def _in_brian2(name: str, model: Model, data: xr.Dataset, arguments: dict[str, Any], samples: int) -> Run:
+    """Brian2 is slow, so it runs on a first stretch, and is scored against others run on just that."""
+    lengths = [len(time) for time in times_of(data)]
+    samples = min(samples, lengths[0])
+    stretch = data.isel(time=slice(samples), trial=slice(1), missing_dims="ignore")
+    result = pcsim.infer(model, stretch, **arguments)
+    native = pcsim.infer(model, stretch, **arguments | {"engine": "native"})
+    reference = pcsim.infer(model, stretch, solver="reference", lookahead=arguments["lookahead"])
+    whole = samples == sum(lengths)
+    extent = f"all {samples:,}" if whole else f"the first {samples:,} of {sum(lengths):,}"
+    gap = compare(result, native)["largest_gap"].max()
+    remark = f"Brian2 ran on {extent} samples, and stayed within {gap:.1e} s.d. of the native engine."
+    return Run(name, result, compare(result, reference, stretch), remark=remark, whole=whole)
