@@ -1,0 +1,220 @@
+"""The steps between samples of any model, linearised about a path."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim.errors import NumericalError
+from pcsim.gaussian.exponential import discretise
+from pcsim.gaussian.integration import fastest_rate, integrate, sensitivities
+from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.gaussian.latents import Latents, per_channel
+from pcsim.gaussian.roots import narrow
+from pcsim.model.noise import Bumps, Chain
+from pcsim.model.tape import Function
+
+_MOST_SUBSTEPS = 2048
+
+
+class Interval(NamedTuple):
+    """From one sample to the next: `length` ticks from `begin`, with [inputs, time] at either end."""
+
+    begin: float
+    length: float
+    start: np.ndarray
+    end: np.ndarray
+
+
+class Segment(NamedTuple):
+    """The noises over one interval, as linear maps of [the noises' latents before it, standard normal draws].
+
+    `along` gives their values (node × noise channel) and `after` their latents at the end.
+    """
+
+    along: np.ndarray
+    after: np.ndarray
+
+
+class Move(NamedTuple):
+    """An interval's end point, and its slopes in the latents before and in the draws.
+
+    `held` (state, noise channel) is the states' response to a steady unit of each noise.
+    """
+
+    mean: np.ndarray
+    matrix: np.ndarray
+    noise: np.ndarray
+    held: np.ndarray
+    substeps: int
+
+
+class VaryingSystem:
+    """Integrates the flow by Runge-Kutta steps, whose error stays below `tolerance` of the way travelled."""
+
+    def __init__(self, latents: Latents, tolerance: float = 1e-7) -> None:
+        self.latents, self.tolerance = latents, tolerance
+        self.dynamics, self.weights = latents.model.dynamics, latents.model.weights
+        driving = set(self.dynamics.flow.slopes.columns - self.dynamics.parts["noises"].start)
+        self._driving = {
+            name
+            for name, span in self.dynamics.noises.items()
+            if driving.intersection(range(span.start, span.stop))
+        }
+        smooth = [v.smoothness for v, *_ in latents.sources if v.smoothness and v.name in self._driving]
+        self._step = (2000 * tolerance) ** 0.25  # in units of the fastest time scale
+        self._smoothest_step = 2 * self._step * min(smooth, default=math.inf)
+        self._segment = lru_cache(max(2, 200_000 // (1 + latents.size**2)))(self._make_segment)
+        self._arguments = lru_cache(4)(latents.arguments)
+
+    def start(self, drive: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, root and flat directions at the first sample, where [inputs, time] is `drive`."""
+        if self.dynamics.linear:
+            return InvariantSystem(self.latents, drive).start(drive)
+        return self.latents.given_start()
+
+    def view(
+        self, function: Function, latent: np.ndarray, ticks: float, drive: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The value of `dynamics.observe` or `dynamics.readout` at a sample, and its slope in the latents."""
+        arguments = self._arguments(ticks if self.latents.bumps else 0.0)
+        point = np.concatenate([arguments @ latent, drive, self.weights])
+        value, slope = function.linearise(point)
+        if not math.isfinite(value.sum() + slope.sum()):
+            raise self._failure(function, point)
+        return value, slope[:, : len(arguments)] @ arguments
+
+    def segment(self, interval: Interval, substeps: int) -> Segment:
+        phases = tuple(float(bumps.phase(np.array(interval.begin))) for _, bumps in self.latents.bumps)
+        return self._segment(phases, interval.length, substeps)
+
+    def move(
+        self, latent: np.ndarray, interval: Interval, draws: np.ndarray | None = None, substeps: int = 0
+    ) -> Move:
+        """Follow the flow from `latent`, with the noises' `draws` or none.
+
+        The number of draws depends on `substeps`, which is chosen here if 0.
+        """
+        latents = self.latents
+        size, first = latents.size, latents.states.start
+        if not interval.length:
+            return Move(
+                latent, np.eye(size), np.zeros((size, 0)), np.zeros((size - first, latents.noise_channels)), 0
+            )
+        slopes, duration = self.dynamics.flow.slopes, interval.length * latents.tick
+        chosen = bool(substeps)
+        substeps = substeps or 2 ** math.ceil(math.log2(max(2, duration / self._smoothest_step)))
+        while True:
+            segment = self.segment(interval, substeps)
+            given = latent[:first] if draws is None else np.concatenate([latent[:first], draws])
+            along = self._along(segment.along[:, : len(given)] @ given, interval, substeps)
+            outputs = size - first + len(slopes.rows)
+            state, travel, stages, point = integrate(
+                slopes.tape, outputs, latent[first:], along, self.weights, duration
+            )
+            if chosen or substeps >= _MOST_SUBSTEPS:
+                break
+            rough = integrate(
+                self.dynamics.flow.tape,
+                size - first,
+                latent[first:],
+                along[::2].copy(),
+                self.weights,
+                duration,
+            )[0]
+            accurate = (np.abs(rough - state) <= 15 * self.tolerance * travel + 1e-13 * np.abs(state)).all()
+            if (
+                accurate
+                and fastest_rate(stages, slopes.rows, slopes.columns) * duration <= self._step * substeps
+            ):
+                break
+            substeps *= 2
+        if not math.isfinite(state.sum()):
+            raise self._failure(self.dynamics.flow, point)
+        if not chosen and fastest_rate(stages, slopes.rows, slopes.columns) * duration > 2 * substeps:
+            raise self._failure(self.dynamics.flow, point)
+        on_state, on_noise = sensitivities(
+            stages, slopes.rows, slopes.columns, latents.noise_channels, duration
+        )
+        lean = np.concatenate(
+            [segment.after, on_noise.reshape(len(segment.along), size - first).T @ segment.along]
+        )
+        matrix = np.zeros((size, size))
+        matrix[:, :first], matrix[first:, first:] = lean[:, :first], on_state.T
+        mean = np.concatenate([segment.after[:, : len(given)] @ given, state])
+        return Move(mean, matrix, lean[:, first:].copy(), on_noise.sum(0).T, substeps)
+
+    def _along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
+        drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (
+            interval.end - interval.start
+        )
+        return np.concatenate([noises.reshape(len(drive), -1), drive], axis=1)
+
+    def _failure(self, function: Function, point: np.ndarray) -> NumericalError:
+        parts = self.dynamics.parts
+        when, states = point[parts["time"].start], np.abs(point[parts["states"]])
+        fault = function.fault(point) if np.max(states, initial=0) < 1e50 else None
+        if fault:
+            return NumericalError(
+                f"at time {when:g}, {fault}. Guard it, as with softplus or max, or check the start."
+            )
+        names = [channel for state in self.latents.model.having("state") for channel in state.channels]
+        name = names[np.argmax(np.nan_to_num(states, nan=np.inf))] if names else "an output"
+        return NumericalError(
+            f'at time {when:g}, the equation of "{name}" diverged, or became too fast to follow between samples. '
+            "Check that equation, its parameters and its start."
+        )
+
+    def _make_segment(self, phases: tuple[float, ...], length: float, substeps: int) -> Segment:
+        latents, nodes = self.latents, 2 * substeps + 1
+        first, duration = latents.states.start, length * latents.tick
+        old, new = [], []  # per source: (along, after), in the latents before and in the draws
+        for k, source in enumerate(latents.sources):
+            form = source.form
+            if isinstance(form, Bumps):
+                maps = _bump_maps(form, phases[k] * form.spacing, length, nodes)
+            elif isinstance(form, Chain):
+                maps = _chain_maps(form, duration, nodes if source.variable.name in self._driving else 2)
+            else:
+                maps = np.tile([1.0, 0.0], (nodes, 1)), np.array([[0.0, 1.0]])
+            for side, part in ((old, slice(None, form.size)), (new, slice(form.size, None))):
+                heights, ends = (matrix[:, part] for matrix in maps)
+                along = np.zeros((nodes, latents.noise_channels, source.channels * ends.shape[1]))
+                after = np.zeros((first, along.shape[2]))
+                if source.variable.name in self._driving:
+                    values = per_channel(source.mixing, heights).reshape(
+                        len(source.mixing), nodes, along.shape[2]
+                    )
+                    along[:, self.dynamics.noises[source.variable.name]] = values.swapaxes(0, 1)
+                after[source.span] = per_channel(np.eye(source.channels), ends)
+                side.append((along.reshape(nodes * latents.noise_channels, along.shape[2]), after))
+        # White noise as independent values at the nodes, each with the variance that Simpson's rule implies.
+        weights = np.where(np.arange(nodes) % 2, 4.0, 2.0) * duration / (6 * substeps)
+        weights[[0, -1]] /= 2
+        white = per_channel(np.diag(weights**-0.5), latents.white)
+        parts = [*old, *new, (white, np.zeros((first, white.shape[1])))]
+        return Segment(*(np.hstack(side) for side in zip(*parts)))
+
+
+def _bump_maps(bumps: Bumps, begin: float, length: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """One channel's values at the nodes, and its latents at the end, from [latents before, draws]."""
+    newest = bumps.newest(begin + length)
+    fresh = newest - bumps.newest(begin)
+    heights = bumps.heights(begin + np.linspace(0, length, nodes), newest, fresh + bumps.size)
+    return np.roll(heights, -fresh, 1), np.roll(np.eye(bumps.size, fresh + bumps.size), -fresh, 1)
+
+
+def _chain_maps(chain: Chain, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a chain, exactly, with as few draws as there are values."""
+    size = chain.size
+    step, spread, _, _ = discretise(chain.drift, chain.diffusion, np.zeros((size, 0)), duration / (nodes - 1))
+    now, heads = np.eye(size, size * nodes), np.zeros((nodes, size * nodes))
+    heads[0] = now[0]
+    for node in range(1, nodes):
+        now = step @ now
+        now[:, node * size : (node + 1) * size] = spread
+        heads[node] = now[0]
+    both = np.vstack([now, heads[1:-1]])
+    both = np.hstack([both[:, :size], narrow(both[:, size:].copy())])
+    return np.vstack([np.eye(1, both.shape[1]), both[size:], both[:1]]), both[:size]

@@ -1,0 +1,1 @@
+"""The exact, or Laplace, posterior and evidence. It knows nothing of circuits."""
