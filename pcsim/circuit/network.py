@@ -1,0 +1,213 @@
+"""A circuit as plain data: the only thing that engines and schemes share."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from pcsim.errors import NumericalError
+
+
+class Port(NamedTuple):
+    """One variable of every unit in a population."""
+
+    population: str
+    variable: str = "value"
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Units that share their equations, written in the model language with time in neural seconds.
+
+    "dx/dt = ..." makes a state and "a = ..." an instantaneous value. Any other name is one of `constants`,
+    one of `held`, a modulator of the circuit, a phase (1 during it and otherwise 0; in rates only), or else
+    a synaptic input: the sum of the projections that end on it.
+
+    Attributes:
+        role: "error", "prediction", "sense", "dendrite" or "readout".
+        variable: the model variable that it serves, if any.
+        orders: units per channel, which lie side by side; the first is the value itself.
+        held: variables that only inputs and `on_enter` change.
+        on_enter: by phase, assignments made all at once as it begins.
+        start: initial values of states and held variables; otherwise 0.
+    """
+
+    name: str
+    size: int
+    role: str
+    equations: str = ""
+    variable: str = ""
+    orders: int = 1
+    constants: Mapping[str, float] = field(default_factory=dict)
+    held: tuple[str, ...] = ()
+    on_enter: Mapping[str, str] = field(default_factory=dict)
+    start: Mapping[str, np.ndarray | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Synapses: each adds `weights` times unit `pre` of `sources` to unit `post` of `targets`.
+
+    Units count through the listed ports, end to end. Synapses sorted by `post`, then `pre`, run fastest.
+    """
+
+    name: str
+    sources: tuple[Port, ...]
+    targets: tuple[Port, ...]
+    pre: np.ndarray
+    post: np.ndarray
+    weights: np.ndarray
+
+
+class Phase(NamedTuple):
+    """Part of the time given to each sample, integrated in equal steps."""
+
+    name: str
+    seconds: float
+    steps: int
+
+
+class Bundle(NamedTuple):
+    """The synapses of a projection that join one port to one other; `which` finds them in its arrays."""
+
+    source: Port
+    target: Port
+    pre: np.ndarray
+    post: np.ndarray
+    which: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Populations and projections that go through `phases` once per sample. Print it to read its equations.
+
+    `modulators` are numbers that every population can read, and a rule can change.
+    """
+
+    populations: Mapping[str, Population]
+    projections: Mapping[str, Projection]
+    phases: tuple[Phase, ...]
+    modulators: Mapping[str, float] = field(default_factory=dict)
+    method: Literal["euler", "rk4"] = "rk4"
+
+    @property
+    def steps(self) -> int:
+        """Integration steps per sample."""
+        return sum(phase.steps for phase in self.phases)
+
+    @property
+    def seconds(self) -> float:
+        """Neural time per sample."""
+        return sum(phase.seconds for phase in self.phases)
+
+    def time_of(self, steps: np.ndarray) -> np.ndarray:
+        """Neural seconds into a sample after these numbers of steps."""
+        ends = np.cumsum([(0, 0)] + [(phase.steps, phase.seconds) for phase in self.phases], axis=0)
+        return np.interp(steps, *ends.T)
+
+    @property
+    def units(self) -> int:
+        """Its units, not counting dendritic branches."""
+        return sum(p.size for p in self.populations.values() if p.role != "dendrite")
+
+    @property
+    def synapses(self) -> int:
+        return sum(len(projection.weights) for projection in self.projections.values())
+
+    def bundles(self, projection: Projection) -> list[Bundle]:
+        """A projection split by the ports that it joins."""
+
+        def locate(ports: tuple[Port, ...], units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            firsts = np.cumsum([0] + [self.populations[port.population].size for port in ports])
+            port = np.searchsorted(firsts, units, "right") - 1
+            return port, units - firsts[port]
+
+        source, pre = locate(projection.sources, projection.pre)
+        target, post = locate(projection.targets, projection.post)
+        pair = source * len(projection.targets) + target
+        groups = (np.flatnonzero(pair == key) for key in np.flatnonzero(np.bincount(pair)))
+        return [
+            Bundle(projection.sources[source[k[0]]], projection.targets[target[k[0]]], pre[k], post[k], k)
+            for k in groups
+        ]
+
+    def wiring(self) -> dict[str, list[dict[str, Any]]]:
+        """Which populations there are and how many synapses join them, fit for JSON."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for projection in self.projections.values():
+            for bundle in self.bundles(projection):
+                counts[bundle.source.population, bundle.target.population] += len(bundle.which)
+        return {
+            "populations": [
+                {"name": p.name, "size": p.size, "role": p.role, "variable": p.variable}
+                for p in self.populations.values()
+            ],
+            "projections": [
+                {"source": a, "target": b, "synapses": count} for (a, b), count in counts.items()
+            ],
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            "Each sample: " + ", then ".join(f"{p.name} for {1000 * p.seconds:g} ms" for p in self.phases)
+        ]
+        arriving: dict[str, list[str]] = {}
+        for projection in self.projections.values():
+            for source, target, _, _, which in self.bundles(projection):
+                line = (
+                    f'{target.variable} += {len(which)} synapses "{projection.name}" from {" ".join(source)}'
+                )
+                arriving.setdefault(target.population, []).append(line)
+        for p in self.populations.values():
+            body = [line.strip() for line in p.equations.strip().splitlines()]
+            body += [
+                f"as {phase} begins: {'; '.join(text.splitlines())}" for phase, text in p.on_enter.items()
+            ]
+            body += [f"{name} = {value:g}" for name, value in p.constants.items()]
+            body += [f"{name} is held" for name in p.held] + arriving.get(p.name, [])
+            lines += ["", f"{p.name} ({p.size} {p.role} units)", *(f"    {line}" for line in body)]
+        return "\n".join(lines)
+
+
+Changes = Mapping[str, np.ndarray | float]
+Reader = Callable[[Port], np.ndarray]
+
+
+class Rule(Protocol):
+    """Sets weights and modulators from the units' states. It never sets a unit.
+
+    It is called after each of `steps` steps of a sample, before that sample's inputs (at step 0) and
+    before any phase begins. `read` gives a view of a state or held variable, valid during the call.
+    """
+
+    steps: tuple[int, ...]
+
+    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+        """New values, by the name of a projection or a modulator."""
+
+    def idle_until(self, sample: int) -> int:
+        """The first sample, from this one on, at which it has anything to do."""
+
+
+class Probe(NamedTuple):
+    """Record `units` of a port (None for all) after each of `steps` steps of every sample.
+
+    Where a phase begins, the value is that after its `on_enter`.
+    """
+
+    port: Port
+    steps: tuple[int, ...]
+    units: np.ndarray | None = None
+
+
+class Diverged(NumericalError):
+    """A unit's value stopped being finite."""
+
+    def __init__(self, population: str, sample: int) -> None:
+        super().__init__(population, sample)
+        self.population, self.sample = population, sample
+
+    def __str__(self) -> str:
+        return f'population "{self.population}" stopped being finite at sample {self.sample}.'

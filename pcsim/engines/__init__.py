@@ -1,0 +1,1 @@
+"""Engines run a circuit. They know nothing of inference."""

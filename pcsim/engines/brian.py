@@ -1,0 +1,276 @@
+"""The Brian2 engine: a NeuronGroup per population, and Synapses for each pair that a projection joins.
+
+Brian2 holds summed variables fixed over its time step, so each Runge-Kutta stage takes one tick of
+its clock, as does each call of the rule and each phase's `on_enter`.
+"""
+
+import graphlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pcsim.circuit.network import Bundle, Circuit, Diverged, Population, Port, Probe, Rule
+from pcsim.circuit.units import parse_unit
+from pcsim.engines.brian_text import as_text
+from pcsim.engines.stages import STAGES
+from pcsim.errors import InputError
+
+MOST_STEPS = 5000  # per sample; a tick takes about a millisecond
+_CHUNK_TICKS = 10_000
+
+
+def _import_brian2() -> Any:
+    """Importing Brian2 replaces the exception hook and the handler of Ctrl+C; put them back."""
+    hook, handler = sys.excepthook, signal.getsignal(signal.SIGINT)
+    import brian2
+
+    sys.excepthook = hook
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
+    return brian2
+
+
+b2 = _import_brian2()
+
+
+@contextmanager
+def _target(name: str) -> Iterator[None]:
+    before = b2.prefs.codegen.target
+    b2.prefs.codegen.target = name
+    try:
+        yield
+    finally:
+        b2.prefs.codegen.target = before
+
+
+def _stage(equations: Any, variables: Any = None, method_options: Any = None) -> str:
+    """A Brian2 state updater that makes one stage of `stages.STAGES`."""
+    rates = equations.get_substituted_expressions(variables)
+    lines = [f"{x}_memory = stage_keep * {x}_memory + stage_step * second * ({rate})" for x, rate in rates]
+    return "\n".join(lines + [f"{x} += stage_push * {x}_memory" for x, _ in rates])
+
+
+class BrianCircuit:
+    """A circuit as Brian2 objects.
+
+    Attributes:
+        network: the `brian2.Network`. Each sample takes `sample_duration`; run it with `namespace={}`.
+        groups: a `NeuronGroup` by population name, with the population's own variable names.
+        synapses: by projection name, one `Synapses` (weights `w`) for each pair of ports that it joins.
+    """
+
+    def __init__(self, circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None = None) -> None:
+        if circuit.steps > MOST_STEPS:
+            raise InputError(
+                f"this circuit is too stiff for Brian2: it needs {circuit.steps:,} steps per sample, and the limit "
+                f'is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the highest precision.'
+            )
+        self.circuit, self.rule = circuit, rule
+        self._make_schedule()
+        self.clock = b2.Clock(circuit.seconds / self.ticks * b2.second, name="pcsim_clock*")
+        self.sample_duration = self.ticks * self.clock.dt
+        self.network = b2.Network()
+        self._make_conductor()
+        self._bundles = {name: circuit.bundles(p) for name, p in circuit.projections.items()}
+        self._units = {name: parse_unit(circuit, p) for name, p in circuit.populations.items()}
+        every = [bundle for bundles in self._bundles.values() for bundle in bundles]
+        # Two Synapses cannot sum into one variable, so each bundle has its own.
+        self._inlets = {id(bundle): f"{bundle.target.variable}_{k}" for k, bundle in enumerate(every)}
+        self._arriving: dict[Port, list[Bundle]] = {}
+        for bundle in every:
+            self._arriving.setdefault(bundle.target, []).append(bundle)
+        self.groups = {
+            name: self._make_group(k, population, inputs)
+            for k, (name, population) in enumerate(circuit.populations.items())
+        }
+        rank = self._rank(every)
+        self.synapses = {
+            name: [
+                self._make_synapses(b, circuit.projections[name].weights[b.which], rank[id(b)])
+                for b in bundles
+            ]
+            for name, bundles in self._bundles.items()
+        }
+        self.samples = len(next(iter(inputs.values())))
+        if rule:
+            self.network.add(b2.NetworkOperation(self._call_rule, clock=self.clock, when="end", order=-1))
+
+    def _make_schedule(self) -> None:
+        """A row of gates and stage coefficients per tick, and the ticks at which steps begin."""
+        circuit, calls = self.circuit, {0, *(self.rule.steps if self.rule else ())}
+        rows: list[dict[str, float]] = []
+        self._rule_ticks: dict[int, int] = {}
+        self.step_ticks: list[int] = []
+        for phase in circuit.phases:
+            for k in range(phase.steps):
+                if len(self.step_ticks) in calls:
+                    self._rule_ticks[len(rows)] = len(self.step_ticks)
+                    rows.append({"stage_load": not rows})
+                if k == 0:
+                    rows.append({f"enter_{phase.name}": 1})
+                self.step_ticks.append(len(rows))
+                step = {phase.name: 1, "stage_step": phase.seconds / phase.steps}
+                rows += [
+                    step | {"stage_keep": keep, "stage_push": push} for keep, push in STAGES[circuit.method]
+                ]
+        self.ticks = len(rows)
+        self.step_ticks.append(self.ticks)
+        self._table = {name: [float(row.get(name, 0)) for row in rows] for name in sorted(set().union(*rows))}
+
+    def _make_conductor(self) -> None:
+        """One unit whose variables every group reads: gates, stage coefficients and modulators."""
+        self._shared = [*self._table, *self.circuit.modulators]
+        tables = {
+            f"{name}_at": b2.TimedArray(values, dt=self.clock.dt) for name, values in self._table.items()
+        }
+        self.conductor = b2.NeuronGroup(
+            1,
+            "\n".join(f"{name} : 1" for name in self._shared),
+            clock=self.clock,
+            namespace=tables,
+            name="conductor",
+        )
+        looked_up = [f"{name} = {name}_at(tick * dt)" for name in self._table]
+        self.conductor.run_regularly(
+            "\n".join([f"tick = t_in_timesteps % {self.ticks}", *looked_up]), when="start"
+        )
+        for name, value in self.circuit.modulators.items():
+            setattr(self.conductor, name, value)
+        self.network.add(self.conductor)
+
+    def _make_group(self, number: int, population: Population, inputs: Mapping[Port, np.ndarray]) -> Any:
+        unit = self._units[population.name]
+        lines = [
+            f"d{x}/dt = ({as_text(unit, rate)}) / second : 1\n{x}_memory : 1"
+            for x, rate in unit.rates.items()
+        ]
+        lines += [f"{name} = {as_text(unit, value)} : 1" for name, value in unit.instants.items()]
+        lines += [f"{name} : 1" for name in population.held] + [
+            f"{name} : 1 (linked)" for name in self._shared
+        ]
+        for name in unit.synaptic:
+            inlets = [self._inlets[id(b)] for b in self._arriving.get(Port(population.name, name), [])]
+            lines += [f"{name} = {' + '.join(inlets)} : 1" if inlets else f"{name} : 1"]
+            lines += [f"{inlet} : 1" for inlet in inlets]
+        fed = {port.variable: rows for port, rows in inputs.items() if port.population == population.name}
+        group = b2.NeuronGroup(
+            population.size,
+            "\n".join(lines),
+            method=_stage,
+            clock=self.clock,
+            namespace={
+                f"{name}_at": b2.TimedArray(rows, dt=self.sample_duration) for name, rows in fed.items()
+            },
+            name=f"population_{number}",
+        )
+        group.state_updater.active = bool(unit.rates)
+        for name in self._shared:
+            setattr(group, name, b2.linked_var(self.conductor, name, index=np.zeros(population.size, int)))
+        for name, value in population.start.items():
+            setattr(group, name, value)
+        changes = [(name, "stage_load", f"{name}_at(t, i)") for name in fed]
+        for phase, assigned in unit.events.items():
+            changes += [(name, f"enter_{phase}", as_text(unit, value)) for name, value in assigned.items()]
+        if changes:
+            code = [f"new_{k} = {value}" for k, (_, _, value) in enumerate(changes)]
+            code += [f"{x} = (1 - {gate}) * {x} + {gate} * new_{k}" for k, (x, gate, _) in enumerate(changes)]
+            group.run_regularly("\n".join(code), when="end")
+        self.network.add(group)
+        return group
+
+    def _rank(self, bundles: list[Bundle]) -> dict[int, int]:
+        """An order for the sums in which each follows those that it reads."""
+
+        def feeding(port: Port) -> list[int]:
+            unit = self._units[port.population]
+            if port.variable not in unit.instants:
+                return [id(bundle) for bundle in self._arriving.get(port, [])]
+            used = unit.uses(unit.instants[port.variable])
+            return [k for name in used for k in feeding(Port(port.population, name))]
+
+        order = graphlib.TopologicalSorter(
+            {id(bundle): feeding(bundle.source) for bundle in bundles}
+        ).static_order()
+        return {key: k for k, key in enumerate(order)}
+
+    def _make_synapses(self, bundle: Bundle, weights: np.ndarray, rank: int) -> Any:
+        inlet = f"{self._inlets[id(bundle)]}_post"
+        synapses = b2.Synapses(
+            self.groups[bundle.source.population],
+            self.groups[bundle.target.population],
+            f"w : 1\n{inlet} = w * {bundle.source.variable}_pre : 1 (summed)",
+            clock=self.clock,
+            namespace={},
+            name=f"projection_{rank}",
+        )
+        synapses.connect(i=bundle.pre, j=bundle.post)
+        synapses.w = weights
+        updater = synapses.summed_updaters[inlet]
+        updater.when, updater.order = "before_groups", rank
+        self.network.add(synapses)
+        return synapses
+
+    def read(self, port: Port) -> np.ndarray:
+        return self.groups[port.population].variables[port.variable].get_value()
+
+    def check(self, sample: int) -> None:
+        """Brian2 only logs a divergence, so look for it."""
+        for name, unit in self._units.items():
+            if not all(np.abs(self.read(Port(name, state))).max() < 1e150 for state in unit.rates):
+                raise Diverged(name, sample)
+
+    def _call_rule(self) -> None:
+        sample, tick = divmod(int(self.clock.variables["timestep"].get_value().item()), self.ticks)
+        rule, step = self.rule, self._rule_ticks.get(tick)
+        if rule is None or step is None or sample >= self.samples:
+            return
+        if step == 0:
+            self.check(max(sample - 1, 0))
+            self._busy = rule.idle_until(sample) == sample
+        if self._busy and step in rule.steps:
+            for name, value in rule(sample, step, self.read).items():
+                if name in self.circuit.modulators:
+                    self.conductor.variables[name].set_value(value)
+                    continue
+                weights = np.broadcast_to(value, len(self.circuit.projections[name].weights))
+                for bundle, synapses in zip(self._bundles[name], self.synapses[name]):
+                    synapses.variables["w"].set_value(weights[bundle.which])
+
+    def monitor(self, probe: Probe) -> Any:
+        """A `StateMonitor` that records a probe's port at every tick, once the sums are fresh."""
+        record = True if probe.units is None else probe.units
+        group = self.groups[probe.port.population]
+        return b2.StateMonitor(group, probe.port.variable, record, clock=self.clock, when="groups", order=-1)
+
+
+def run(
+    circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None, probes: Sequence[Probe]
+) -> Iterator[list[np.ndarray]]:
+    """As `native.run`. It uses Brian2's NumPy target, which needs no compiler."""
+    with _target("numpy"):
+        built = BrianCircuit(circuit, inputs, rule)
+        monitors = [built.monitor(probe) for probe in probes]
+    built.network.add(monitors)
+    chunk, ticks = max(1, _CHUNK_TICKS // built.ticks), np.array(built.step_ticks)
+    for first in range(0, built.samples, chunk):
+        count = min(chunk, built.samples - first)
+        # A sample's last values are recorded at the next one's first tick, which later stretches lack.
+        length = count * built.ticks + (first == 0)
+        with _target("numpy"), np.errstate(all="ignore"):
+            built.network.run(length * built.clock.dt, namespace={})
+        if any(len(monitor.t) < length for monitor in monitors):
+            raise KeyboardInterrupt  # Brian2 can stop early without raising
+        taken = []
+        for probe, monitor in zip(probes, monitors):
+            rows = np.arange(count)[:, None] * built.ticks + ticks[list(probe.steps)] - (first > 0)
+            taken.append(monitor.variables[probe.port.variable].get_value()[rows])
+            monitor.resize(0)
+            for sample in np.flatnonzero(~np.isfinite(taken[-1]).all(axis=(1, 2)))[:1]:
+                raise Diverged(probe.port.population, first + int(sample))
+        built.check(first + count - 1)
+        yield taken

@@ -1,0 +1,180 @@
+"""Generating the native engine's programs from a circuit."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pcsim.circuit.network import Circuit, Port, Probe, Projection
+from pcsim.circuit.units import Unit, parse_unit
+from pcsim.engines import kernel
+from pcsim.engines.stages import STAGES
+from pcsim.model import operations
+from pcsim.model.algebra import ONE, Sum
+
+
+class Program:
+    """A circuit laid out in cells, with the code that steps it and the taps that record `probes`.
+
+    Attributes:
+        cells: where each port lies; `shared` holds "1" and each modulator, repeated for every unit.
+        kept: how many leading cells carry over from step to step: the states and held variables.
+        order: the populations' instantaneous ports, each after those that it depends on.
+        columns: where each probe lies in a sample's row of recordings.
+    """
+
+    def __init__(self, circuit: Circuit, probes: Sequence[Probe]) -> None:
+        self.circuit = circuit
+        self.units = {
+            name: parse_unit(circuit, population) for name, population in circuit.populations.items()
+        }
+        self.linear = all(unit.linear for unit in self.units.values())
+        self.size = 0
+        self.cells: dict[Port, slice] = {}
+        states = self._place((name, unit.rates) for name, unit in self.units.items())
+        self.kept = self._place((p.name, p.held) for p in circuit.populations.values())
+        widest = max(population.size for population in circuit.populations.values())
+        self.shared = {name: self._take(widest) for name in ("1", *circuit.modulators)}
+        self._rates = self._take(states).start
+        scratch = self._place((name, [*unit.synaptic, *unit.instants]) for name, unit in self.units.items())
+
+        self.weights: dict[str, slice] = {}
+        self._runs: dict[str, tuple[int, int]] = {}
+        self._arriving: dict[Port, list[Projection]] = {}
+        runs = [np.zeros((0, 4), int)]
+        for projection in circuit.projections.values():
+            first = next(reversed(self.weights.values())).stop if self.weights else 0
+            self.weights[projection.name] = slice(first, first + len(projection.weights))
+            done = sum(map(len, runs))
+            runs.append(self._as_runs(projection, first))
+            self._runs[projection.name] = (done, done + len(runs[-1]))
+            for target in projection.targets:
+                self._arriving.setdefault(target, []).append(projection)
+
+        self._lines: list[tuple[int, ...]] = []
+        self._factors: list[float] = []
+        self.order: dict[Port, None] = {}
+        programs = []
+        for phase in circuit.phases:
+            for write in (
+                self._write_rates,
+                self._write_events,
+                lambda _: [self._need(p.port) for p in probes],
+            ):
+                self._done: set[object] = set()
+                self.size, first = scratch, len(self._lines)
+                write(phase.name)
+                programs.append((first, len(self._lines), self.size))
+        self.size = max(program[2] for program in programs)
+        self.code = kernel.Code(
+            np.array(self._lines, np.uint64).reshape(-1, 6),
+            np.array(self._factors, float),
+            np.array(programs, np.uint64),
+            np.concatenate(runs).astype(np.uint64),
+            states,
+            self._rates,
+            np.cumsum([phase.steps for phase in circuit.phases]),
+            np.array([phase.seconds / phase.steps for phase in circuit.phases]),
+            np.array(STAGES[circuit.method]),
+        )
+        self._make_taps(probes)
+
+    def _take(self, count: int) -> slice:
+        self.size += count
+        return slice(self.size - count, self.size)
+
+    def _place(self, variables: Iterable[tuple[str, Iterable[str]]]) -> int:
+        for population, names in variables:
+            for name in names:
+                self.cells[Port(population, name)] = self._take(self.circuit.populations[population].size)
+        return self.size
+
+    def indices(self, ports: Iterable[Port]) -> np.ndarray:
+        return np.concatenate(
+            [np.arange(0), *(np.arange(self.cells[p].start, self.cells[p].stop) for p in ports)]
+        )
+
+    def _as_runs(self, projection: Projection, first_weight: int) -> np.ndarray:
+        pre, post = (
+            self.indices(projection.sources)[projection.pre],
+            self.indices(projection.targets)[projection.post],
+        )
+        begins = np.flatnonzero((np.diff(pre, prepend=-2) != 1) | (np.diff(post, prepend=-1) != 0))
+        return np.column_stack(
+            [post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))]
+        )
+
+    def _make_taps(self, probes: Sequence[Probe]) -> None:
+        steps, cells = [np.arange(0)], [np.arange(0)]
+        self.columns: list[slice] = []
+        for probe in probes:
+            units = self.indices([probe.port])[slice(None) if probe.units is None else probe.units]
+            first = self.columns[-1].stop if self.columns else 0
+            self.columns.append(slice(first, first + len(units) * len(probe.steps)))
+            steps.append(np.repeat(probe.steps, len(units)))
+            cells.append(np.tile(units, len(probe.steps)))
+        when = np.concatenate(steps)
+        columns = np.argsort(when, kind="stable")
+        distinct, starts = np.unique(when[columns], return_index=True)
+        self.taps = kernel.Taps(
+            distinct, np.append(starts, len(when)), np.concatenate(cells)[columns], columns
+        )
+
+    def _emit(
+        self, kind: int, size: int, to: int, a: int, b: int = 0, operation: int = 0, factor: float = 1
+    ) -> None:
+        self._lines.append((kind, size, to, a, b, operation))
+        self._factors.append(factor)
+
+    def _write_rates(self, phase: str) -> None:
+        for name, population in self.circuit.populations.items():
+            unit = parse_unit(self.circuit, population, phase)
+            for state, rate in unit.rates.items():
+                self._add(self._rates + self.cells[Port(name, state)].start, name, unit, rate)
+
+    def _write_events(self, phase: str) -> None:
+        copies = []
+        for name, unit in self.units.items():
+            size = self.circuit.populations[name].size
+            for variable, value in unit.events.get(phase, {}).items():
+                copies.append((size, self.cells[Port(name, variable)].start, self._take(size).start))
+                self._add(copies[-1][2], name, unit, value)
+        for copy in copies:
+            self._emit(kernel.COPY, *copy)
+
+    def _need(self, port: Port) -> int:
+        """Write whatever computes a port, unless this program already has. Returns its first cell."""
+        if port not in self._done:
+            self._done.add(port)
+            unit = self.units[port.population]
+            if port.variable in unit.instants:
+                self._add(self.cells[port].start, port.population, unit, unit.instants[port.variable])
+                self.order[port] = None
+            for projection in self._arriving.get(port, []):
+                if projection not in self._done:
+                    self._done.add(projection)
+                    for source in projection.sources:
+                        self._need(source)
+                    self._emit(kernel.SYNAPSES, 0, 0, *self._runs[projection.name])
+        return self.cells[port].start
+
+    def _add(self, to: int, population: str, unit: Unit, value: Sum) -> None:
+        size = self.circuit.populations[population].size
+        for register, factor in value.terms.items():
+            if node := unit.graph.nodes[register]:
+                a, b = (self._operand(population, unit, side) for side in (node.a, node.b))
+                kind = kernel.PRODUCT if node.operation == "multiply" else kernel.APPLY
+                self._emit(kind, size, to, a, b, operations.NAMES.index(node.operation), factor)
+            else:
+                self._emit(kernel.SCALED, size, to, self._symbol(population, unit, register), factor=factor)
+
+    def _symbol(self, population: str, unit: Unit, register: int) -> int:
+        name = "1" if register == ONE else unit.names[register]
+        return self.shared[name].start if name in self.shared else self._need(Port(population, name))
+
+    def _operand(self, population: str, unit: Unit, value: Sum) -> int:
+        match list(value.terms.items()):
+            case [(register, 1.0)] if unit.graph.nodes[register] is None:
+                return self._symbol(population, unit, register)
+        scratch = self._take(self.circuit.populations[population].size).start
+        self._add(scratch, population, unit, value)
+        return scratch
