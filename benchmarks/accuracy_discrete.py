@@ -73,6 +73,20 @@ def families() -> None:
     show("Factorised family's smallest gap", f"{gaps[:, 0].min():.0f} nats", "above 0")
 
 
+def circuits() -> None:
+    models = [draw(kind, states, np.random.default_rng(states)) for kind in KINDS for states in (3, 16)]
+    models.append(
+        discrete.HMM([1, 0, 0], np.eye(3) / 2 + np.roll(np.eye(3), 1, 1) / 2, [[1, 0], [0.5, 0.5], [0, 1]])
+    )
+    for engine, steps in ("native", 5000), ("brian2", 50):
+        distances = []
+        for hmm in models:
+            symbols = hmm.sample(steps).symbols
+            run = discrete.run_circuit(hmm, symbols, engine=engine)
+            distances.append(discrete.total_variation(run.marginals, hmm.filter(symbols)).max())
+        show(f"Circuit against filtering, {engine}, {steps:,} symbols", f"{max(distances):.1e}", "0.001")
+
+
 def online() -> None:
     """The rough start is half the truth and half rows drawn uniformly."""
     sizes, seeds = range(3, 9), range(10)
@@ -132,5 +146,5 @@ def extremes() -> None:
 
 
 if __name__ == "__main__":
-    for check in against_enumeration, families, extremes, geyser, sleep, online:
+    for check in against_enumeration, families, circuits, extremes, geyser, sleep, online:
         check()

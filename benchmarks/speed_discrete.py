@@ -56,6 +56,10 @@ def timings() -> Iterator[Timing]:
                 peer_seconds,
                 2,
             )
+    hmm = discrete.HMM.random(8, SYMBOLS)
+    symbols = hmm.sample(20_000).symbols
+    for work, call in ("online pass", discrete.learn_online), ("circuit", discrete.run_circuit):
+        yield Timing(f"HMM {work}, 8 states, 20,000 steps", best_time(partial(call, hmm, symbols), 1))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Hidden Markov models: exact and variational inference, learning, sleep and a circuit."""
 
 from pcsim.discrete.arrays import Parts
+from pcsim.discrete.circuit import CircuitRun, build_circuit, run_circuit
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet
 from pcsim.discrete.factors import Factorised, Forward, Pairwise, Reversed, elbo
 from pcsim.discrete.families import FAMILIES, Approximation, compare_families, infer, total_variation
@@ -16,6 +17,7 @@ from pcsim.discrete.pruning import SleptEstimate, sleep
 
 __all__ = [
     "Approximation",
+    "CircuitRun",
     "Comparison",
     "DirichletEstimate",
     "FAMILIES",
@@ -34,6 +36,7 @@ __all__ = [
     "Sample",
     "SleptEstimate",
     "Soft",
+    "build_circuit",
     "compare",
     "compare_families",
     "elbo",
@@ -46,6 +49,7 @@ __all__ = [
     "learn",
     "learn_online",
     "load_hmm",
+    "run_circuit",
     "sleep",
     "total_variation",
 ]

@@ -9,8 +9,9 @@ import numpy as np
 from pcsim import bmr
 from pcsim.discrete import pruning
 from pcsim.discrete.arrays import Parts
+from pcsim.discrete.circuit import build_circuit, run_circuit
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet
-from pcsim.discrete.families import compare_families, infer
+from pcsim.discrete.families import compare_families, infer, total_variation
 from pcsim.discrete.hmm import HMM
 from pcsim.discrete.model_file import HMMFile
 from pcsim.discrete.observations import encode
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 class Comparison:
     symbols: Any  # those read or simulated
     families: "pd.DataFrame"  # as from compare_families
+    circuit: "pd.DataFrame"  # one row, named for the engine: its distance from filtering, or its `problem`
     beliefs: dict[str, np.ndarray]  # (time, state) for each method, with trials end to end
 
 
@@ -40,21 +42,34 @@ class Learning:
 
 
 def compare(
-    model: HMMFile, data: "PathLike | pd.DataFrame | None" = None, *, steps: int = 200, seed: int = 0
+    model: HMMFile,
+    data: "PathLike | pd.DataFrame | None" = None,
+    *,
+    steps: int = 200,
+    seed: int = 0,
+    engine: str = "native",
 ) -> Comparison:
-    """Set each family beside exact inference. Without `data`, simulate `steps` symbols."""
+    """Set each family and the circuit beside exact inference. Without `data`, simulate `steps` symbols."""
+    import pandas as pd
+
     hmm = model.hmm
     symbols = hmm.sample(steps, seed).symbols if data is None else _read(model, data)
     families = compare_families(hmm, symbols)
-    beliefs = {
-        "filtering": hmm.filter(symbols),
-        "smoothing": hmm.smooth(symbols),
-        "factorised": infer(hmm, symbols, "factorised").marginals,
-    }
+    circuit, beliefs = build_circuit(hmm), {"filtering": hmm.filter(symbols)}
+    summary: dict[str, Any] = {"units": circuit.units, "synapses": circuit.synapses}
+    try:
+        run = run_circuit(hmm, symbols, engine=engine)
+    except DataError as problem:  # the symbols are possible, but beyond the circuit's range
+        summary["problem"] = str(problem)
+    else:
+        beliefs["circuit"] = run.marginals
+        summary["max_distance"] = total_variation(run.marginals, beliefs["filtering"]).max()
+        summary["log_evidence"] = run.log_evidence
+    beliefs |= {"smoothing": hmm.smooth(symbols), "factorised": infer(hmm, symbols, "factorised").marginals}
     joined = {
         name: np.concatenate(each) if isinstance(each, list) else each for name, each in beliefs.items()
     }
-    return Comparison(symbols, families, joined)
+    return Comparison(symbols, families, pd.DataFrame(summary, pd.Index([engine], name="engine")), joined)
 
 
 def learn(model: HMMFile, data: "PathLike | pd.DataFrame", *, sleep: bool = False) -> Learning:

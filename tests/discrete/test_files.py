@@ -42,6 +42,7 @@ def test_a_column_is_binned_and_split_into_trials():
     assert [list(trial) for trial in GEYSER.read_symbols(table)] == [["short", "long"], [None, "long"]]
     comparison = discrete.compare(GEYSER, table)
     assert_allclose(comparison.families.elbo["reversed"], GEYSER.hmm.log_evidence([[0, 1], [-1, 1]]))
+    assert comparison.circuit.max_distance["native"] < 1e-5
     assert {belief.shape for belief in comparison.beliefs.values()} == {(4, 2)}
 
 
@@ -92,6 +93,13 @@ def test_a_file_of_names_is_read_as_written(tmp_path):
         model.read_symbols(path)
 
 
+def test_a_circuit_out_of_range_is_reported_beside_the_families():
+    model = discrete.HMMFile(discrete.HMM([1, 1e-200], np.eye(2), np.eye(2)))
+    comparison = discrete.compare(model, pd.DataFrame({"symbol": [1]}))
+    assert "cannot tell from zero" in comparison.circuit.problem["native"]
+    assert_allclose(comparison.families.elbo, np.log(1e-200))
+
+
 def test_plots_show_the_numbers_and_draw_names_as_typed():
     hmm = discrete.HMM([1, 0], [[0.6, 0.4], [0, 1]], GEYSER.hmm.emission, states=[r"$\bad$", "b"])
     comparison = discrete.compare(discrete.HMMFile(hmm), steps=20)
@@ -101,7 +109,7 @@ def test_plots_show_the_numbers_and_draw_names_as_typed():
     smoothed = comparison.beliefs["smoothing"]
     assert_array_equal(plot.state_beliefs(smoothed, hmm.states, panels[1]).images[0].get_array(), smoothed.T)
     assert_array_equal(
-        plot.state_probability(comparison.beliefs, 1, panels[2]).lines[0].get_ydata(), smoothed[:, 1]
+        plot.state_probability(comparison.beliefs, 1, panels[2]).lines[1].get_ydata(), smoothed[:, 1]
     )
     assert [text.get_text() for text in plot.hmm_matrix(hmm, ax=panels[3]).texts] == [
         "0.60",
