@@ -61,16 +61,16 @@ class InvariantSystem:
         self.flow, self.observe, self.readout = map(
             affine, (dynamics.flow, dynamics.observe, dynamics.readout)
         )
-        self.state_matrix, self._noise_matrix = np.hsplit(self.flow.latent, [parts["states"].stop])
+        self.state_matrix, self.noise_matrix = np.hsplit(self.flow.latent, [parts["states"].stop])
         self.drift, diffusion = latents.noise_flow()
         self.drift[latents.states] = self.flow.latent @ latents.arguments()
         self.white = np.zeros((latents.size, latents.white.shape[1]))
-        self.white[latents.states] = self._noise_matrix @ latents.white
+        self.white[latents.states] = self.noise_matrix @ latents.white
         self._diffusion = np.hstack([diffusion, self.white])
         self._transition = lru_cache(max(2, 2_000_000 // (1 + latents.size**2)))(self._make_transition)
 
     @cached_property
-    def _rates(self) -> np.ndarray:
+    def rates(self) -> np.ndarray:
         return np.linalg.eigvals(self.state_matrix)
 
     def transition(self, begin: float, length: float) -> Transition:
@@ -110,7 +110,7 @@ class InvariantSystem:
     ) -> np.ndarray:
         """Write one source's part of a step into `matrix`, and return its columns of noise."""
         latents, states = self.latents, len(self.state_matrix)
-        into = self._noise_matrix[:, latents.model.dynamics.noises[source.variable.name]] @ source.mixing
+        into = self.noise_matrix[:, latents.model.dynamics.noises[source.variable.name]] @ source.mixing
         fresh = bumps.newest(begin + length) - bumps.newest(begin)
         response = self._bump_response(bumps, into, begin, length, fresh + bumps.size)
         each, stay = np.eye(source.channels), min(fresh, bumps.size)
@@ -136,7 +136,7 @@ class InvariantSystem:
         if not into.any():
             return response
         tick, end = self.latents.tick, begin + length
-        pieces = math.ceil(length * max(0.5 / bumps.width, np.abs(self._rates).max() * tick / 4))
+        pieces = math.ceil(length * max(0.5 / bumps.width, np.abs(self.rates).max() * tick / 4))
         piece = length / pieces
         ago = piece * (_NODES + 1) / 2
         flows = expm(self.state_matrix * tick * np.append(ago, piece)[:, None, None])
@@ -160,7 +160,7 @@ class InvariantSystem:
         """
         latents = self.latents
         mean, root, flat = latents.given_start()
-        if not flat.shape[1] or self._rates.real.max() >= -1e-9 * np.abs(self._rates).max():
+        if not flat.shape[1] or self.rates.real.max() >= -1e-9 * np.abs(self.rates).max():
             return mean, root, flat
         resting = -np.linalg.solve(self.state_matrix, self.flow.forced(drive))
         for state in latents.model.having("state"):

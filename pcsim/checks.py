@@ -1,0 +1,34 @@
+"""Checks on the arguments of public calls."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from pcsim.errors import InputError
+
+
+def check_model(model: object) -> None:
+    from pcsim.model.model import Model
+
+    if not isinstance(model, Model):
+        raise InputError(f"model: it is {model!r:.40}, not a Model. Use pcsim.load_model or pcsim.Model.")
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise InputError(f"{name}: there is no {value!r:.40}. Use one of: {', '.join(choices)}.")
+    return value.lower()
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        bounds = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{name}: it is {value!r:.40}. Give a whole number, {bounds}.")
+    return int(value)
+
+
+def number(name: str, value: Any, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise InputError(f"{name}: it is {value!r:.40}. Give a number from {least:g} to {most:g}.")
+    return float(value)

@@ -1,0 +1,181 @@
+"""The `sampled` circuit set up for a trial, and its estimates read from the units."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pcsim.checks import number, whole_number
+from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.plan import Plan
+from pcsim.circuit.sampled import schedule as timing
+from pcsim.circuit.sampled.gains import Gains, InvariantGains
+from pcsim.circuit.sampled.path_gains import PathGains
+from pcsim.circuit.sampled.wiring import CLOCK, PHASE_SECONDS, PRIOR, READOUT, wire_sampled
+from pcsim.data.trial import Trial
+from pcsim.gaussian.invariant import InvariantSystem, distinct_rows
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.roots import narrow
+from pcsim.gaussian.varying import VaryingSystem
+from pcsim.model.generalised import motion
+from pcsim.model.model import Model
+from pcsim.result.estimate import Estimate
+
+
+class SampledPlan(Plan):
+    """Settings:
+
+    order: how many derivatives each Gaussian-kernel noise carries.
+    tau: the units' time constant in seconds. Each sample is held for 0.1 s.
+    sweep_steps: integration steps between samples; by default as many as the model's rates need.
+    """
+
+    rule: Gains
+
+    def __init__(
+        self,
+        model: Model,
+        trial: Trial,
+        lookahead: int,
+        *,
+        order: int = 8,
+        tau: float = 0.004,
+        sweep_steps: int = 0,
+    ) -> None:
+        self.model, self.trial, self.lag = model, trial, min(lookahead, len(trial) - 1)
+        tau, dynamics = number("tau", tau, 1e-5, 0.008), model.dynamics
+        clock = Clock(trial.time)
+        self.latents = latents = Latents(model, clock.tick, whole_number("order", order, 0, 16))
+        self.schedule = schedule = timing.Schedule(clock, bridge=not model.static)
+        self.rows, self.shown = schedule.rows, schedule.arrives
+        self.drive = latents.drives(trial)[0]
+
+        linear = InvariantSystem(latents, self.drive[0]) if dynamics.linear else None
+        longest = schedule.lengths.max() * clock.tick
+        needed = timing.sweep_steps(latents, linear.rates if linear else np.empty(0), longest)
+        sweep = whole_number("sweep_steps", sweep_steps) or max(needed, 0 if dynamics.invariant else 16)
+        hold = math.ceil(PHASE_SECONDS / tau - 1e-9)
+        start = linear.start(self.drive[0]) if linear else latents.given_start()
+        self.wiring = wiring = wire_sampled(latents, start[0], self.lag, tau, sweep, hold)
+        self.circuit = wiring.circuit
+        if linear and dynamics.invariant:
+            self.rule = InvariantGains(latents, wiring, trial, clock, schedule, start, self.lag)
+            self.rule.follow(linear)
+        else:
+            self.rule = PathGains(latents, wiring, trial, clock, schedule, start, self.lag)
+            self.rule.follow(VaryingSystem(latents, tolerance=1e-6), trial)
+        self.inputs = self._inputs()
+
+        self.trace_steps = held = tuple(range(sweep, sweep + hold + 1))
+        end, first = (
+            held[-1:],
+            np.cumsum([0] + [self.circuit.populations[p.population].size for p in wiring.latents]),
+        )
+        supports = [
+            wiring.support[(wiring.support >= a) & (wiring.support < b)] - a for a, b in zip(first, first[1:])
+        ]
+        self._groups = {
+            "mismatch": [Probe(Port(f"{name}.sense", "mismatch"), held) for name in dynamics.observed],
+            "prior": [Probe(PRIOR, held)] if len(wiring.support) else [],
+            "moved": [
+                Probe(p._replace(variable="moved"), held, u)
+                for p, u in zip(wiring.latents, supports)
+                if len(u)
+            ],
+            "latent": [Probe(port, end) for port in wiring.latents],
+            "now": [Probe(port, end) for port in wiring.reported],
+            "earlier": [Probe(READOUT, end)] if self.lag else [],
+        }
+        self.probes = [probe for group in self._groups.values() for probe in group]
+        self._mean = np.empty((len(trial) + self.lag, latents.noise_channels))
+        self._motion = np.empty(
+            (len(trial), 1 if model.static else 7 if dynamics.invariant else 5, latents.noise_channels)
+        )
+        self._series = np.empty(
+            (4, len(trial))
+        )  # settled: sensory and prior half squares, sensor's constant; action
+        arguments, drift = latents.arguments()[dynamics.parts["noises"]], latents.noise_flow()[0]
+        self._noise_orders = [arguments]
+        while len(self._noise_orders) < self._motion.shape[1]:
+            self._noise_orders.append(self._noise_orders[-1] @ drift)
+
+    def _inputs(self) -> dict[Port, np.ndarray]:
+        dynamics, schedule, rows = self.model.dynamics, self.schedule, self.rows
+        observed = np.nan_to_num(self.trial.observed[rows])
+        inputs = {Port(f"{name}.sense"): observed[:, span] for name, span in dynamics.observed.items()}
+        now, start, end = (drive[rows] for drive in self.latents.drives(self.trial))
+        change = (end - start) / schedule.pieces[:, None]
+        reached = np.where(
+            schedule.arrives[:, None], now, start + schedule.share[:, None] * (end - start) + change
+        )
+        spans = {f"{name}.input": span for name, span in dynamics.inputs.items()} | {
+            CLOCK.population: slice(-1, None)
+        }
+        for name, span in spans.items():
+            if name in self.circuit.populations:
+                inputs[Port(name, "slope")], inputs[Port(name, "sample")] = (
+                    change[:, span] / PHASE_SECONDS,
+                    reached[:, span],
+                )
+        return inputs
+
+    def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
+        shown, taken = self.shown[presentations], iter(recorded)
+        rows = self.rows[presentations][shown]
+        energy = np.zeros((len(shown), len(self.trace_steps)))
+        if not len(rows):
+            return energy
+        keep = slice(None) if shown.all() else shown
+
+        def gather(count: int) -> np.ndarray:
+            parts = [next(taken)[keep] for _ in range(count)] or [np.zeros((len(rows), 1, 0))]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+        mismatch, prior, moved, latent, now, earlier = (gather(len(group)) for group in self._groups.values())
+        width = now.shape[2]
+        self._mean[rows] = (earlier if self.lag else now)[:, 0, -width:]
+        self._last = np.append(now[-1], earlier[-1]).reshape(-1, width)[: self.lag][::-1]
+        self._final = latent[-1, 0]
+        noises = np.stack([latent[:, 0] @ order.T for order in self._noise_orders], axis=1)
+        states = latent[:, 0, self.latents.states]
+        self._motion[rows] = motion(self.model.dynamics, self.model.weights, states, noises, self.drive[rows])
+
+        sensory, constant = self._sensory(mismatch, self.rule.seen[rows])
+        complexity = 0.5 * np.einsum("sku,sku->sk", prior, moved)
+        energy[keep] = trace = sensory + complexity
+        action = (trace.sum(1) - (trace[:, 0] + trace[:, -1]) / 2) / (trace.shape[1] - 1)
+        self._series[:, rows] = sensory[:, -1], complexity[:, -1], constant, action
+        return energy
+
+    def _sensory(self, mismatch: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Half the squared errors in units of the sensor's noise, and that noise's log normaliser."""
+        sensor, half_log_tau = self.latents.sensor, 0.5 * math.log(2 * math.pi)
+        if not np.tril(sensor, -1).any():
+            weighted = np.einsum("sku,sku,su->sk", mismatch, mismatch, seen / sensor.diagonal() ** 2)
+            return 0.5 * weighted, seen @ (np.log(sensor.diagonal()) + half_log_tau)
+        squares, constant = np.empty(mismatch.shape[:2]), np.empty(len(seen))
+        first, kind = distinct_rows(seen)
+        for k, present in enumerate(seen[first]):
+            root = narrow(sensor[present])
+            squares[kind == k] = ((mismatch[kind == k][..., present] @ np.linalg.inv(root).T) ** 2).sum(2)
+            constant[kind == k] = (np.log(root.diagonal()) + half_log_tau).sum()
+        return 0.5 * squares, constant
+
+    def estimate(self) -> Estimate:
+        rule, count = self.rule, len(self.trial)
+        if isinstance(rule, PathGains):
+            rule.settle(self._final)
+        self._mean[count:] = self._last
+        sensory, prior, normaliser, action = self._series
+        self.constants = constant = rule.constant - self.trial.log_jacobian
+        energy, accuracy = (
+            sensory + prior + constant,
+            self.trial.log_jacobian - sensory - normaliser - rule.blur,
+        )
+        return Estimate(
+            self._mean[self.lag :],
+            rule.finish(),
+            {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy},
+            {"free_action": float((action + constant).sum())},
+            self._motion,
+        )

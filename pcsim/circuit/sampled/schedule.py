@@ -1,0 +1,32 @@
+"""How a trial's samples are presented, and how finely the sweep between them is stepped."""
+
+import math
+
+import numpy as np
+
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.model.noise import Chain
+
+_LONGEST = 2.0  # ticks; a longer interval is swept in several presentations
+
+
+class Schedule:
+    """Per presentation: the sample `rows` that it leads to, its `lengths` in ticks, the `share` of that
+    interval done when it starts, and whether it `departs` from a sample and `arrives` at one."""
+
+    def __init__(self, clock: Clock, bridge: bool) -> None:
+        pieces = np.maximum(1, np.ceil(clock.lengths / _LONGEST * bridge)).astype(int)
+        self.rows = np.repeat(np.arange(len(pieces)), pieces)
+        self.pieces = pieces[self.rows]
+        done = np.arange(len(self.rows)) - (np.cumsum(pieces) - pieces)[self.rows]
+        self.lengths, self.share = clock.lengths[self.rows] / self.pieces, done / self.pieces
+        self.departs, self.arrives = done == 0, done == self.pieces - 1
+
+
+def sweep_steps(latents: Latents, state_rates: np.ndarray, duration: float) -> int:
+    """Steps that keep every mode stable, and each of the states' modes right to nine digits."""
+    chains = [np.linalg.eigvals(s.form.drift) for s in latents.sources if isinstance(s.form, Chain)]
+    fastest = duration * np.abs(np.concatenate([state_rates, *chains])).max(initial=0)
+    turns = duration * np.abs(state_rates)
+    lasting = turns * np.exp(np.minimum(duration * state_rates.real, 0))
+    return math.ceil(max(4, fastest / 0.4, (turns * (lasting / 300e-9) ** 0.25).max(initial=0)))

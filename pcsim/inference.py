@@ -1,0 +1,196 @@
+"""Inferring a model's hidden variables from data, by the reference or by a circuit."""
+
+import inspect
+import time as clock
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim.checks import check_model, one_of, whole_number
+from pcsim.data.trial import Trial
+from pcsim.data.trials import as_inputs, as_time, as_trials
+from pcsim.errors import DataError, InputError, NumericalError
+from pcsim.model.model import Model
+from pcsim.result.estimate import Estimate
+from pcsim.result.result import Result, assemble
+
+if TYPE_CHECKING:
+    from pcsim.circuit.network import Circuit
+    from pcsim.circuit.plan import Plan
+    from pcsim.engines.brian import BrianCircuit
+    from pcsim.running import Recorded
+
+SOLVERS = ("rate", "reference")
+SCHEMES = {
+    "sampled": ("pcsim.circuit.sampled.plan", "SampledPlan"),
+    "continuous": ("pcsim.circuit.continuous.plan", "ContinuousPlan"),
+    "local": ("pcsim.circuit.continuous.plan", "LocalPlan"),
+}
+_REFINEMENTS = 6
+
+
+def infer(
+    model: Model,
+    data: Any,
+    solver: str = "rate",
+    *,
+    scheme: str = "sampled",
+    engine: str = "native",
+    lookahead: int | str = 0,
+    record: "Recorded" = True,
+    **settings: Any,
+) -> Result:
+    """The posterior over a model's states, causes and noiseless outputs at each sample.
+
+    Args:
+        data: anything that `read_data` takes.
+        solver: "rate" for a circuit, or "reference" for the exact (if nonlinear, Laplace) posterior.
+        scheme: "sampled", "continuous" or "local".
+        engine: "native" or "brian2".
+        lookahead: how many later samples each estimate may use. The reference also takes "all".
+        record: populations to trace, by name; True for errors and predictions, False for none.
+        settings: the scheme's own, such as `order` and `tau`.
+    """
+    started = clock.perf_counter()
+    check_model(model)
+    chosen: dict[str, Any] = {"solver": one_of("solver", solver, SOLVERS), "lookahead": lookahead}
+    trials = as_trials(model, data)
+    if chosen["solver"] == "reference":
+        _check_settings(settings, [], "the reference")
+        estimates = [_reference(model, trial, lookahead) for trial in trials]
+    else:
+        from pcsim.running import ENGINES
+
+        chosen |= {
+            "scheme": one_of("scheme", scheme, SCHEMES),
+            "engine": one_of("engine", engine, ENGINES),
+            **settings,
+        }
+        plan, samples = _planner(model, scheme, lookahead, settings), sum(map(len, trials))
+        estimates = [
+            _circuit(plan, trial, chosen["engine"], record, len(trial) / samples) for trial in trials
+        ]
+    chosen = {key: value.item() if isinstance(value, np.generic) else value for key, value in chosen.items()}
+    return assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started)
+
+
+def _reference(model: Model, trial: Trial, lookahead: int | str) -> Estimate:
+    ahead = len(trial) if lookahead == "all" else whole_number("lookahead", lookahead)
+    if model.dynamics.invariant:
+        from pcsim.reference.exact import exact_posterior
+
+        return exact_posterior(model, trial, ahead)
+    from pcsim.reference.laplace import laplace_posterior
+
+    return laplace_posterior(model, trial, ahead)
+
+
+def _check_settings(settings: dict[str, Any], known: list[str], owner: str) -> None:
+    for name in settings.keys() - set(known):
+        remedy = f"Its settings are: {', '.join(known)}" if known else "Remove it"
+        raise InputError(f"{name}: {owner} has no such setting. {remedy}.")
+
+
+def _planner(
+    model: Model, scheme: str, lookahead: int | str, settings: dict[str, Any]
+) -> Callable[..., "Plan"]:
+    if lookahead == "all":
+        raise InputError(
+            'lookahead: a circuit cannot see "all". Give a number of samples, or use the reference.'
+        )
+    module, name = SCHEMES[one_of("scheme", scheme, SCHEMES)]
+    kind = getattr(import_module(module), name)
+    known = [p.name for p in inspect.signature(kind).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    _check_settings(settings, known, f"the {scheme} scheme")
+    ahead = whole_number("lookahead", lookahead)
+    return lambda trial, **refined: kind(model, trial, ahead, **(settings | refined))
+
+
+def _circuit(
+    plan: Callable[..., "Plan"], trial: Trial, engine: str, record: "Recorded", share: float
+) -> Estimate:
+    from pcsim.circuit.plan import Refine
+    from pcsim.running import run_plan
+
+    refined: dict[str, Any] = {}
+    for _ in range(_REFINEMENTS):
+        try:
+            return run_plan(plan(trial, **refined), engine, trial.time, record, share)
+        except Refine as coarse:
+            refined, reason = refined | coarse.settings, str(coarse)
+    raise NumericalError(reason)
+
+
+def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: dict[str, Any]) -> "Plan":
+    check_model(model)
+    return _planner(model, scheme, lookahead, settings)(as_trials(model, data)[0])
+
+
+def build_circuit(
+    model: Model, data: Any, *, scheme: str = "sampled", lookahead: int = 0, **settings: Any
+) -> "Circuit":
+    """The circuit that `infer` would run on the data's first trial. Print it to read its equations."""
+    return _first_plan(model, data, scheme, lookahead, settings).circuit
+
+
+def to_brian2(
+    model: Model, data: Any, *, scheme: str = "sampled", lookahead: int = 0, **settings: Any
+) -> "BrianCircuit":
+    """That circuit as Brian2 objects, ready to run on the data's first trial."""
+    from pcsim.engines.brian import BrianCircuit
+
+    plan = _first_plan(model, data, scheme, lookahead, settings)
+    return BrianCircuit(plan.circuit, plan.inputs, plan.rule)
+
+
+def predict(
+    model: Model, data: Any, observe: int | None = None, *, future: ArrayLike = 0, inputs: Any = None
+) -> Result:
+    """Filter the first `observe` samples of each trial (by default all), then run free, by the reference.
+
+    An output's s.d. here includes its own noise, so that it is the spread of a new measurement.
+
+    Args:
+        future: times past the end of the data, or how many more samples to add at the last interval.
+        inputs: the known inputs at those times, as `simulate` takes them.
+    """
+    started = clock.perf_counter()
+    check_model(model)
+    trials = as_trials(model, data)
+    trials[:] = [_extended(model, trial, future, inputs) for trial in trials]
+    seen = max(map(len, trials)) if observe is None else whole_number("observe", observe)
+    estimates = []
+    for trial in trials:
+        blind = np.arange(len(trial)) >= seen
+        observed, jacobian = np.where(blind[:, None], np.nan, trial.observed), trial.log_jacobian * ~blind
+        estimate = _reference(model, replace(trial, observed=observed, log_jacobian=jacobian), 0)
+        for output in model.having("output"):
+            variance = (output.mixing**2).sum(1) * (1 + output.floor**2 * bool(output.smoothness))
+            span = model.dynamics.reported[output.name]
+            estimate.sd[:, span] = np.sqrt(estimate.sd[:, span] ** 2 + variance)
+        estimates.append(estimate)
+    settings = {"solver": "reference", "lookahead": 0, "observe": seen}
+    return assemble(model, data, trials, estimates, settings, seconds=clock.perf_counter() - started)
+
+
+def _extended(model: Model, trial: Trial, future: ArrayLike, inputs: Any) -> Trial:
+    if np.ndim(future) == 0:
+        interval = trial.time[-1] - trial.time[-2] if len(trial) > 1 else model.dt or 1.0
+        future = trial.time[-1] + interval * np.arange(1, 1 + whole_number("future", future))
+    if not np.size(future):
+        return trial
+    times = as_time(future)
+    if times[0] <= trial.time[-1]:
+        raise DataError(
+            f"future: it starts at {times[0]:g}, but the data end at {trial.time[-1]:g}. Give later times."
+        )
+    return Trial(
+        np.concatenate([trial.time, times]),
+        np.concatenate([trial.observed, np.full((len(times), trial.observed.shape[1]), np.nan)]),
+        np.concatenate([trial.inputs, as_inputs(model, times, inputs)]),
+        np.concatenate([trial.log_jacobian, np.zeros(len(times))]),
+    )
