@@ -82,6 +82,8 @@ class Binding:
             keys = [source.find(column, self.names) for column in names]
             if None not in keys:
                 return keys
+        if columns and free and not source.tabular and name in source.arrays and name in columns:
+            return [name]
         if columns:
             raise _absent(source, next(c for c in columns if source.find(c, self.names) is None), name)
         return None

@@ -1,5 +1,7 @@
 """Sample times as increasing numbers in the model's unit."""
 
+import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -41,20 +43,35 @@ def _parsed_dates(source: Source, key: Any, column: np.ndarray) -> np.ndarray:
     import pandas as pd
 
     cells = pd.Series(as_text(column))
-    first = cells[:1]
-    if first.str.match(r"\d+:\d\d:\d\d").all():
-        dates = pd.to_timedelta(cells, errors="coerce")
-    elif first.str.match(
-        r"\d{4}[-/]\d|\d\d?[-/.]\d\d?[-/.]\d|\d\d?[- ][A-Za-z]{3}|[A-Za-z]{3,9}\.? \d"
-    ).all():
-        dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").dt.tz_localize(None)
+    if re.match(r"\d+:\d\d:\d\d", cells[0]):
+        readings = [pd.to_timedelta(cells, errors="coerce")]
     else:
+        readings = [
+            pd.to_datetime(cells, format=form, utc=True, errors="coerce").dt.tz_localize(None)
+            for form in _date_formats(cells[0])
+        ]
+    if not readings:
         return column
-    if dates.isna().any():
-        row = first_row(dates.isna().to_numpy())
-        fact = f"{cells[row]!r:.40} is not a year-first date, so its day and month are not certain"
-        raise source.error(key, row, f"{fact}. Write it as 2024-01-31 or 2024-01-31 14:30:00.")
-    return dates.to_numpy()
+    best, *others = sorted(readings, key=lambda dates: dates.isna().sum())
+    remedy = "Write dates as 2024-01-31 or 2024-01-31 14:30:00."
+    if best.isna().any():
+        row = first_row(best.isna().to_numpy())
+        raise source.error(key, row, f"{cells[row]!r:.40} is not a date or time like the first. {remedy}")
+    if others and others[0].notna().all() and (differ := (best != others[0]).to_numpy()).any():
+        row = first_row(differ)
+        raise source.error(key, row, f"{cells[row]!r} may have the day or the month first. {remedy}")
+    return best.to_numpy()
+
+
+def _date_formats(cell: str) -> list[str]:
+    """The formats that a date could be in."""
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"\d{4}[-/]\d", cell):
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore"):  # that the day must come first, or cannot
+        forms = {guess_datetime_format(cell, dayfirst) for dayfirst in (False, True)}
+    return sorted(form for form in forms if form and "%d" in form)
 
 
 def _elapsed(source: Source, key: Any, column: np.ndarray, unit: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
+import h5py
 import xarray as xr
 
 from pcsim.errors import DataError
@@ -29,7 +30,9 @@ def read_netcdf(path: PathLike) -> dict[str, xr.Dataset]:
     if not path.is_file():
         raise DataError(f"{path}: there is no such file. Check the path.")
     try:
-        groups = xr.open_groups(path, decode_timedelta=False)
+        if not h5py.is_hdf5(path):  # netCDF 3, which has no groups
+            return {"": xr.load_dataset(path, engine="scipy", decode_timedelta=False)}
+        groups = xr.open_groups(path, engine="h5netcdf", decode_timedelta=False)
         try:
             return {name.strip("/"): group.load() for name, group in groups.items()}
         finally:

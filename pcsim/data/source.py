@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pcsim.data.table import folded
 from pcsim.errors import DataError
+
+_NUMERIC = ("floating", "integer", "mixed-integer-float", "boolean")
 
 
 @dataclass(eq=False)
@@ -41,11 +44,17 @@ class Source:
         """The key that is `name`, in another letter case if need be and not `taken`; or None."""
         if name in self.arrays:
             return name
-        wanted = folded(name)
-        keys = [key for key in self.arrays if key not in taken and folded(key) == wanted]
+        keys = [key for key in self._spellings.get(folded(name), ()) if key not in taken]
         if len(keys) > 1:
             raise self.error(name, None, f'it could be "{keys[0]}" or "{keys[1]}". Rename one.')
         return keys[0] if keys else None
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[Any]]:
+        spellings: dict[str, list[Any]] = {}
+        for key in self.arrays:
+            spellings.setdefault(folded(key), []).append(key)
+        return spellings
 
     def array(self, key: Any) -> np.ndarray:
         given = self.arrays[key]
@@ -81,8 +90,11 @@ class Source:
     def _parsed(self, key: Any, array: np.ndarray) -> np.ndarray:
         import pandas as pd
 
+        if array.dtype.kind == "O" and pd.api.types.infer_dtype(array.ravel()) in _NUMERIC:
+            return np.where(pd.isna(array), np.nan, array)
         cells = as_text(array.ravel())
-        numbers = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float)
+        plain = pd.Series(cells).str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+        numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
         wrong = np.isnan(numbers) & ~np.isin(np.strings.lower(cells), ("", "nan", "na", "n/a"))
         if wrong.any():
             raise self.error(

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pcsim import limits
 from pcsim.errors import DataError
 from pcsim.files import PathLike
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PREAMBLE = 200  # lines in which to look for the header
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|```|sep=.$")  # a spreadsheet's #DIV/0! is a cell
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|```|sep=.(?!.)")  # a spreadsheet's #DIV/0! is a cell
 
 
 def folded(name: object) -> str:
@@ -34,40 +36,30 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
     import pandas as pd
 
     path = Path(path)
-    lines = dict(enumerate(_read_text(path).split("\n"), 1))
-    separator, header, names = _find_header(path, lines, {folded(name) for name in expected})
-    while len(lines) > header and not lines[len(lines)].strip(f" \t`{separator}"):
-        lines.popitem()
-    # In a table of one column, an empty line is how a missing value is saved.
-    body = {
-        number: line
-        for number, line in lines.items()
-        if number > header
-        and (line.strip(" ") or len(names) == 1)
-        and not (line[:1] in "#`" and _COMMENT.match(line))
-    }
-    if not body:
+    text = _read_text(path)
+    top = text.split("\n", _PREAMBLE)[:_PREAMBLE]
+    separator, header, names = _find_header(path, top, {folded(name) for name in expected})
+    text, lines = _body(text[len("\n".join(top[:header])) :], header, separator, single=len(names) == 1)
+    if not len(lines):
         raise DataError(f"{path.name}: it has no rows below its header. Check how it was exported.")
-    text = "\n".join(body.values()) + "\n"
     if separator != ",":
-        text = _with_decimal_points(path, text, separator, list(body))
-    width = max(len(names), len(_cells(next(iter(body.values())), separator))) + 1
+        text = _with_decimal_points(path, text, separator, lines)
+    width = 1 + max(len(names), top[header - 1].count(separator), text.count(separator, 0, text.find("\n")))
     try:
         table = pd.read_csv(
-            io.StringIO(text),
+            io.BytesIO(text.encode()),
             sep=r"\s+" if separator == " " else separator,
             names=range(width),
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
             low_memory=False,
         )
     except pd.errors.ParserError as problem:
         if found := re.search(r"fields in line (\d+)", str(problem)):
-            raise _too_wide(path, list(body)[int(found[1]) - 1], names) from None
+            raise _too_wide(path, lines[int(found[1]) - 1], names) from None
         raise DataError(f"{path.name}: it is not a table ({problem}). Check its quotes.") from None
-    if len(table) == len(body):  # otherwise a quoted cell spans lines
-        table.index = pd.Index(list(body), name="line")
+    if len(table) == len(lines):  # otherwise a quoted cell spans lines
+        table.index = pd.Index(lines, name="line")
     if (beyond := table.iloc[:, len(names) :].notna().any(axis=1)).any():
         raise _too_wide(path, beyond.idxmax(), names)
     named = [k for k, name in enumerate(names) if name or table[k].notna().any()]
@@ -100,9 +92,9 @@ def _cells(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _find_header(path: Path, lines: dict[int, str], expected: set[str]) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, lines: list[str], expected: set[str]) -> tuple[str, int, list[str]]:
     """The separator, the header's line number and the column names."""
-    top = {k: lines[k] for k in range(1, min(len(lines), _PREAMBLE) + 1) if lines[k].strip()}
+    top = {number: line for number, line in enumerate(lines, 1) if line.strip()}
     rows = [line for line in top.values() if not _COMMENT.match(line)]
     if not rows:
         raise DataError(f"{path.name}: it is empty. Check how it was exported.")
@@ -122,7 +114,19 @@ def _find_header(path: Path, lines: dict[int, str], expected: set[str]) -> tuple
     return separator, header, _cells(top[header].lstrip("#"), separator)
 
 
-def _with_decimal_points(path: Path, text: str, separator: str, numbers: list[int]) -> str:
+def _body(text: str, header: int, separator: str, single: bool) -> tuple[str, np.ndarray]:
+    """The rows in the text that follows the header, and the line number of each."""
+    # In a table of a `single` column, an empty line is how a missing value is saved.
+    skipped = _COMMENT.pattern + ("" if single else r"| *(?![^\n])")
+    pieces = re.split(rf"\n(?=[#`s \n])(?:{skipped}).*", text)
+    counts = [piece.count("\n") for piece in pieces]
+    lines = header + 1 + np.arange(sum(counts)) + np.repeat(np.arange(len(counts)), counts)
+    text = "".join(pieces) + "\n"
+    end = text.index("\n", len(text.rstrip(f" \t\n{separator}")))  # empty rows at the end are no samples
+    return text[1 : end + 1], lines[: len(lines) - text.count("\n", end + 1)]
+
+
+def _with_decimal_points(path: Path, text: str, separator: str, lines: np.ndarray) -> str:
     """Text whose decimal commas are points. A mark that could as well group thousands is refused."""
     start, end = rf'(?<![^{separator}\n" ])', rf'(?![^{separator}\n" ])'
     doubtful = r"\." if separator == ";" else ","
@@ -130,7 +134,7 @@ def _with_decimal_points(path: Path, text: str, separator: str, numbers: list[in
     if (doubtful[-1] in text) and (found := re.search(start + grouped, text)):
         decimal = rf"{start}(?!{grouped})[-+]?\d*{doubtful}\d+(?:[eE][-+]?\d+)?{end}"
         if not re.search(decimal, text):
-            line = numbers[text.count("\n", 0, found.start())]
+            line = lines[text.count("\n", 0, found.start())]
             raise DataError(
                 f'{path.name}, line {line}: the mark in "{found[0]}" may be decimal or may group thousands. '
                 "Save the file with commas between cells, decimal points and no thousands marks."

@@ -94,7 +94,7 @@ def input_values(model: Model, time: ArrayLike, inputs: Any) -> dict[str, np.nda
     """
     time, known = np.asarray(time), model.having("input")
     if inputs is None or not known:
-        if known or (inputs is not None and np.size(inputs) and inputs != {}):
+        if known or not (inputs is None or (isinstance(inputs, dict) and not inputs)):
             names = ", ".join(f'"{variable.name}": ...' for variable in known)
             fact = (
                 f"the model has known inputs. Give inputs={{{names}}}"

@@ -27,7 +27,7 @@ def read_model_file(source: PathLike) -> tuple[Path, str]:
             f'there is no model "{source}". Give a model file, or one of: {", ".join(shipped())}.'
         )
     try:
-        return path, path.read_text(encoding="utf-8-sig")
+        return path, path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except OSError as problem:
         raise ModelError(f"{path}: {problem.strerror}. Check the file.") from None
     except UnicodeDecodeError:

@@ -2,6 +2,7 @@
 
 import graphlib
 
+import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from pcsim.model.model import Model
@@ -10,7 +11,7 @@ from pcsim.model.model import Model
 def heights(model: Model) -> dict[str, int]:
     """Each variable's level, from the top down: above all that it drives, and equal within a loop."""
     parents = model.dynamics.parents
-    links = [[int(parent in parents[child]) for parent in parents] for child in parents]
+    links = np.array([[parent in parents[child] for parent in parents] for child in parents])
     loop = dict(zip(parents, connected_components(links, connection="strong")[1]))
     driven: dict[int, set[int]] = {group: set() for group in loop.values()}
     for child, names in parents.items():
