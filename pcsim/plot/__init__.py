@@ -1,7 +1,7 @@
 """Plots. Each takes and returns Matplotlib axes, and leaves the global style alone."""
 
 from pcsim.plot.activity import errors, free_energy, levels, predictions, traces
-from pcsim.plot.beliefs import estimates, overview
+from pcsim.plot.beliefs import estimates, gaps, overview
 from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_probability
 from pcsim.plot.reduction import inclusion, model_probabilities, parameters
 from pcsim.plot.wiring import circuit
@@ -12,6 +12,7 @@ __all__ = [
     "estimates",
     "family_gaps",
     "free_energy",
+    "gaps",
     "hmm_matrix",
     "inclusion",
     "levels",

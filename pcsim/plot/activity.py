@@ -29,20 +29,36 @@ MOST_LEVELS = 8
 def traces(
     result: Result, population: str, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None
 ) -> Axes:
-    """A recorded population's first 24 units while these samples were held, or "free_energy"."""
+    """A recorded population's first 24 units while these samples were held, or "free_energy".
+
+    Faint lines bridge the stretches in which nothing was recorded.
+    """
     name, index = chosen("population", population, result.traces), trial_index(result, trial)
     estimate, rows = result.estimates[index], rows_of(result, index, samples)
     held = np.clip(np.asarray(estimate.held_sample), 0, len(result.trials[index]) - 1)
     steps = (held >= min(rows[0], rows[-1])) & (held <= max(rows[0], rows[-1]))
-    units = np.atleast_2d(estimate.traces[name].T)
+    units, time = np.atleast_2d(estimate.traces[name].T), np.asarray(estimate.neural_time)[steps]
+    pauses = _pauses(time)
     ax = axes(ax)
     for unit, colour in zip(units[:MOST_UNITS], cycle(COLOURS)):
-        ax.plot(np.asarray(estimate.neural_time)[steps], unit[steps], color=colour, linewidth=0.9)
+        if len(pauses) and name != "free_energy":
+            ax.plot(time, unit[steps], color=colour, linewidth=0.6, alpha=0.3)
+        broken = (np.insert(values, pauses, np.nan) for values in (time, unit[steps]))
+        ax.plot(*broken, color=colour, linewidth=1.1)
+    if name == "free_energy" and np.ptp(units[0, steps]) > 1000:  # each sample's arrival dwarfs the rest
+        ax.set_yscale("symlog", linthresh=10)
+        ax.yaxis.get_major_locator().set_params(numticks=6)  # type: ignore[call-arg]
     label = "Free energy (nats)" if name == "free_energy" else plain(name)
     label += " (s.d.)" if name.endswith(".error") else ""
     label += f"\n{MOST_UNITS} of {len(units)} units" if len(units) > MOST_UNITS else ""
     ax.set(xlabel="Neural time (s)", ylabel=label)
     return ax
+
+
+def _pauses(time: np.ndarray) -> np.ndarray:
+    """The steps before which recording paused."""
+    intervals = np.diff(time)
+    return 1 + np.flatnonzero(intervals > 5 * np.median(intervals)) if len(intervals) else np.empty(0, int)
 
 
 def errors(result: Result, variable: str | None = None, **choices: Any) -> Axes:
@@ -85,7 +101,7 @@ def levels(result: Result, *, trial: Any = None, samples: slice = ALL, axes: Any
                 ax.text(
                     0.5,
                     0.5,
-                    f"no {plain(population)} recorded",
+                    f"no {plain(population)} trace",
                     color=GREY,
                     ha="center",
                     transform=ax.transAxes,

@@ -21,9 +21,41 @@ from pcsim.plot.panels import (
 )
 from pcsim.plot.style import BLUE, GREY, axes, plain
 from pcsim.result.result import Result
-from pcsim.result.scores import INTERVAL, check_comparable, truth
+from pcsim.result.scores import INTERVAL, check_comparable, informative, truth
 
 MOST_PANELS = 8
+
+
+class _Pick:
+    """A checked choice of channel, trial and samples."""
+
+    def __init__(
+        self,
+        results: list[Result],
+        reference: Result,
+        name: str | None,
+        channel: int,
+        trial: Any,
+        samples: slice,
+    ) -> None:
+        for result in results:
+            check_comparable(result, reference)
+        first, reported = results[0], results[0].model.dynamics.reported
+        self.variable = first.model.variables[chosen("variable", name or next(iter(reported)), reported)]
+        if not 0 <= channel < self.variable.size:
+            raise InputError(
+                f"channel: {self.variable.name} has no channel {channel}. Give 0 to {self.variable.size - 1}."
+            )
+        self.channel, self.trial, self.samples = channel, trial_index(first, trial), samples
+        self.time = first.trials[self.trial].time[samples]
+        self.label = "log " * bool(self.variable.transform) + plain(self.variable.channels[channel])
+        separate = len(rows_of(first, self.trial, samples)) == 1 or first.model.static
+        self.markers: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3} if separate else {}
+
+    def belief(self, result: Result) -> tuple[np.ndarray, np.ndarray]:
+        column = result.model.dynamics.reported[self.variable.name].start + self.channel
+        estimate = result.estimates[self.trial]
+        return estimate.mean[self.samples, column], estimate.sd[self.samples, column]
 
 
 def estimates(
@@ -42,45 +74,55 @@ def estimates(
     An output is drawn with its observations, and a hidden variable with its truth if `data` holds it.
     """
     results = listed(results)
-    first, model = results[0], results[0].model
-    name = chosen("variable", variable or next(iter(model.dynamics.reported)), model.dynamics.reported)
-    shown = model.variables[name]
-    if not 0 <= channel < shown.size:
-        raise InputError(f'channel: "{name}" has no channel {channel}. Give 0 to {shown.size - 1}.')
-    banded = reference or first
-    for result in results:
-        check_comparable(result, banded)
-    index = trial_index(first, trial)
-    rows = rows_of(first, index, samples)
-    time = first.trials[index].time[samples]
-
-    def belief(result: Result) -> tuple[np.ndarray, np.ndarray]:
-        estimate, column = result.estimates[index], result.model.dynamics.reported[name].start + channel
-        return estimate.mean[samples, column], INTERVAL * estimate.sd[samples, column]
-
+    first, banded = results[0], reference or results[0]
+    pick = _Pick(results, banded, variable, channel, trial, samples)
+    name, time = pick.variable.name, pick.time
     ax = axes(ax)
-    centre, reach = belief(banded)
-    colour = BLUE if reference is None else GREY
+    centre, sd = pick.belief(banded)
+    reach, colour = INTERVAL * sd, BLUE if reference is None else GREY
     band: dict[str, Any] = {"color": colour, "alpha": 0.25, "label": f"{plain(banded.name)}, 90%"}
-    marker = "o" if model.static or len(rows) == 1 else ""
-    if marker:
-        ax.vlines(time, centre - reach, centre + reach, linewidth=min(10, 300 / len(rows)), **band)
+    if pick.markers:
+        ax.vlines(time, centre - reach, centre + reach, linewidth=min(10, 300 / len(time)), **band)
     else:
         ax.fill_between(time, centre - reach, centre + reach, linewidth=0, **band)
-    if reference is not None and not marker:
-        ax.plot(time, centre, color=GREY, linewidth=0.7)
-    dots: dict[str, Any] = {"color": "black", "markersize": 3 if len(rows) <= 300 else 1.2, "zorder": 1.5}
-    if shown.role == "output":
-        seen = first.trials[index].observed[samples, model.dynamics.observed[name].start + channel]
+        if reference is not None:
+            ax.plot(time, centre, color=GREY, linewidth=0.7)
+    dots: dict[str, Any] = {"color": "black", "markersize": 3.5 if len(time) <= 150 else 2, "zorder": 1.5}
+    if pick.variable.role == "output":
+        seen = first.trials[pick.trial].observed[samples, first.model.dynamics.observed[name].start + channel]
         ax.plot(time, seen, "x", label="observed", markeredgewidth=0.7, **dots)
     elif data is not None and name in (truths := truth(first, data)):
-        ax.plot(time, truths[name][index][samples, channel], "o", label="truth", markeredgewidth=0, **dots)
+        ax.plot(
+            time, truths[name][pick.trial][samples, channel], "o", label="truth", markeredgewidth=0, **dots
+        )
     for result, style in styled(results):
-        style |= {"linestyle": "", "marker": marker, "markersize": 3} if marker else {}
-        ax.plot(time, belief(result)[0], **style)
+        ax.plot(time, pick.belief(result)[0], **style | pick.markers)
     _ignore_vague_start(ax, centre, reach)
-    label = plain(shown.channels[channel])
-    ax.set(xlabel=time_label(model), ylabel=f"log {label}" if shown.transform else label)
+    ax.set(xlabel=time_label(first.model), ylabel=pick.label)
+    legend_above(ax)
+    return ax
+
+
+def gaps(
+    results: Results,
+    reference: Result,
+    variable: str | None = None,
+    *,
+    channel: int = 0,
+    trial: Any = None,
+    samples: slice = ALL,
+    ax: Axes | None = None,
+) -> Axes:
+    """One channel's means less the reference's, in its s.d., which shows what a narrow band hides."""
+    results = listed(results)
+    pick = _Pick(results, reference, variable, channel, trial, samples)
+    ax = axes(ax)
+    centre, sd = pick.belief(reference)
+    ax.axhline(0, color=GREY, linewidth=0.7)
+    for result, style in styled(results):
+        scaled = (pick.belief(result)[0] - centre) / np.where(informative(centre, sd), sd, np.nan)
+        ax.plot(pick.time, scaled, **style | pick.markers)
+    ax.set(xlabel=time_label(reference.model), ylabel=f"{pick.label}: gap (s.d.)")
     legend_above(ax)
     return ax
 

@@ -87,7 +87,7 @@ def grid(rows: int, columns: int, given: Any = None, figure: Figure | None = Non
             raise InputError(f"axes: there are {np.size(given)}. Give {rows} by {columns}.")
         return np.reshape(given, (rows, columns))
     figure = figure or plt.figure()
-    figure.set_size_inches(9, 0.7 + 1.6 * rows)
+    figure.set_size_inches(9, 0.9 + 1.6 * rows)
     figure.set_layout_engine("constrained")
     made = figure.subplots(rows, columns, sharex=True, squeeze=False)
     for ax in made.flat:

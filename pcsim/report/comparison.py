@@ -7,9 +7,11 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from pcsim import plot
+from pcsim.model.model import Model
+from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
 from pcsim.plot.beliefs import overview_channels
-from pcsim.plot.panels import grid
+from pcsim.plot.panels import grid, legend_above
 from pcsim.plot.wiring import drawing_size
 from pcsim.report.page import Listing, Page, Part, Picture, Table, number
 from pcsim.report.runs import Run
@@ -21,8 +23,9 @@ TRACED_SAMPLES = 16
 
 KEY = (
     "Gap is the RMS distance from the reference's mean, in its posterior s.d. Error is the RMS distance from "
-    "the truth, and coverage the share of the truth inside the 90% intervals. Free action is in nats; in the "
-    "reference's row stands minus the log evidence. A first run's time includes compiling."
+    "the truth, and coverage the share of the truth inside the 90% intervals. Free action, in nats, includes "
+    "the errors that units carry while they settle; in the reference's row stands minus the log evidence. "
+    "A first run's time includes compiling."
 )
 
 
@@ -38,9 +41,13 @@ def summary(runs: list[Run]) -> Table:
             continue
         model, facts = run.result.model, run.result.facts
         total = -run.result.log_evidence if "posterior" in facts else getattr(run.result, "free_action", None)
-        overall = [number(total, 6), number(facts.get("units")), number(facts.get("synapses"))]
+        overall = [
+            number(total if run.whole else None, 6),
+            number(facts.get("units")),
+            number(facts.get("synapses")),
+        ]
         overall.append(f"{run.result.seconds:.3f}")
-        for k, variable in enumerate(model.having("state", "cause") or model.having("output")):
+        for k, variable in enumerate(_scored(model)):
             score = run.scores.loc[variable.name]
             cells = ["" if run is runs[0] else number(score["gap"], 2)]
             if scored:
@@ -75,6 +82,8 @@ def comparison_page(title: str, source: str, runs: list[Run], data: xr.Dataset) 
     page = Page(f"{title}: circuits beside the reference", [model.table.description, setting(runs, source)])
     page.sections["Summary"] = [summary(runs), *remarks(runs), KEY]
     page.sections["Estimates"] = [estimates_picture(circuits, reference, data)]
+    if circuits:
+        page.sections["Estimates"].append(_gaps(circuits, reference))
     if energetic := [result for result in circuits if hasattr(result, "free_energy")]:
         page.sections["Free energy"] = [_free_energy(energetic, reference)]
     for result in circuits or others:
@@ -107,6 +116,20 @@ def estimates_picture(circuits: list[Result], reference: Result, data: xr.Datase
     return Picture.of(
         figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES)
     )
+
+
+def _gaps(circuits: list[Result], reference: Result) -> Picture:
+    figure, channels = Figure(), dict(overview_channels(reference.model))
+    names = [variable.name for variable in _scored(reference.model) if variable.name in channels]
+    column = grid(len(names), 1, figure=figure)[:, 0]
+    for ax, name in zip(column, names):
+        plot.gaps(circuits, reference, name, samples=slice(DRAWN_SAMPLES), ax=ax).label_outer()
+    legend_above(column[0], column[1:])
+    return Picture.of(figure, "Each circuit's mean less the reference's." + _extent(reference, DRAWN_SAMPLES))
+
+
+def _scored(model: Model) -> list[Variable]:
+    return model.having("cause", "state") or model.having("output")
 
 
 def _free_energy(circuits: list[Result], reference: Result) -> Picture:
@@ -142,4 +165,4 @@ def circuit_parts(result: Result) -> Iterator[Part]:
     if "free_energy" in result.traces:
         figure = Figure()
         plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure=figure)[0, 0])
-        yield Picture.of(figure, "Free energy in neural time, as samples arrive." + extent)
+        yield Picture.of(figure, "Free energy in neural time, while each sample is held." + extent)

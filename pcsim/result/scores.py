@@ -29,7 +29,7 @@ def compare(result: Result, reference: Result, data: Any = None) -> pd.DataFrame
     rows = {}
     for name in result.model.dynamics.reported:
         (mean, sd), (centre, scale) = _belief(result, name), _belief(reference, name)
-        usable = np.isfinite(scale) & (scale > 1e-12 * np.abs(centre))
+        usable = informative(centre, scale)
         gaps = np.abs(mean - centre)[usable] / scale[usable]
         rows[name] = {
             "gap": _rms(gaps),
@@ -45,6 +45,11 @@ def compare(result: Result, reference: Result, data: Any = None) -> pd.DataFrame
                 rows[name][f"{prefix}error"] = _rms(misses[known])
                 rows[name][f"{prefix}coverage"] = inside[known].mean() if known.any() else np.nan
     return pd.DataFrame(rows.values(), pd.Index(rows, name="variable"))
+
+
+def informative(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """Where an s.d. can scale a gap: it is neither infinite nor lost in the rounding of its mean."""
+    return np.isfinite(sd) & (sd > 1e-12 * np.abs(mean))
 
 
 def truth(result: Result, data: Any) -> dict[str, list[np.ndarray]]:

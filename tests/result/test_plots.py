@@ -28,6 +28,12 @@ def test_estimates_lie_over_the_references_band(made):
     assert (given.get_xlabel(), given.get_ylabel()) == ("Time", "x[1]")
 
 
+def test_gaps_are_in_the_references_sd(made):
+    assert (
+        plot.gaps(made([1.0, 2], shift=-3), made([1.0, 2]), "v").lines[-1].get_ydata().tolist() == [-1.5] * 2
+    )
+
+
 def test_traces_cover_the_chosen_samples_of_the_chosen_trial(made):
     result = made([1.0], [1.0, 2, 4])
     (line,) = plot.errors(result, trial=1, samples=slice(1, 2)).lines
