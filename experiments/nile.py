@@ -35,7 +35,7 @@ figure, (top, bottom) = plt.subplots(
 )
 pcsim.plot.estimates(circuit, "volume", filtered, ax=top).set(xlabel="", ylabel="Volume (10⁸ m³)")
 top.plot(years, level, "--", color="#D55E00", label="reference, with hindsight")
-top.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small")
+top.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize="small")
 peaks = (
     circuit.errors["volume"]
     .squeeze()

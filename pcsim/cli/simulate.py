@@ -52,7 +52,7 @@ def run(
         data = pcsim.read_data(drawn, loaded).assign_coords(trial=given.labels) if given.labels else drawn[0]
         source = f"simulated with seed {seed} at the times of {inputs.name}"
     pcsim.write_data(data, loaded, out)
-    say(f"Wrote {out}: {data.sizes['time']:,} samples, {source}")
+    say(f"Wrote {out}, {source}")
 
 
 def simulated(

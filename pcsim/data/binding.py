@@ -58,7 +58,8 @@ class Binding:
         """Where the times are. A model with dt heeds only arrays named "time", never a table's column."""
         if self.time is None:
             return "time" if self.model.dt and not source.tabular and "time" in source.arrays else None
-        for name in [self.time] if "time" in self.chosen else [self.time, "time"]:
+        names = [self.time] if "time" in self.chosen else [self.time, "time"]
+        for name in sorted(names, key=lambda name: name not in source.arrays):  # "time" before a "T"
             if (key := source.find(name, self.names)) is not None:
                 return key
         raise _absent(source, self.time, "time")

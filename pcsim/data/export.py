@@ -12,6 +12,7 @@ from pcsim.data.recording import EVERY_ROLE, read_recording
 from pcsim.errors import InputError
 from pcsim.files import PathLike, replacing
 from pcsim.model.model import Model
+from pcsim.model.quantities import Variable
 
 TABLES = {".csv": ",", ".tsv": "\t"}
 
@@ -55,8 +56,13 @@ def write_data(data: Any, model: Model, path: PathLike) -> None:
         {
             column: array[:, k]
             for name, array in values.items()
-            for k, column in enumerate(model.variables[name].columns or model.variables[name].channels)
+            for k, column in enumerate(_column_names(model.variables[name], array))
         }
         for values in recording.values
     ]
     write_table(as_frame(model, recording.times, columns, recording.labels), path)
+
+
+def _column_names(variable: Variable, values: np.ndarray) -> Sequence[str]:
+    """Its own columns; a hidden variable, or events given as indicators, go by their channels."""
+    return variable.columns if len(variable.columns) == values.shape[1] else variable.channels

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pcsim.checks import check_model
 from pcsim.data import clock
 from pcsim.data.binding import Binding, Columns, check_lengths
 from pcsim.data.forms import open_sources
@@ -54,6 +55,7 @@ def read_recording(
     time_unit: str | None = None,
     roles: tuple[Role, ...] = ("output", "input"),
 ) -> Recording:
+    check_model(model)
     binding = Binding(model, columns)
     variables = [variable for variable in model.variables.values() if variable.role in roles]
     sources = open_sources(data, model, binding.names)

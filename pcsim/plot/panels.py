@@ -70,8 +70,8 @@ def legend_above(ax: Axes, others: Iterable[Axes] = ()) -> None:
     ax.legend(
         list(entries.values()),
         list(entries),
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
         ncols=min(len(entries), 7),
         frameon=False,
         fontsize="small",

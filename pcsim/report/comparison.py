@@ -20,6 +20,7 @@ from pcsim.result.storage import to_json
 
 DRAWN_SAMPLES = 300  # more would blur together
 TRACED_SAMPLES = 16
+DRAWN_POPULATIONS = 100
 
 KEY = (
     "Gap is the RMS distance from the reference's mean, in its posterior s.d. Error is the RMS distance from "
@@ -147,7 +148,9 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
 
 def circuit_parts(result: Result) -> Iterator[Part]:
     """A circuit's drawing and its units' traces, as far as they were recorded."""
-    if "wiring" in result.facts:
+    if (populations := len(result.facts.get("wiring", {}).get("populations", ()))) > DRAWN_POPULATIONS:
+        yield f"Its {populations} populations are too many to draw legibly here."
+    elif populations:
         figure = Figure(drawing_size(result), layout="constrained")
         plot.circuit(result, ax=figure.subplots())
         yield Picture.of(

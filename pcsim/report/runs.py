@@ -74,7 +74,8 @@ def _in_brian2(name: str, model: Model, data: xr.Dataset, arguments: dict[str, A
     native = pcsim.infer(model, stretch, **arguments | {"engine": "native"})
     reference = pcsim.infer(model, stretch, solver="reference", lookahead=arguments["lookahead"])
     whole = samples == sum(lengths)
-    extent = f"all {samples:,}" if whole else f"the first {samples:,} of {sum(lengths):,}"
+    extent = "every sample" if whole else f"the first {samples:,} of {sum(lengths):,} samples"
     gap = compare(result, native)["largest_gap"].max()
-    remark = f"Brian2 ran on {extent} samples, and stayed within {gap:.1e} s.d. of the native engine."
+    agreement = "" if pd.isna(gap) else f", and stayed within {gap:.1e} s.d. of the native engine"
+    remark = f"Brian2 ran on {extent}{agreement}."
     return Run(name, result, compare(result, reference, stretch), remark=remark, whole=whole)

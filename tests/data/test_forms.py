@@ -39,6 +39,7 @@ def check(trials):
         BY_VARIABLE | {"y": np.asfortranarray(Y), "x": "never read"},
         FRAME,
         FRAME.set_index("t"),
+        FRAME.rename(columns={"t": "time"}).assign(T=[20, 21, 22]),
         FRAME.set_index(TIME).drop(columns="t"),
         FRAME.convert_dtypes(),
         FRAME.to_records(),
@@ -178,10 +179,15 @@ def test_a_held_input_is_filled_from_the_past_alone(timed):
     ("levels", "codes"),
     [([1, 2], [2, 0, 1]), ([1, 2], [2, np.nan, 1]), (["low", "high"], ["High", None, "low"])],
 )
-def test_event_codes_become_indicators(levels, codes, timed):
+def test_event_codes_become_indicators(levels, codes, timed, tmp_path):
     model = timed.updated({"u.levels": levels, "equations": "dx/dt = sum(u) - x\ny = [x, x]"})
     data = pcsim.read_data([FRAME.assign(drive=codes), FRAME[:1].assign(drive=codes[:1])], model)
-    assert as_trials(model, data)[0].inputs.tolist() == [[0, 1], [0, 0], [1, 0]]
+    indicators = [[0, 1], [0, 0], [1, 0]]
+    for form in (data, BY_VARIABLE | {"u": indicators}):
+        assert as_trials(model, form)[0].inputs.tolist() == indicators
+        for path in (tmp_path / "events.csv", tmp_path / "events.nc"):
+            pcsim.write_data(form, model, path)
+            assert as_trials(model, path)[0].inputs.tolist() == indicators
 
 
 @pytest.mark.parametrize(
