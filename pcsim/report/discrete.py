@@ -10,13 +10,13 @@ from pcsim.plot.panels import grid
 from pcsim.plot.style import plain
 from pcsim.report.page import Page, Part, Picture, Table
 
-DRAWN_STEPS = 200
+DRAWN_STEPS = 60
 DRAWN_STATES = 4
 LISTED_ROWS = 500
 
 
 def families_table(comparison: Comparison) -> Table:
-    return Table.of(comparison.families.reset_index())
+    return Table.of(comparison.families.round(6).reset_index())
 
 
 def methods_table(learning: Learning) -> Table:
@@ -29,10 +29,12 @@ def families_page(title: str, source: str, model: HMMFile, comparison: Compariso
         f"{title}: variational families beside exact inference",
         [model.description, f"{steps:,} steps, {source}."],
     )
-    gaps = Figure((7, 2.4), layout="constrained")
+    gaps = Figure((9, 2.2), layout="constrained")
     plot.family_gaps(comparison.families, ax=gaps.subplots())
     page.sections["Summary"] = [
         families_table(comparison),
+        "The gap is the log evidence less the ELBO, in nats. Probability weighs the families by their ELBOs. "
+        "Max distance is the largest total variation between a marginal and the exact one of its reference.",
         Picture.of(gaps, "How far each family's bound lies below the log evidence."),
     ]
     beliefs, states = Figure(), model.hmm.states[:DRAWN_STATES]
@@ -55,7 +57,7 @@ def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -
         _matrices(start.hmm, "Before learning."),
         _matrices(learning.model.hmm, "After learning. A grey entry is exactly zero."),
     ]
-    tables = {"Parameters": (learning.parameters, 3), "Decisions in sleep": (learning.decisions, 1)}
+    tables = {"Parameters": (learning.parameters, 3), "Decisions in sleep": (learning.decisions, 3)}
     for heading, (frame, labels) in tables.items():
         if frame is not None and len(frame):
             parts: list[Part] = [Table.of(frame[:LISTED_ROWS], labels, digits=4)]
@@ -66,7 +68,7 @@ def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -
 
 
 def _matrices(hmm: HMM, caption: str) -> Picture:
-    figure = Figure((9, 3.6), layout="constrained")
+    figure = Figure((9, 3), layout="constrained")
     for ax, part in zip(figure.subplots(1, 2), ("transition", "emission")):
         plot.hmm_matrix(hmm, part, ax=ax)
     return Picture.of(figure, caption)
