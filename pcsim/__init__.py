@@ -22,8 +22,10 @@ _HOMES = {
     "Result": "result.result",
     "compare": "result.scores",
     "load_result": "result.storage",
+    "sweep": "sweeps.sweep",
+    "load_sweep": "sweeps.sweep",
 }
-_PACKAGES = ("bmr", "discrete", "plot")
+_PACKAGES = ("bmr", "discrete", "lab", "plot")
 
 __all__ = ["DataError", "Error", "InputError", "ModelError", "NumericalError", *_HOMES, *_PACKAGES]
 

@@ -2,8 +2,9 @@
 
 import inspect
 import time as clock
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,7 @@ def infer(
     engine: str = "native",
     lookahead: int | str = 0,
     record: "Recorded" = True,
+    interventions: Any = (),
     **settings: Any,
 ) -> Result:
     """The posterior over a model's states, causes and noiseless outputs at each sample.
@@ -53,15 +55,18 @@ def infer(
         engine: "native" or "brian2".
         lookahead: how many later samples each estimate may use. The reference also takes "all".
         record: populations to trace, by name; True for errors and predictions, False for none.
+        interventions: lesions and changes of precision, made with `pcsim.lab`.
         settings: the scheme's own, such as `order` and `tau`.
     """
     started = clock.perf_counter()
     check_model(model)
     chosen: dict[str, Any] = {"solver": one_of("solver", solver, SOLVERS), "lookahead": lookahead}
     trials = as_trials(model, data)
+    if done := checked_interventions(interventions, trials):
+        chosen["interventions"] = done
     if chosen["solver"] == "reference":
         _check_settings(settings, [], "the reference")
-        estimates = [_reference(model, trial, lookahead) for trial in trials]
+        estimates = [_reference(model, trial, lookahead, done) for trial in trials]
     else:
         from pcsim.running import ENGINES
 
@@ -71,19 +76,32 @@ def infer(
             **settings,
         }
         plan, samples = _planner(model, scheme, lookahead, settings), sum(map(len, trials))
-        estimates = [
-            _circuit(plan, trial, chosen["engine"], record, len(trial) / samples) for trial in trials
-        ]
+        run = partial(_intervened, model, done) if done else _circuit
+        estimates = [run(plan, trial, chosen["engine"], record, len(trial) / samples) for trial in trials]
     chosen = {key: value.item() if isinstance(value, np.generic) else value for key, value in chosen.items()}
     return assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started)
 
 
-def _reference(model: Model, trial: Trial, lookahead: int | str) -> Estimate:
+def checked_interventions(interventions: Any, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    if interventions is None or (isinstance(interventions, list | tuple) and not interventions):
+        return []
+    from pcsim.lab.interventions import checked
+
+    return checked(interventions, [trial.time for trial in trials])
+
+
+def _reference(model: Model, trial: Trial, lookahead: int | str, interventions: Sequence = ()) -> Estimate:
     ahead = len(trial) if lookahead == "all" else whole_number("lookahead", lookahead)
+    later: dict[int, Model] = {}
+    if interventions:
+        from pcsim.lab.applying import models_by_row
+
+        later = models_by_row(model, trial.time, interventions)
+        model = later.pop(0)
     if model.dynamics.invariant:
         from pcsim.reference.exact import exact_posterior
 
-        return exact_posterior(model, trial, ahead)
+        return exact_posterior(model, trial, ahead, later)
     from pcsim.reference.laplace import laplace_posterior
 
     return laplace_posterior(model, trial, ahead)
@@ -107,27 +125,62 @@ def _planner(
     known = [p.name for p in inspect.signature(kind).parameters.values() if p.kind is p.KEYWORD_ONLY]
     _check_settings(settings, known, f"the {scheme} scheme")
     ahead = whole_number("lookahead", lookahead)
-    return lambda trial, **refined: kind(model, trial, ahead, **(settings | refined))
+
+    def plan(trial: Trial, interventions: Sequence = (), **refined: Any) -> "Plan":
+        plan_for = partial(kind, trial=trial, lookahead=ahead, **(settings | refined))
+        if not interventions:
+            return plan_for(model)
+        from pcsim.lab.applying import intervened
+
+        return intervened(plan_for, model, trial.time, interventions)
+
+    return plan
 
 
 def _circuit(
-    plan: Callable[..., "Plan"], trial: Trial, engine: str, record: "Recorded", share: float
+    plan: Callable[..., "Plan"],
+    trial: Trial,
+    engine: str,
+    record: "Recorded",
+    share: float,
+    refined: dict[str, Any] | None = None,
 ) -> Estimate:
+    """Run a plan, refining it as it asks. Those settings are added to `refined`."""
     from pcsim.circuit.plan import Refine
     from pcsim.running import run_plan
 
-    refined: dict[str, Any] = {}
+    refined = {} if refined is None else refined
     for _ in range(_REFINEMENTS):
         try:
             return run_plan(plan(trial, **refined), engine, trial.time, record, share)
         except Refine as coarse:
-            refined, reason = refined | coarse.settings, str(coarse)
+            refined |= coarse.settings
+            reason = str(coarse)
     raise NumericalError(reason)
+
+
+def _intervened(
+    model: Model, interventions: list, plan: Callable[..., "Plan"], trial: Trial, *how: Any
+) -> Estimate:
+    """As `_circuit`. The intact circuit runs first, to set a lesioned one's steps and its bounds."""
+    from pcsim.lab.applying import apart, check_bounded
+
+    (scalings, lesions), altered = apart(interventions), partial(plan, interventions=interventions)
+    if not lesions:
+        return _circuit(altered, trial, *how)
+    altered(trial)  # refuses misspelt names before the wait
+    refined: dict[str, Any] = {}
+    intact = _circuit(partial(plan, interventions=scalings), trial, "native", False, 1, refined)
+    estimate = _circuit(partial(altered, **refined), trial, *how)
+    check_bounded(model, trial.time, estimate, intact)
+    return estimate
 
 
 def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: dict[str, Any]) -> "Plan":
     check_model(model)
-    return _planner(model, scheme, lookahead, settings)(as_trials(model, data)[0])
+    trials = as_trials(model, data)
+    interventions = checked_interventions(settings.pop("interventions", ()), trials)
+    return _planner(model, scheme, lookahead, settings)(trials[0], interventions)
 
 
 def build_circuit(

@@ -82,6 +82,7 @@ def run_plan(
         raise _explained(failure, circuit, time[plan.rows[failure.sample]]) from None
     estimate = plan.estimate()
     estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}
+    estimate.facts["sample_seconds"] = circuit.seconds
     if probes:
         within = circuit.time_of(np.array(plan.trace_steps)[points])
         estimate.neural_time = (shown[:, None] * circuit.seconds + within).ravel()

@@ -31,6 +31,7 @@ class Plan(ABC):
     shown: np.ndarray
     trace_steps: tuple[int, ...]
     constants: np.ndarray
+    lesioned = False
 
     @abstractmethod
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
@@ -39,6 +40,10 @@ class Plan(ABC):
     @abstractmethod
     def estimate(self) -> Estimate:
         """The answer, once every presentation has been read."""
+
+    def excuse(self) -> None:
+        """The circuit is about to be lesioned: do not `Refine` it for failing to follow its model."""
+        self.lesioned = True
 
 
 class Refine(NumericalError):

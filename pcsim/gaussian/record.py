@@ -1,6 +1,6 @@
 """Posteriors over a whole record, a block of samples at a time, so that memory stays bounded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence, Iterable
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pcsim.gaussian.passes import (
     forward,
     last_deviation,
 )
+from pcsim.gaussian.roots import narrow
 from pcsim.progress import track
 
 _BLOCK_BYTES = 100_000_000
@@ -25,41 +26,90 @@ def block_length(size: int, channels: int) -> int:
     return max(8, min(50_000, _BLOCK_BYTES // (40 * (size + channels) ** 2)))
 
 
+def stacked_steps(matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray, target: np.ndarray) -> Steps:
+    """Steps that all differ, from each one's transition, noise, slope and report, with no offset or baseline."""
+    transitions, noises, slopes, reports = zip(*matrices)
+    count, size = len(matrices), len(transitions[0])
+    noise = np.zeros((count, size, min(size, max(root.shape[1] for root in noises))))
+    for k, root in enumerate(noises):
+        noise[k, :, : root.shape[1]] = narrow(root) if root.shape[1] > size else root
+    offset, baseline = np.zeros((count, size)), np.zeros((count, len(reports[0])))
+    return Steps(
+        np.arange(count), np.array(transitions), noise, np.array(slopes), np.array(reports), sensor,
+        offset, target, baseline,
+    )  # fmt: skip
+
+
+def _spans(count: int, size: int, width: int) -> list[slice]:
+    length = block_length(size, width)
+    return [slice(first, min(first + length, count)) for first in range(0, count, length)]
+
+
+class Blocks:
+    """A smoother's forward pass. It keeps each block's steps while they fit, and after that only where to restart.
+
+    Its arguments are those of `condition`.
+    """
+
+    def __init__(
+        self,
+        steps: Callable[[slice], Steps],
+        count: int,
+        start: tuple[np.ndarray, np.ndarray, np.ndarray],
+        width: int,
+        advance: Callable[[int], None] = lambda amount: None,
+    ) -> None:
+        self._steps, self.size = steps, len(start[0])
+        self.spans, self.belief = _spans(count, self.size, width), first_belief(*start)
+        self._kept: list[Filtered | Belief] = []
+        room = _KEPT_BYTES
+        for span in self.spans:
+            filtered = forward(steps(span), self.belief, True)
+            room -= sum(part.nbytes for part in filtered[1:])
+            self._kept.append(filtered if room > 0 or span.stop == count else self.belief)
+            self.belief = filtered.belief
+            advance(span.stop - span.start)
+
+    def each(self, backwards: bool) -> Iterator[tuple[slice, Filtered]]:
+        for span, saved in list(zip(self.spans, self._kept))[:: -1 if backwards else 1]:
+            yield span, saved if isinstance(saved, Filtered) else forward(self._steps(span), saved, True)
+
+    def chain(self, backwards: bool) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each sample's row, and its `lean`, `back` and `lost` of `Filtered`."""
+        for span, filtered in self.each(backwards):
+            for row, slot in list(enumerate(filtered.slot, span.start))[:: -1 if backwards else 1]:
+                yield row, filtered.lean[slot], filtered.back[slot], filtered.lost[slot]
+
+
 def condition(
     steps: Callable[[slice], Steps],
     count: int,
     start: tuple[np.ndarray, np.ndarray, np.ndarray],
     width: int,
     lookahead: int,
+    breaks: Iterable[int] = (),
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Means and s.d.s (sample, width) given `lookahead` later samples, and each sample's surprise.
 
     `steps` gives the steps of a stretch of the `count` samples; `start` is the mean, root and flat before them.
+    No stretch runs across one of the rows in `breaks`.
     """
     smooth = lookahead >= count - 1 > 0
     lag = 0 if smooth else min(lookahead, count - 1)
-    belief = first_belief(*start, lag * width)
-    length = block_length(len(start[0]), width)
-    blocks = [slice(first, min(first + length, count)) for first in range(0, count, length)]
     mean, sd, surprise = np.empty((count + lag, width)), np.empty((count + lag, width)), np.empty(count)
-    # A smoother keeps each block's steps while they fit, and after that only where to start it again.
-    kept: list[Filtered | Belief] = []
-    room = _KEPT_BYTES
     with track("Reference", count * (1 + smooth)) as advance:
-        for block in blocks:
-            filtered = forward(steps(block), belief, smooth)
-            mean[block], sd[block], surprise[block] = filtered.mean, filtered.sd, filtered.surprise
-            if smooth:
-                room -= sum(part.nbytes for part in filtered[1:])
-                kept.append(filtered if room > 0 or block is blocks[-1] else belief)
-            belief = filtered.belief
-            advance(block.stop - block.start)
-        after = last_deviation(belief) if smooth else belief
-        for block in reversed(blocks if smooth else []):
-            saved = kept.pop()
-            filtered = saved if isinstance(saved, Filtered) else forward(steps(block), saved, True)
-            mean[block], sd[block], after = backward(filtered, after)
-            advance(block.stop - block.start)
+        if smooth:
+            blocks = Blocks(steps, count, start, width, advance)
+            after = last_deviation(blocks.belief)
+            for span, filtered in blocks.each(backwards=True):
+                mean[span], sd[span], after = backward(filtered, after)
+                surprise[span] = filtered.surprise
+                advance(span.stop - span.start)
+            return mean, sd, surprise
+        belief = first_belief(*start, lag * width)
+        for span in _spans(count, len(start[0]), width):
+            belief, mean[span], sd[span], surprise[span] = forward(steps(span), belief, False)[:4]
+            advance(span.stop - span.start)
     if lag:
         mean[count:] = belief.mean[-lag * width :].reshape(lag, width)[::-1]
         sd[count:] = carried_spreads(belief.root, belief.flat, belief.spent).reshape(lag, width)[::-1]

@@ -3,6 +3,7 @@
 from pcsim.plot.activity import errors, free_energy, levels, predictions, traces
 from pcsim.plot.beliefs import estimates, gaps, overview
 from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_probability
+from pcsim.plot.epochs import evoked
 from pcsim.plot.reduction import inclusion, model_probabilities, parameters
 from pcsim.plot.wiring import circuit
 
@@ -10,6 +11,7 @@ __all__ = [
     "circuit",
     "errors",
     "estimates",
+    "evoked",
     "family_gaps",
     "free_energy",
     "gaps",

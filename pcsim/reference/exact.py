@@ -1,21 +1,37 @@
 """The exact posterior of a linear model whose matrices do not change."""
 
+from bisect import bisect_right
+from collections.abc import Mapping
+
 import numpy as np
 
 from pcsim.data.trial import Trial
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import condition
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 
 
-def exact_posterior(model: Model, trial: Trial, lookahead: int) -> Estimate:
-    clock = Clock(trial.time)
+def exact_posterior(
+    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None
+) -> Estimate:
+    """From each row in `later` on, that model holds instead. It may differ only in the size of its noises."""
+    clock, later = Clock(trial.time), later or {}
     system = InvariantSystem(Latents(model, clock.tick, order=None))
     start = system.start(np.append(trial.inputs[0], trial.time[0]))
     width = len(system.readout.constant)
-    mean, sd, surprise = condition(system.steps(trial, clock), len(trial), start, width, lookahead)
+    rows, models = sorted(later), [model, *(later[row] for row in sorted(later))]
+    steps_of = {model: system.steps(trial, clock)} | {
+        other: InvariantSystem(Latents(other, clock.tick, order=None)).steps(trial, clock)
+        for other in set(models) - {model}
+    }
+
+    def steps(block: slice) -> Steps:
+        return steps_of[models[bisect_right(rows, block.start)]](block)
+
+    mean, sd, surprise = condition(steps, len(trial), start, width, lookahead, rows)
     surprise -= trial.log_jacobian
     return Estimate(
         mean,

@@ -50,6 +50,10 @@ class Gains(ABC):
     def idle_until(self, sample: int) -> int:
         return sample
 
+    def take_over(self, other: "Gains", read: Reader) -> None:
+        """Between two samples, carry on from the covariance of a rule for the same circuit."""
+        self.belief = other.belief
+
     def finish(self) -> np.ndarray:
         """The s.d.s (sample, channel), each given its look-ahead or the rest of the record."""
         _, root, flat, spent = self.belief
@@ -114,6 +118,10 @@ class InvariantGains(Gains):
 
     def idle_until(self, sample: int) -> int:
         return max(sample, self._idle_until)
+
+    def take_over(self, other: Gains, read: Reader) -> None:
+        super().take_over(other, read)
+        self._idle_until = 0
 
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
         changes, row = self._pacing(sample), self.schedule.rows[sample]

@@ -1,0 +1,22 @@
+"""Tools for experiments: stimuli, evoked responses, and interventions."""
+
+from pcsim.lab.evoked import average, difference, epochs
+from pcsim.lab.interventions import cut, delay, scale_precision, silence
+from pcsim.lab.stimuli import Train, drop, oddball, omit, roving, train, tuning
+
+__all__ = [
+    "Train",
+    "average",
+    "cut",
+    "delay",
+    "difference",
+    "drop",
+    "epochs",
+    "oddball",
+    "omit",
+    "roving",
+    "scale_precision",
+    "silence",
+    "train",
+    "tuning",
+]

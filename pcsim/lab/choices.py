@@ -1,0 +1,51 @@
+"""Choosing a name, or a stretch of time."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pcsim.checks import number
+from pcsim.errors import InputError
+from pcsim.model.expansion import suggestion
+
+
+def chosen(place: str, name: Any, choices: Iterable[Any]) -> Any:
+    """`name`, if it is one of the choices. Labels of conditions need not be text."""
+    known = list(choices)
+    if np.ndim(name) or name not in known:
+        spelt = [str(choice) for choice in known]
+        raise InputError(
+            f'{place}: there is no "{name}".{suggestion(str(name), spelt)} Use one of: {", ".join(spelt)}.'
+        )
+    return name
+
+
+def window(start: float | None, stop: float | None) -> dict[str, float]:
+    """The limits that are given, checked."""
+    given = {"start": start, "stop": stop}
+    limits = {key: number(key, time, -math.inf, math.inf) for key, time in given.items() if time is not None}
+    if limits.get("start", -math.inf) >= limits.get("stop", math.inf):
+        raise InputError(f"stop: it is {stop}, which is not after the start. Give a later time.")
+    return {key: time for key, time in limits.items() if math.isfinite(time)}
+
+
+def rounding(time: np.ndarray) -> float:
+    """How far a sample's time may lie from one that a user means by it."""
+    return 1e-6 * np.nanmin(np.diff(time, axis=0)) if len(time) > 1 else 0.0
+
+
+def during(limits: Mapping[str, Any], time: np.ndarray) -> np.ndarray:
+    """Which samples lie from "start" up to "stop". One that misses a limit by rounding alone is on it."""
+    nudged = time + rounding(time)
+    return (nudged >= limits.get("start", -math.inf)) & (nudged < limits.get("stop", math.inf))
+
+
+def check_covers(place: str, limits: Mapping[str, Any], times: list[np.ndarray]) -> None:
+    if not any(during(limits, time).any() for time in times):
+        first, last = min(map(np.nanmin, times)), max(map(np.nanmax, times))
+        raise InputError(
+            f"{place}: no sample lies between its start and stop. "
+            f"Give times of the data, from {first:g} to {last:g}."
+        )

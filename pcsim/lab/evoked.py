@@ -1,0 +1,203 @@
+"""Evoked responses: epochs around events, averages by condition, and difference waves."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pcsim import limits
+from pcsim.checks import number
+from pcsim.errors import InputError
+from pcsim.lab.choices import chosen, rounding
+from pcsim.lab.stimuli import as_table
+from pcsim.result.result import Result
+
+_DIMS = ("event", "latency", "unit")
+_OF_UNITS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
+    "rms": ("RMS of ", lambda trace: np.sqrt((trace**2).mean(1))),
+    "mean": ("Mean of ", lambda trace: trace.mean(1)),
+    "units": ("", lambda trace: trace),
+}
+_SLACK = 1e-5  # ms
+
+
+def epochs(
+    result: Result,
+    population: str,
+    events: Any,
+    window: tuple[float, float] = (0, 1000),
+    *,
+    signal: str = "rms",
+    bin_ms: float | None = None,
+) -> xr.DataArray:
+    """A population's activity around each event, over (event, latency), with the events' columns as labels.
+
+    Latency is in milliseconds of neural time, from when the circuit starts on the first sample at or after
+    the event. It is NaN outside the trial.
+
+    Args:
+        events: their times, in the data's own time; or a table with a "time" column, and a "trial" column
+            unless each event happens in every trial.
+        window: the first and last latency.
+        signal: "rms" is the root mean square over the units: the size of the activity, never negative.
+            "mean" keeps the sign, and "units" keeps each unit; an error is positive when its variable is
+            above the prediction. "spikes" is the population's firing rate, in Hz per neuron.
+        bin_ms: average over bins this wide, each at its centre. Spikes take 20 by default.
+    """
+    if not isinstance(result, Result):
+        raise InputError(f"result: it is a {type(result).__name__}. Give what pcsim.infer returns.")
+    if "sample_seconds" not in result.facts:
+        raise result.lacks("neural time", "Run a circuit")
+    spiking = chosen("signal", signal, [*_OF_UNITS, "spikes"]) == "spikes"
+    edges = _edges(window, 20 if spiking and bin_ms is None else bin_ms)
+    table, trial = _placed(result, events)
+    if spiking:
+        latency, values = _spike_rates(result, population, table["time"].to_numpy(), trial, edges)
+        name, units = f"Firing of {population}", "Hz"
+    else:
+        prefix, reduce = _OF_UNITS[signal]
+        chosen("population", population, [name for name in result.traces if name != "free_energy"])
+        latency, values = _traces(result, population, reduce, table["time"].to_numpy(), trial, edges)
+        if bin_ms is not None:
+            latency, values = _binned(latency, values, edges)
+        name, units = prefix + population, "s.d." if population.endswith(".error") else ""
+    labels: dict[str, Any] = {str(key): ("event", column.to_numpy()) for key, column in table.items()}
+    labels["latency"] = ("latency", latency, {"units": "ms"})
+    return xr.DataArray(values, labels, _DIMS[: values.ndim], attrs={"long_name": name, "units": units})
+
+
+def _edges(window: Any, width: float | None) -> np.ndarray:
+    ends = [number("window", end, -1e9, 1e9) for end in np.ravel(window).tolist()]
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise InputError(
+            f"window: it is {window!r:.40}. Give the first and last latency in ms, as (0, 1000)."
+        )
+    length = ends[1] - ends[0]
+    width = length if width is None else number("bin_ms", width, length / 1e6, length)
+    return ends[0] + width * np.arange(math.floor(length / width + 1e-9) + 1)
+
+
+def _placed(result: Result, events: Any) -> tuple[pd.DataFrame, np.ndarray]:
+    """The events, and the position of each one's trial."""
+    table, labels = as_table(events, "time"), result.labels or [0]
+    if "time" not in table or not pd.api.types.is_numeric_dtype(table["time"]):
+        raise InputError('events: they have no numbers under "time". Give the time of each, as in the data.')
+    for name in set(_DIMS) & set(table):
+        raise InputError(f'events: "{name}" names a dimension of the epochs. Rename that column.')
+    if "trial" not in table:
+        if not result.labels:
+            return table, np.zeros(len(table), int)
+        table = pd.DataFrame({"trial": labels}).merge(table, "cross")
+    places = {label: labels.index(chosen("trial", label, labels)) for label in table["trial"].unique()}
+    return table, table["trial"].map(places).to_numpy(int)
+
+
+def _onsets(result: Result, trial: int, times: np.ndarray) -> np.ndarray:
+    """The neural milliseconds at which the circuit starts on these events' samples."""
+    time, estimate = result.trials[trial].time, result.estimates[trial]
+    slack = rounding(time)
+    for stray in times[~((times >= time[0] - slack) & (times <= time[-1] + slack))]:
+        raise InputError(f"events: one is at {stray:g}. Give times of the data, {time[0]:g} to {time[-1]:g}.")
+    if estimate.held_sample is None:
+        raise result.lacks("neural time for its samples", "Leave record=True, or name a population")
+    period = 1000 * result.facts["sample_seconds"]
+    last = np.searchsorted(estimate.held_sample, np.searchsorted(time, times - slack), "right") - 1
+    return period * np.floor((1000 * np.asarray(estimate.neural_time)[last] - _SLACK) / period)
+
+
+def _traces(
+    result: Result, population: str, reduce: Callable, times: np.ndarray, trial: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    period = 1000 * result.facts["sample_seconds"]
+    # Long trials may be thinned differently, so only the steps that all of them recorded are used.
+    recorded = [set(_within(1000 * np.asarray(e.neural_time), period).tolist()) for e in result.estimates]
+    within = np.array(sorted(set.intersection(*recorded)))
+    first, last = math.floor(edges[0] / period) - 1, math.ceil(edges[-1] / period)
+    tail = reduce(result.estimates[0].traces[population][:1]).shape[1:]
+    _check_size(len(times) * (last - first) * len(within) * math.prod(tail))
+    latency = (period * np.arange(first, last)[:, None] + within).ravel()
+    latency = latency[(latency > edges[0] + _SLACK) & (latency <= edges[-1] + _SLACK)]
+    if not len(latency):
+        raise InputError(f"window: nothing was recorded in it. Widen it; each sample takes {period:g} ms.")
+    values = np.empty((len(times), len(latency), *tail))
+    for index in np.unique(trial):
+        estimate, own = result.estimates[index], trial == index
+        steps = 1000 * np.asarray(estimate.neural_time)
+        wanted = _onsets(result, index, times[own])[:, None] + latency
+        nearest = np.minimum(np.searchsorted(steps, wanted - _SLACK), len(steps) - 1)
+        taken = reduce(estimate.traces[population])[nearest]
+        taken[np.abs(steps[nearest] - wanted) > _SLACK] = np.nan
+        values[own] = taken
+    return latency, values
+
+
+def _within(steps: np.ndarray, period: float) -> np.ndarray:
+    """The distinct milliseconds into a sample, above 0 and up to `period`."""
+    return np.unique(np.round((steps - _SLACK) % period + _SLACK, 6))
+
+
+def _binned(latency: np.ndarray, values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Means over the bins in which anything was recorded."""
+    bins = np.searchsorted(edges, latency - _SLACK) - 1
+    used, firsts, counts = np.unique(bins, return_index=True, return_counts=True)
+    sums = np.add.reduceat(values, firsts, axis=1)
+    return (edges[used] + edges[used + 1]) / 2, (sums.swapaxes(1, -1) / counts).swapaxes(1, -1)
+
+
+def _spike_rates(
+    result: Result, population: str, times: np.ndarray, trial: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    sizes = {each["name"]: each["size"] for each in result.facts["wiring"]["populations"]}
+    spikes = result.spikes
+    spikes = spikes[spikes["population"] == chosen("population", population, sizes)]
+    _check_size(len(times) * len(edges))
+    rates = np.empty((len(times), len(edges) - 1))
+    for index in np.unique(trial):
+        own = spikes[spikes["trial"] == result.labels[index]] if result.labels else spikes
+        bounds = _onsets(result, index, times[trial == index])[:, None] + edges
+        counts = np.diff(np.searchsorted(np.sort(1000 * own["time"].to_numpy()), bounds + _SLACK))
+        end = 1000 * np.asarray(result.estimates[index].neural_time)[-1]
+        inside = (bounds[:, :-1] > -_SLACK) & (bounds[:, 1:] < end + _SLACK)
+        rates[trial == index] = np.where(inside, 1000 * counts / (sizes[population] * np.diff(edges)), np.nan)
+    return (edges[:-1] + edges[1:]) / 2, rates
+
+
+def _check_size(values: int) -> None:
+    if 8 * values > limits.RECORDING_BYTES:
+        raise InputError(
+            f"window: these epochs are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Shorten it."
+        )
+
+
+def average(epochs: xr.DataArray, by: str | Sequence[str] = "condition") -> xr.Dataset:
+    """The "mean" over events, its standard error "sem" and their "count", for each value of the labels `by`.
+
+    Each label becomes a dimension; `by=[]` pools all events. Events whose label is NaN are left out.
+    """
+    if not isinstance(epochs, xr.DataArray) or "event" not in epochs.dims:
+        raise InputError("epochs: they have no events. Give what pcsim.lab.epochs returns.")
+    labels = [name for name, label in epochs.coords.items() if label.dims == ("event",)]
+    names = [chosen("by", name, labels) for name in ([by] if isinstance(by, str) else by)]
+    values = xr.Dataset({"count": epochs.notnull(), "sum": epochs, "squares": epochs**2})
+    sums = (values.groupby(names) if names else values).sum("event").fillna(0)
+    count = sums["count"].astype(int)
+    mean = sums["sum"] / count.where(count > 0)
+    variance = (sums["squares"] - count * mean**2).clip(0) / (count - 1).where(count > 1)
+    found = xr.Dataset({"mean": mean, "sem": (variance / count) ** 0.5, "count": count}, attrs=epochs.attrs)
+    return found.transpose(*names, ...)
+
+
+def difference(averages: xr.Dataset, first: Any, second: Any, by: str = "condition") -> xr.Dataset:
+    """The difference wave, `first` minus `second`: positive where the first has more of the signal.
+
+    Its "sem" takes the two sets of events as independent.
+    """
+    if not isinstance(averages, xr.Dataset) or "sem" not in averages:
+        raise InputError("averages: they have no standard errors. Give what pcsim.lab.average returns.")
+    levels = averages[chosen("by", by, [dim for dim in averages.dims if dim not in _DIMS])].values.tolist()
+    one, other = (averages.sel({by: chosen(by, level, levels)}, drop=True) for level in (first, second))
+    wave = {"mean": one["mean"] - other["mean"], "sem": (one["sem"] ** 2 + other["sem"] ** 2) ** 0.5}
+    return xr.Dataset(wave, attrs=averages.attrs | {"contrast": f"{first} − {second}"})
