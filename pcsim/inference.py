@@ -102,6 +102,8 @@ def _reference(model: Model, trial: Trial, lookahead: int | str, interventions: 
         from pcsim.reference.exact import exact_posterior
 
         return exact_posterior(model, trial, ahead, later)
+    if later:
+        raise InputError("scale_precision: for a nonlinear model, the reference takes no start or stop. Remove them.")
     from pcsim.reference.laplace import laplace_posterior
 
     return laplace_posterior(model, trial, ahead)

@@ -1,6 +1,6 @@
 """Posteriors over a whole record, a block of samples at a time, so that memory stays bounded."""
 
-from collections.abc import Callable, Iterator, Sequence, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,9 +40,9 @@ def stacked_steps(matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray
     )  # fmt: skip
 
 
-def _spans(count: int, size: int, width: int) -> list[slice]:
-    length = block_length(size, width)
-    return [slice(first, min(first + length, count)) for first in range(0, count, length)]
+def _spans(count: int, size: int, width: int, breaks: Iterable[int]) -> list[slice]:
+    firsts = sorted({*range(0, count, block_length(size, width)), *breaks})
+    return list(map(slice, firsts, [*firsts[1:], count]))
 
 
 class Blocks:
@@ -58,9 +58,10 @@ class Blocks:
         start: tuple[np.ndarray, np.ndarray, np.ndarray],
         width: int,
         advance: Callable[[int], None] = lambda amount: None,
+        breaks: Iterable[int] = (),
     ) -> None:
         self._steps, self.size = steps, len(start[0])
-        self.spans, self.belief = _spans(count, self.size, width), first_belief(*start)
+        self.spans, self.belief = _spans(count, self.size, width, breaks), first_belief(*start)
         self._kept: list[Filtered | Belief] = []
         room = _KEPT_BYTES
         for span in self.spans:
@@ -99,7 +100,7 @@ def condition(
     mean, sd, surprise = np.empty((count + lag, width)), np.empty((count + lag, width)), np.empty(count)
     with track("Reference", count * (1 + smooth)) as advance:
         if smooth:
-            blocks = Blocks(steps, count, start, width, advance)
+            blocks = Blocks(steps, count, start, width, advance, breaks)
             after = last_deviation(blocks.belief)
             for span, filtered in blocks.each(backwards=True):
                 mean[span], sd[span], after = backward(filtered, after)
@@ -107,7 +108,7 @@ def condition(
                 advance(span.stop - span.start)
             return mean, sd, surprise
         belief = first_belief(*start, lag * width)
-        for span in _spans(count, len(start[0]), width):
+        for span in _spans(count, len(start[0]), width, breaks):
             belief, mean[span], sd[span], surprise[span] = forward(steps(span), belief, False)[:4]
             advance(span.stop - span.start)
     if lag:
