@@ -65,7 +65,7 @@ class VaryingSystem:
         smooth = [v.smoothness for v, *_ in latents.sources if v.smoothness and v.name in self._driving]
         self._step = (2000 * tolerance) ** 0.25  # in units of the fastest time scale
         self._smoothest_step = 2 * self._step * min(smooth, default=math.inf)
-        self._segment = lru_cache(max(2, 200_000 // (1 + latents.size**2)))(self._make_segment)
+        self.segment_at = lru_cache(max(2, 200_000 // (1 + latents.size**2)))(self._make_segment)
         self._arguments = lru_cache(4)(latents.arguments)
 
     def start(self, drive: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -82,12 +82,15 @@ class VaryingSystem:
         point = np.concatenate([arguments @ latent, drive, self.weights])
         value, slope = function.linearise(point)
         if not math.isfinite(value.sum() + slope.sum()):
-            raise self._failure(function, point)
+            raise self.failure(function, point)
         return value, slope[:, : len(arguments)] @ arguments
 
+    def phases(self, interval: Interval) -> tuple[float, ...]:
+        """Equal for intervals at whose start the smooth noises' bumps lie alike."""
+        return tuple(float(bumps.phase(np.array(interval.begin))) for _, bumps in self.latents.bumps)
+
     def segment(self, interval: Interval, substeps: int) -> Segment:
-        phases = tuple(float(bumps.phase(np.array(interval.begin))) for _, bumps in self.latents.bumps)
-        return self._segment(phases, interval.length, substeps)
+        return self.segment_at(self.phases(interval), interval.length, substeps)
 
     def move(
         self, latent: np.ndarray, interval: Interval, draws: np.ndarray | None = None, substeps: int = 0
@@ -108,7 +111,7 @@ class VaryingSystem:
         while True:
             segment = self.segment(interval, substeps)
             given = latent[:first] if draws is None else np.concatenate([latent[:first], draws])
-            along = self._along(segment.along[:, : len(given)] @ given, interval, substeps)
+            along = self.along(segment.along[:, : len(given)] @ given, interval, substeps)
             outputs = size - first + len(slopes.rows)
             state, travel, stages, point = integrate(
                 slopes.tape, outputs, latent[first:], along, self.weights, duration
@@ -131,9 +134,9 @@ class VaryingSystem:
                 break
             substeps *= 2
         if not math.isfinite(state.sum()):
-            raise self._failure(self.dynamics.flow, point)
+            raise self.failure(self.dynamics.flow, point)
         if not chosen and fastest_rate(stages, slopes.rows, slopes.columns) * duration > 2 * substeps:
-            raise self._failure(self.dynamics.flow, point)
+            raise self.failure(self.dynamics.flow, point)
         on_state, on_noise = sensitivities(
             stages, slopes.rows, slopes.columns, latents.noise_channels, duration
         )
@@ -145,13 +148,15 @@ class VaryingSystem:
         mean = np.concatenate([segment.after[:, : len(given)] @ given, state])
         return Move(mean, matrix, lean[:, first:].copy(), on_noise.sum(0).T, substeps)
 
-    def _along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
+    def along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
+        """[noises, inputs, time] at each node of an interval, as `integrate` takes them."""
         drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (
             interval.end - interval.start
         )
         return np.concatenate([noises.reshape(len(drive), -1), drive], axis=1)
 
-    def _failure(self, function: Function, point: np.ndarray) -> NumericalError:
+    def failure(self, function: Function, point: np.ndarray) -> NumericalError:
+        """The error for a function that is not finite at `point`."""
         parts = self.dynamics.parts
         when, states = point[parts["time"].start], np.abs(point[parts["states"]])
         fault = function.fault(point) if np.max(states, initial=0) < 1e50 else None

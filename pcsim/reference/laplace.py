@@ -1,0 +1,96 @@
+"""The posterior of a model that is nonlinear, or whose matrices change: Laplace's, or exact where it is linear."""
+
+import numpy as np
+
+from pcsim.data.trial import Trial
+from pcsim.gaussian.passes import Steps
+from pcsim.gaussian.record import condition, stacked_steps
+from pcsim.model.model import Model
+from pcsim.progress import track
+from pcsim.reference.path import Problem
+from pcsim.reference.static import static_posterior
+from pcsim.reference.window import Window, not_converged, path_through, summarise
+from pcsim.result.estimate import Estimate
+
+Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, channel), and surprises
+
+_WHOLE_TOLERANCE = 1e-4  # posterior s.d.
+
+
+def laplace_posterior(model: Model, trial: Trial, lookahead: int) -> Estimate:
+    """Each row's posterior given the next `lookahead` samples too, and the evidence.
+
+    The mean is the most probable path. The s.d.s and evidence come from the Hessian there, which has the
+    exact curvature of the outputs, and leaves out that of the flow.
+    """
+    if model.linear:
+        mean, sd, surprise = _linear(Problem(model, trial, 1e-9), lookahead)
+    else:
+        mean, sd, surprise = _nonlinear(Problem(model, trial, 1e-6), lookahead)
+    surprise = surprise - trial.log_jacobian
+    facts = {"posterior": "exact" if model.linear else "laplace"}
+    return Estimate(mean, sd, {"surprise": surprise}, {"log_evidence": -float(surprise.sum())}, facts=facts)
+
+
+def _nonlinear(problem: Problem, lookahead: int) -> Moments:
+    static = problem.latents.model.static
+    with np.errstate(all="ignore"):  # a trial step may overflow; the searches check for that
+        # An output that other equations feel is all but a constraint, which only the window's search can follow.
+        if static and all(source.variable.role == "cause" for source in problem.latents.sources):
+            return static_posterior(problem)
+        if lookahead >= len(problem.trial) - 1 and not static:
+            return _whole(problem)
+        return _moving(problem, 0 if static else lookahead)
+
+
+def _moving(problem: Problem, lookahead: int) -> Moments:
+    count, window = len(problem.trial), Window(problem, lookahead)
+    parts, totals = [], [0.0]
+    with track("Reference", count) as advance:
+        for row in range(count):
+            due = range(max(row - lookahead, 0), count if row == count - 1 else row - lookahead + 1)
+            parts.append(window.add(row, due))
+            totals.append(window.surprise)
+            advance(1)
+    mean, sd = map(np.concatenate, zip(*parts))
+    return mean, sd, np.diff(totals)
+
+
+def _whole(problem: Problem) -> Moments:
+    """The moving window finds the basin; then the whole record is relinearised until it settles."""
+    count, window = len(problem.trial), Window(problem, 0, keep=True)
+    mean, root = window.mean, window.root
+    with track("Reference", count) as advance:
+        for row in range(count):
+            window.add(row, [])
+            advance(1)
+    path = path_through(problem, mean, root, window.origin, window.retired + window.visits)
+    summary = summarise(path, window.scales[:count], _WHOLE_TOLERANCE, range(count))
+    if summary is None:
+        raise not_converged(problem.trial.time[-1])
+    return summary.mean, summary.sd, summary.surprise
+
+
+def _linear(problem: Problem, lookahead: int) -> Moments:
+    system, dynamics, trial = problem.system, problem.dynamics, problem.trial
+    # Any point gives the same steps. One with no zeros shows the integrator every coefficient that changes.
+    probe = np.random.default_rng(0).standard_normal(problem.latents.size)
+
+    def steps(block: slice) -> Steps:
+        matrices, constants = [], []
+        for row in range(len(trial))[block]:
+            move, at = (
+                system.move(probe, problem.interval(row)),
+                (problem.clock.ticks[row], problem.drives[row]),
+            )
+            sensed, slope = system.view(dynamics.observe, 0 * probe, *at)
+            baseline, report = system.view(dynamics.readout, 0 * probe, *at)
+            matrices.append((move.matrix, move.noise, slope, report))
+            constants.append((move.mean - move.matrix @ probe, trial.observed[row] - sensed, baseline))
+        offset, target, baseline = map(np.array, zip(*constants))
+        return stacked_steps(matrices, problem.latents.sensor, target)._replace(
+            offset=offset, baseline=baseline
+        )
+
+    width = len(dynamics.readout.outputs)
+    return condition(steps, len(trial), system.start(problem.drives[0]), width, lookahead)

@@ -1,0 +1,257 @@
+"""The Gaussian posterior of a stretch that is linearised about a path, in two forms that agree.
+
+`Recursive` is the Kalman smoother, whose cost is linear in the stretch. `Condensed` conditions on a short
+stretch in one piece, which is far quicker when smooth noise makes the latents many.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from pcsim.gaussian.kalman import predict, update
+from pcsim.gaussian.passes import Steps
+from pcsim.gaussian.record import Blocks, condition, stacked_steps
+from pcsim.reference.path import Path
+
+_MOST_CONDENSED_ROWS = 400
+_MOST_CONDENSED_SAMPLES = 96
+_WORST_CANCELLATION = 1e6  # of an error's prior s.d. over its s.d. given the errors before it
+
+
+class Solution(NamedTuple):
+    """The mode of the linearised stretch.
+
+    Attributes:
+        errors: (sample, output), the whitened prediction errors.
+        pulls: (sample, output), the gradient of the log likelihood in each output.
+        onward: (sample, latent), the gradient of the later samples' log likelihood in the latents.
+    """
+
+    shocks: np.ndarray
+    states: np.ndarray
+    errors: np.ndarray
+    pulls: np.ndarray
+    onward: np.ndarray
+
+
+class Bends(NamedTuple):
+    """Each sample's term of the Hessian as `rows.T @ diag(signs) @ rows`, in [states, noises]."""
+
+    rows: np.ndarray
+    signs: np.ndarray
+
+
+class Spread(NamedTuple):
+    """Posterior s.d.s (sample, channel), and half the log determinant that the bends add at each sample."""
+
+    sd: np.ndarray
+    volumes: np.ndarray
+
+
+class Linearised(ABC):
+    """`constants` (sample,) is each sample's surprise, less half its squared whitened errors."""
+
+    constants: np.ndarray
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.stretch, self.problem = path, path.stretch, path.stretch.problem
+
+    @abstractmethod
+    def whiten(self, defects: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """The whitened prediction errors (sample, output) that these defects and misses cause."""
+
+    @abstractmethod
+    def solve(self) -> Solution: ...
+
+    @abstractmethod
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
+        """The spread of `reports` (sample, channel, [states, noises]) at the `wanted` samples.
+
+        None if the bends leave the Hessian with a direction that does not curve upwards.
+        """
+
+    def _trace_back(
+        self, pulls: np.ndarray, feedback: Sequence[np.ndarray] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The shocks and onward gradients of `pulls`, which are first corrected in place by any `feedback`."""
+        path, stretch, first, states = self.path, self.stretch, self.problem.first, self.problem.states
+        shocks, gradient = np.empty(len(path.shocks)), np.zeros(len(stretch.mean))
+        onward = np.empty((len(pulls), len(gradient)))
+        for k in range(len(pulls) - 1, -1, -1):
+            onward[k] = gradient
+            if feedback:
+                pulls[k] -= gradient @ feedback[k]
+            local = pulls[k] @ path.slopes[k]
+            gradient[:first] += local[states:] @ stretch.legs[k].heads
+            gradient[first:] += local[:states]
+            gradient, shocks[stretch.draws[k]] = path.pull_back(k, gradient)
+        shocks[: len(gradient)] = gradient @ stretch.root
+        shocks[stretch.sensed] = (pulls @ self.problem.latents.sensor).ravel()
+        return shocks, onward
+
+
+def linearise(path: Path) -> Linearised:
+    count, channels = path.misses.shape
+    rows = count * (channels + len(path.stretch.problem.curvature.curved))
+    if count <= _MOST_CONDENSED_SAMPLES and rows <= _MOST_CONDENSED_ROWS:
+        condensed = Condensed(path)
+        if condensed.cancellation < _WORST_CANCELLATION:
+            return condensed
+    return Recursive(path)
+
+
+class Condensed(Linearised):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        seen, sensor = self.stretch.seen, self.problem.latents.sensor
+        self._slopes, self._on_defects = self._in_shocks([slope[ok] for slope, ok in zip(path.slopes, seen)])
+        self._slopes[self.stretch.sensed] = np.kron(np.eye(len(seen)), sensor.T)[:, seen.ravel()]
+        self._root = qr(self._slopes, mode="r", check_finite=False)[0][: seen.sum()].copy()
+        sizes = np.abs(self._root.diagonal())
+        self.cancellation = np.max(np.linalg.norm(self._root, axis=0) / sizes, initial=1)
+        self.constants = np.bincount(np.nonzero(seen)[0], np.log(np.sqrt(2 * np.pi) * sizes), len(seen))
+
+    def _in_shocks(self, slopes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's rows of slopes in [states, noises], as columns of slopes in the shocks and the defects."""
+        path, stretch, total = self.path, self.stretch, sum(map(len, slopes))
+        on_shocks, on_defects = np.zeros((len(path.shocks), total)), np.zeros((*path.states.shape, total))
+        gradient = np.zeros((len(stretch.mean), 0))
+        for k in range(len(slopes) - 1, -1, -1):
+            if len(slopes[k]):
+                gradient = np.concatenate([stretch.in_latents(k, slopes[k]).T, gradient], axis=1)
+            begun = slice(total - gradient.shape[1], total)
+            on_defects[k, :, begun] = gradient[self.problem.first :]
+            gradient, on_shocks[stretch.draws[k], begun] = path.pull_back(k, gradient)
+        on_shocks[: len(gradient)] = stretch.root.T @ gradient
+        return on_shocks, on_defects.reshape(path.states.size, total)
+
+    def _divide(self, values: np.ndarray, trans: str) -> np.ndarray:
+        return solve_triangular(self._root, values, trans, check_finite=False) if values.size else values
+
+    def whiten(self, defects: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        errors, seen = np.zeros(misses.shape), self.stretch.seen
+        errors[seen] = self._divide(misses[seen] - defects.ravel() @ self._on_defects, "T")
+        return errors
+
+    def solve(self) -> Solution:
+        path, seen = self.path, self.stretch.seen
+        errors, pulls = self.whiten(*path.toward(self.stretch.quiet)), np.zeros(seen.shape)
+        pulls[seen] = self._divide(errors[seen], "N")
+        shocks, onward = self._trace_back(pulls)
+        changes = path.toward(self.stretch.noises(shocks))[0]
+        for k in range(1, len(changes)):
+            changes[k] += changes[k - 1] @ path.leans[k][0]
+        return Solution(shocks, path.states + changes, errors, pulls, onward)
+
+    def _unexplained(self, slopes: Sequence[np.ndarray]) -> np.ndarray:
+        """Columns whose inner products are the posterior covariances of these rows."""
+        columns = self._in_shocks(slopes)[0]
+        for _ in range(2):  # the second projection removes the first one's rounding error
+            columns -= self._slopes @ self._divide(self._divide(self._slopes.T @ columns, "T"), "N")
+        return columns
+
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
+        shown = self._unexplained([rows if k in wanted else rows[:0] for k, rows in enumerate(reports)])
+        variance, volumes = (shown**2).sum(0), np.zeros(len(reports))
+        if bends.signs.size:
+            bent = self._unexplained(list(bends.rows))
+            sizes, axes = np.linalg.eigh(np.diag(bends.signs.ravel()) + bent.T @ bent)
+            if (sizes <= 0).sum() != (bends.signs < 0).sum():
+                return None
+            variance -= (shown.T @ bent @ axes) ** 2 @ (1 / sizes)
+            volumes[-1] = 0.5 * np.log(np.abs(sizes)).sum()
+        return Spread(np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes)
+
+
+class Recursive(Linearised):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        root, flat = self.stretch.root, np.zeros((len(self.stretch.root), 0))
+        self._gains, self._whitens, self._shares = [], [], []
+        self.constants = np.empty(len(path.states))
+        for k, seen in enumerate(self.stretch.seen):
+            transition, noise, slope = path.step_matrices(k)
+            root = predict(root, flat, transition, noise)[0]
+            root, _, _, gain, whiten, _, self.constants[k] = update(
+                root, flat, slope, self.problem.latents.sensor, seen
+            )
+            self._gains.append(gain @ whiten)
+            self._whitens.append(whiten)
+            self._shares.append(root[self.problem.first :] @ root.T)
+
+    def _filter(self, defects: np.ndarray, misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whitened errors, and the filter's changes to the states."""
+        path, first = self.path, self.problem.first
+        errors, changes, mean = (
+            np.empty(misses.shape),
+            np.empty(defects.shape),
+            np.zeros(len(self.stretch.mean)),
+        )
+        for k, leg in enumerate(self.stretch.legs):
+            on_state, on_given = path.leans[k]
+            noises = leg.wiring.after @ np.concatenate([mean[:first], np.zeros(leg.wiring.draws)])
+            states = mean[first:] @ on_state + mean[:first] @ on_given[:first] + defects[k]
+            miss = misses[k] - path.slopes[k] @ np.concatenate([states, leg.heads @ noises])
+            mean = np.concatenate([noises, states]) + self._gains[k] @ miss
+            errors[k], changes[k] = self._whitens[k] @ miss, mean[first:]
+        return errors, changes
+
+    def whiten(self, defects: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        return self._filter(defects, misses)[0]
+
+    def solve(self) -> Solution:
+        errors, changes = self._filter(*self.path.toward(self.stretch.quiet))
+        pulls = np.array([error @ whiten for error, whiten in zip(errors, self._whitens)])
+        shocks, onward = self._trace_back(pulls, self._gains)
+        changes += [share @ gradient for share, gradient in zip(self._shares, onward)]
+        return Solution(shocks, self.path.states + changes, errors, pulls, onward)
+
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
+        path, stretch, (count, width, _) = self.path, self.stretch, reports.shape
+        rows = np.concatenate([reports, bends.rows], axis=1)
+
+        def steps(block: slice) -> Steps:
+            each = [(*path.step_matrices(k), stretch.in_latents(k, rows[k])) for k in range(count)[block]]
+            return stacked_steps(
+                each, self.problem.latents.sensor, np.where(stretch.seen[block], 0.0, np.nan)
+            )
+
+        start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
+        if not bends.signs.size:
+            return Spread(condition(steps, count, start, width, count)[1][wanted], np.zeros(count))
+        spread = _bent(Blocks(steps, count, start, rows.shape[1]), width, bends.signs)
+        return spread and spread._replace(sd=spread.sd[wanted])
+
+
+def _bent(blocks: Blocks, width: int, signs: np.ndarray) -> Spread | None:
+    """Add the bends to a smoother's posterior, which is a Markov chain that runs backwards in whitened terms.
+
+    A bend acts like an observation of variance +1 or -1. No square root can hold the latter, and the
+    Hessian may be positive only once all are in, so this works on covariances and counts signs at the end.
+    """
+    count, size = len(signs), blocks.size
+    variance, volumes, kept = np.empty((count, width)), np.empty(count), []
+    covariance, downward = np.eye(size), 0
+    for k, lean, back, lost in blocks.chain(backwards=True):
+        shown, bent = lean[:width], lean[width:]
+        shared = covariance @ bent.T
+        sizes, axes = np.linalg.eigh(np.diag(signs[k]) + bent @ shared)
+        downward += (sizes <= 0).sum() - (signs[k] < 0).sum()
+        volumes[k], weight = 0.5 * np.log(np.abs(sizes)).sum(), (axes / sizes) @ axes.T
+        covariance = covariance - shared @ weight @ shared.T
+        kept.append((shown @ covariance, shared @ weight, weight))
+        variance[k] = (kept[-1][0] * shown).sum(1)
+        covariance = back @ covariance @ back.T + lost @ lost.T
+    if downward:
+        return None
+    information = np.zeros((size, size))
+    for k, lean, back, _ in blocks.chain(backwards=False):
+        (shared, gain, weight), bent = kept.pop(), lean[width:]
+        information = back.T @ information @ back
+        variance[k] -= (shared @ information * shared).sum(1)
+        information -= information @ gain @ bent
+        information += bent.T @ (weight @ bent - gain.T @ information)
+    return Spread(np.sqrt(np.maximum(variance, 0)), volumes)

@@ -1,0 +1,227 @@
+"""A stretch of a trial as a shooting problem: the unknowns are every noise's draws and each sample's states."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pcsim.data.trial import Trial
+from pcsim.gaussian.integration import fastest_rate, integrate, sensitivities
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.varying import Interval, VaryingSystem
+from pcsim.model.model import Model
+from pcsim.reference.curvature import Curvature
+
+_SPARSE_FROM = 10_000  # entries; below it a dense product is quicker
+
+
+def _compact(matrix: np.ndarray) -> np.ndarray:
+    return csr_array(matrix) if matrix.size > _SPARSE_FROM else matrix
+
+
+class Wiring:
+    """A `Segment` in the form that is quickest to apply, forwards and backwards."""
+
+    def __init__(self, along: np.ndarray, after: np.ndarray) -> None:
+        self.along, self.after = _compact(along), _compact(after)
+        self.along_back, self.after_back = self.along.T, self.after.T
+        self.draws = after.shape[1] - len(after)
+
+
+@dataclass
+class Leg:
+    """A sample and the interval that leads to it.
+
+    Attributes:
+        heads: (noise channel, noise latent), the noises' values at the sample.
+        rate: the flow's fastest rate when `substeps` was chosen.
+    """
+
+    row: int
+    interval: Interval
+    substeps: int
+    wiring: Wiring
+    heads: np.ndarray
+    rate: float
+
+
+class Problem:
+    """What every stretch of one trial shares."""
+
+    def __init__(self, model: Model, trial: Trial, tolerance: float) -> None:
+        self.trial, self.dynamics, self.clock = trial, model.dynamics, Clock(trial.time)
+        self.latents = Latents(model, self.clock.tick, order=None)
+        self.system = VaryingSystem(self.latents, tolerance)
+        self.drives, self._starts, self._ends = self.latents.drives(trial)
+        self.first = self.latents.states.start  # how many latents realise the noises
+        self.states = self.latents.size - self.first
+        self.varied = self.dynamics.parts["noises"].stop
+        self._wiring = lru_cache(64)(self._make_wiring)
+        self._heads = lru_cache(64)(
+            lambda ticks: self.latents.arguments(ticks)[self.states :, : self.first].copy()
+        )
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return Curvature(self.dynamics.observe, self.varied)
+
+    def interval(self, row: int) -> Interval:
+        length = self.clock.lengths[row]
+        return Interval(self.clock.ticks[row] - length, length, self._starts[row], self._ends[row])
+
+    def leg(self, row: int, latent: np.ndarray, at_least: int = 0) -> tuple[Leg, np.ndarray]:
+        """The leg to `row`, with enough steps to follow the flow from `latent`, and where that leads."""
+        interval = self.interval(row)
+        move = self.system.move(latent, interval)
+        substeps = max(move.substeps, at_least)
+        wiring = self._wiring(self.system.phases(interval), interval.length, substeps)
+        leg = Leg(row, interval, substeps, wiring, self._heads(self.clock.ticks[row]), 0.0)
+        given = np.concatenate([latent[: self.first], np.zeros(wiring.draws)])
+        leg.rate = self.rate(self.shoot(leg, given, latent[self.first :])[1])
+        return leg, move.mean
+
+    def _make_wiring(self, phases: tuple[float, ...], length: float, substeps: int) -> Wiring:
+        if not length:
+            return Wiring(np.zeros((0, self.first)), np.eye(self.first))
+        return Wiring(*self.system.segment_at(phases, length, substeps))
+
+    def shoot(self, leg: Leg, given: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The states at the leg's end, and its stages, from [noise latents, draws] and the states before it."""
+        slopes = self.dynamics.flow.slopes
+        outputs = self.states + len(slopes.rows)
+        if not leg.substeps:
+            return state, np.zeros((0, 4, outputs))
+        along = self.system.along(leg.wiring.along @ given, leg.interval, leg.substeps)
+        end, _, stages, _ = integrate(
+            slopes.tape, outputs, state, along, self.system.weights, self.duration(leg)
+        )
+        return end, stages
+
+    def duration(self, leg: Leg) -> float:
+        return leg.interval.length * self.clock.tick
+
+    def rate(self, stages: np.ndarray) -> float:
+        return fastest_rate(stages, *self.dynamics.flow.slopes[1:])
+
+    def slopes(self, leg: Leg, stages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How a leg's last states (columns) lean on its first, and on [noise latents, draws] (rows)."""
+        if not leg.substeps:
+            return np.eye(self.states), np.zeros((self.first, self.states))
+        _, rows, columns = self.dynamics.flow.slopes
+        on_state, on_noise = sensitivities(
+            stages, rows, columns, self.latents.noise_channels, self.duration(leg)
+        )
+        return on_state, leg.wiring.along_back @ on_noise.reshape(leg.wiring.along.shape[0], self.states)
+
+
+class Stretch:
+    """Consecutive legs, with a Gaussian belief (`mean`, `root`) about the latents before the first.
+
+    Its shocks are one vector of standard normals: that belief's, each leg's draws, then the sensors' noise.
+    """
+
+    def __init__(self, problem: Problem, mean: np.ndarray, root: np.ndarray, legs: list[Leg]) -> None:
+        self.problem, self.mean, self.root, self.legs = problem, mean, root, legs
+        ends = np.cumsum([len(mean)] + [leg.wiring.draws for leg in legs]).tolist()
+        self.draws = [slice(*pair) for pair in zip(ends, ends[1:])]
+        self.rows = slice(legs[0].row, legs[-1].row + 1)
+        self.observed = problem.trial.observed[self.rows]
+        self.seen = ~np.isnan(self.observed)
+        self.sensed = slice(ends[-1], ends[-1] + self.observed.size)
+
+    def noises(self, shocks: np.ndarray) -> "Noises":
+        start = self.mean + self.root @ shocks[: len(self.mean)]
+        latent, given, latents = start[: self.problem.first], [], []
+        values = np.empty((len(self.legs), self.problem.latents.noise_channels))
+        for k, (leg, draws) in enumerate(zip(self.legs, self.draws)):
+            given.append(np.concatenate([latent, shocks[draws]]))
+            latents.append(latent := leg.wiring.after @ given[-1])
+            values[k] = leg.heads @ latent
+        return Noises(start[self.problem.first :], given, latents, values)
+
+    @cached_property
+    def quiet(self) -> "Noises":
+        return self.noises(np.zeros(self.sensed.stop))
+
+    def points(self, states: np.ndarray, noises: "Noises") -> np.ndarray:
+        """The arguments of the model's functions at each sample."""
+        weights = np.tile(self.problem.system.weights, (len(states), 1))
+        return np.hstack([states, noises.values, self.problem.drives[self.rows], weights])
+
+    def in_latents(self, k: int, slope: np.ndarray) -> np.ndarray:
+        """Slopes in [states, noises] at sample `k`, as slopes in the latents."""
+        states = self.problem.states
+        return np.concatenate([slope[:, states:] @ self.legs[k].heads, slope[:, :states]], axis=1)
+
+
+class Noises(NamedTuple):
+    """What a stretch's shocks imply: the states before it, then three things for each leg.
+
+    They are [noise latents, draws] before it, the noise latents after it, and the noises' values there.
+    """
+
+    start: np.ndarray
+    given: list[np.ndarray]
+    latents: list[np.ndarray]
+    values: np.ndarray
+
+
+class Path:
+    """A guess at a stretch's shocks and states (sample, state), and how far it is from obeying the model.
+
+    Attributes:
+        defects: (sample, state), where the flow leads less where the path is.
+        misses: (sample, output), the data less the outputs with all their noise; 0 where missing.
+        slopes: (sample, output, [states, noises]), of the outputs.
+    """
+
+    def __init__(self, stretch: Stretch, shocks: np.ndarray, states: np.ndarray) -> None:
+        self.stretch, self.shocks, self.states = stretch, shocks, states
+        problem, self.noises = stretch.problem, stretch.noises(shocks)
+        self.before = [self.noises.start, *states[:-1]]
+        shots = [problem.shoot(*each) for each in zip(stretch.legs, self.noises.given, self.before)]
+        ends, self._stages = zip(*shots)
+        self.defects = np.array(ends) - states
+        self.points = stretch.points(states, self.noises)
+        values, slopes = problem.dynamics.observe.linearise(self.points)
+        self.sensed = shocks[stretch.sensed].reshape(values.shape) @ problem.latents.sensor.T
+        self.misses = np.where(stretch.seen, stretch.observed - values - self.sensed, 0.0)
+        self.slopes = np.where(stretch.seen[..., None], slopes[..., : problem.varied], 0.0)
+        self.finite = bool(np.isfinite(self.defects.sum() + self.misses.sum() + self.slopes.sum()))
+
+    @cached_property
+    def rates(self) -> list[float]:
+        return list(map(self.stretch.problem.rate, self._stages))
+
+    @cached_property
+    def leans(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """`Problem.slopes` of each leg."""
+        return list(map(self.stretch.problem.slopes, self.stretch.legs, self._stages))
+
+    def step_matrices(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Leg `k` linearised in the latents: its transition, its noise's root and the outputs' slope."""
+        first, size = self.stretch.problem.first, len(self.stretch.mean)
+        after, (on_state, on_given) = self.stretch.legs[k].wiring.after, self.leans[k]
+        lean = np.vstack([after if isinstance(after, np.ndarray) else after.toarray(), on_given.T])
+        transition = np.zeros((size, size))
+        transition[:, :first], transition[first:, first:] = lean[:, :first], on_state.T
+        return transition, lean[:, first:].copy(), self.stretch.in_latents(k, self.slopes[k])
+
+    def pull_back(self, k: int, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Gradients (latent, ...) in the latents after leg `k`, as gradients in those before it and in its draws."""
+        first, (on_state, on_given) = self.stretch.problem.first, self.leans[k]
+        given = self.stretch.legs[k].wiring.after_back @ gradient[:first] + on_given @ gradient[first:]
+        return np.concatenate([given[:first], on_state @ gradient[first:]]), given[first:]
+
+    def toward(self, noises: Noises) -> tuple[np.ndarray, np.ndarray]:
+        """The defects and misses, to first order, if the same states had other noises and silent sensors."""
+        defects = self.defects + [
+            (new - old) @ on_given
+            for new, old, (_, on_given) in zip(noises.given, self.noises.given, self.leans)
+        ]
+        defects[0] += (noises.start - self.noises.start) @ self.leans[0][0]
+        on_noises = self.slopes[..., self.stretch.problem.states :]
+        change = np.einsum("kon,kn->ko", on_noises, noises.values - self.noises.values)
+        return defects, (self.misses + self.sensed - change) * self.stretch.seen

@@ -1,0 +1,136 @@
+"""The Laplace posterior of a model whose rows are independent, by Newton's method on many rows at once."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from pcsim.progress import track
+from pcsim.reference.mode import MOST_ITERATIONS
+from pcsim.reference.path import Problem
+from pcsim.reference.window import not_converged
+
+_BATCH_ENTRIES = 2_000_000
+_TOLERANCE = 1e-7  # posterior s.d.
+
+
+def static_posterior(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Means and s.d.s (row, channel), and each row's surprise."""
+    count = len(problem.trial)
+    length = max(1, _BATCH_ENTRIES // problem.varied**2)
+    parts = []
+    with track("Reference", count) as advance:
+        for first in range(0, count, length):
+            parts.append(_Rows(problem, slice(first, first + length)).posterior())
+            advance(len(parts[-1][0]))
+    mean, sd, surprise = map(np.concatenate, zip(*parts))
+    return mean, sd, surprise
+
+
+class _Rows:
+    """A batch of rows. The unknowns are the causes' noises, as standard normal shocks (row, shock)."""
+
+    def __init__(self, problem: Problem, rows: slice) -> None:
+        self.problem, self.drives, self.observed = problem, problem.drives[rows], problem.trial.observed[rows]
+        self.seen, self.mixing = ~np.isnan(self.observed), problem.latents.arguments()
+        sensor = problem.latents.sensor
+        self.correlated = bool(np.tril(sensor, -1).any())
+        self.constants = self.seen @ np.log(np.sqrt(2 * np.pi) * sensor.diagonal())
+        self.whiten = self.seen / sensor.diagonal()
+        if self.correlated:
+            self.whiten = np.zeros((len(self.seen), *sensor.shape))
+            for k, seen in enumerate(self.seen):
+                root = np.linalg.cholesky(sensor[seen] @ sensor[seen].T)
+                self.whiten[k][np.ix_(seen, seen)] = np.linalg.inv(root)
+                self.constants[k] = np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
+
+    def _points(self, rows: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+        weights = np.tile(self.problem.system.weights, (len(rows), 1))
+        return np.hstack([shocks @ self.mixing.T, self.drives[rows], weights])
+
+    def _whitened(self, rows: np.ndarray, values: np.ndarray, back: bool = False) -> np.ndarray:
+        """`values` (row, output, any) in units of the sensors' noise, and 0 where missing."""
+        values, whiten = np.where(self.seen[rows, :, None], values, 0.0), self.whiten[rows]
+        if self.correlated:
+            return (whiten.swapaxes(1, 2) if back else whiten) @ values
+        return whiten[..., None] * values
+
+    def _action(self, rows: np.ndarray, shocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        misses = self.observed[rows] - self.problem.dynamics.observe(self._points(rows, shocks))
+        errors = self._whitened(rows, misses[..., None])
+        return 0.5 * ((shocks**2).sum(1) + (errors**2).sum((1, 2))), errors
+
+    def _expand(self, rows: np.ndarray, shocks: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The action, its downhill gradient, and its Hessian without and with the outputs' curvature."""
+        problem, points = self.problem, self._points(rows, shocks)
+        action, errors = self._action(rows, shocks)
+        slopes = problem.dynamics.observe.linearise(points)[1][..., : problem.varied]
+        slopes = self._whitened(rows, slopes @ self.mixing)
+        for k in np.flatnonzero(~np.isfinite(action + slopes.sum((1, 2))))[:1]:
+            raise problem.system.failure(problem.dynamics.observe, points[k])
+        gauss = np.eye(shocks.shape[1]) + slopes.swapaxes(1, 2) @ slopes
+        bends = problem.curvature(points, -self._whitened(rows, errors, back=True)[..., 0])
+        curved = self.mixing[problem.curvature.curved]
+        hessian = gauss + curved.T @ np.where(np.isfinite(bends), bends, 0.0) @ curved
+        return action, (slopes * errors).sum(1) - shocks, gauss, hessian
+
+    def posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        count, size = len(self.seen), self.mixing.shape[1]
+        shocks, roots, actions = np.zeros((count, size)), np.empty((count, size, size)), np.empty(count)
+        rows = np.arange(count)
+        for _ in range(MOST_ITERATIONS):
+            actions[rows], downhill, gauss, hessian = self._expand(rows, shocks[rows])
+            steps, falls = np.empty((len(rows), size)), np.empty(len(rows))
+            for k, row in enumerate(rows):
+                roots[row], steps[k], falls[k] = _newton(downhill[k], gauss[k], hessian[k])
+            going = falls > _TOLERANCE**2
+            rows = self._search(rows[going], shocks, actions, steps[going], falls[going])
+            if not len(rows):
+                break
+        else:
+            raise not_converged(self.drives[rows[0], -1])
+        points = self._points(np.arange(count), shocks)
+        mean, slopes = self.problem.dynamics.readout.linearise(points)
+        for k in np.flatnonzero(~np.isfinite(mean.sum(1) + slopes.sum((1, 2))))[:1]:
+            raise self.problem.system.failure(self.problem.dynamics.readout, points[k])
+        leans = slopes[..., : self.problem.varied] @ self.mixing
+        sd = [
+            np.linalg.norm(solve_triangular(r, lean.T, lower=True), axis=0) for r, lean in zip(roots, leans)
+        ]
+        return mean, np.array(sd), actions + self.constants + np.log(roots.diagonal(0, 1, 2)).sum(1)
+
+    def _search(
+        self, rows: np.ndarray, shocks: np.ndarray, actions: np.ndarray, steps: np.ndarray, falls: np.ndarray
+    ) -> np.ndarray:
+        """Move `shocks` in place, halving each step until it pays. Returns the rows that still gain."""
+        moved = np.zeros(len(shocks), bool)
+        while len(rows):
+            tried = shocks[rows] + steps
+            rounding = 1e-14 * (1 + actions[rows])
+            good = self._action(rows, tried)[0] <= actions[rows] - 0.1 * falls + rounding
+            shocks[rows[good]], moved[rows[good]] = tried[good], falls[good] > rounding[good]
+            again = ~good & (falls > rounding)
+            rows, steps, falls = rows[again], steps[again] / 2, falls[again] / 2
+        return np.flatnonzero(moved)
+
+
+def _newton(
+    downhill: np.ndarray, gauss: np.ndarray, hessian: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """A lower root of the Hessian, a step, and the action's first-order fall along it.
+
+    Where the Hessian is not positive, Gauss-Newton's stands in, and the step also leaves a saddle.
+    """
+    if not len(downhill):
+        return gauss, downhill, 0.0
+    root, indefinite = dpotrf(hessian, lower=True)
+    if indefinite:
+        root = dpotrf(gauss, lower=True)[0]
+    step = dpotrs(root, downhill, lower=True)[0]
+    if indefinite and step @ downhill < 0.01:
+        inverse = np.linalg.inv(root)
+        sizes, axes = np.linalg.eigh(inverse @ hessian @ inverse.T)
+        escape = axes[:, 0] @ inverse
+        lean = escape @ downhill or escape[np.argmax(np.abs(escape))]
+        step = step + np.sign(lean) * escape
+        return root, step, step @ downhill - 1e-3 * sizes[0]
+    return root, step, step @ downhill
