@@ -8,3 +8,4 @@ TERMS = 4_000_000  # products in the equations once written out as scalars
 LATENTS = 12_000  # states, and the states that realise smooth noise
 RECORDING_BYTES = 2_000_000_000
 TABLE_BYTES = 2_000_000_000  # of a CSV or TSV file
+SWEEP_RUNS = 100_000

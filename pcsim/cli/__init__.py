@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pcsim import __version__
-from pcsim.cli import compare, infer, learn, listing, plot, simulate
+from pcsim.cli import compare, infer, learn, listing, plot, simulate, sweep
 from pcsim.errors import Error
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -16,6 +16,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "simulate": simulate.run,
     "learn": learn.run,
     "plot": plot.run,
+    "sweep": sweep.run,
     "list": listing.run,
 }
 

@@ -66,7 +66,7 @@ def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) ->
     model = model_file.load_hmm(name)
     given = _changes(changes) | {
         "trial" if key == "trial" else "column": column
-        for key, column in _pairs("--columns", columns).items()
+        for key, column in assignments("--columns", columns).items()
     }
     if not given:
         return model
@@ -78,7 +78,7 @@ def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) ->
 def column_names(columns: list[str] | None) -> dict[str, list[str]]:
     return {
         key: [name.strip() for name in names.split(",")]
-        for key, names in _pairs("--columns", columns).items()
+        for key, names in assignments("--columns", columns).items()
     }
 
 
@@ -89,7 +89,7 @@ def refuse(reason: str, **options: object) -> None:
             raise InputError(f"--{name.replace('_', '-')}: it does not apply {reason}. Leave it out.")
 
 
-def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
+def assignments(option: str, items: list[str] | None) -> dict[str, str]:
     pairs = {}
     for item in items or ():
         key, _, value = (part.strip() for part in item.partition("="))
@@ -100,10 +100,10 @@ def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
 
 
 def _changes(items: list[str] | None) -> dict[str, Any]:
-    return {key: _value(text) for key, text in _pairs("--set", items).items()}
+    return {key: parsed(text) for key, text in assignments("--set", items).items()}
 
 
-def _value(text: str) -> Any:
+def parsed(text: str) -> Any:
     """A TOML value; or a bare word, of which "none" removes a key."""
     import tomllib
 

@@ -9,6 +9,7 @@ from pcsim.cli.terminal import say
 from pcsim.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
     import xarray as xr
 
     from pcsim.model.model import Model
@@ -59,9 +60,20 @@ def simulated(
     model: "Model", samples: int | None, interval: float | None, seed: int
 ) -> "tuple[xr.Dataset, str]":
     """Evenly spaced data with the inputs at rest, and a phrase that says so."""
+    import pcsim
+
+    time, interval, rest = even_design(model, samples, interval)
+    data = pcsim.simulate(model, time, seed=seed, inputs=rest)
+    spacing = "" if model.static else f" at intervals of {interval:g}"
+    return data, f"simulated with seed {seed}{spacing}{' and the inputs at rest' if rest else ''}"
+
+
+def even_design(
+    model: "Model", samples: int | None, interval: float | None
+) -> "tuple[np.ndarray, float, dict[str, float] | None]":
+    """The times to simulate, their interval, and any known inputs' values at rest."""
     import numpy as np
 
-    import pcsim
     from pcsim import limits
 
     samples = samples or SAMPLES
@@ -79,6 +91,4 @@ def simulated(
         known.name: 1.0 if known.transform else math.nan if known.levels else 0.0
         for known in model.having("input")
     }
-    data = pcsim.simulate(model, interval * np.arange(samples), seed=seed, inputs=rest or None)
-    spacing = "" if model.static else f" at intervals of {interval:g}"
-    return data, f"simulated with seed {seed}{spacing}{' and the inputs at rest' if rest else ''}"
+    return interval * np.arange(samples), interval, rest or None

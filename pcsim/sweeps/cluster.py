@@ -1,0 +1,127 @@
+"""Runs on Dask: on a scheduler that exists, or on a cluster started for them on this machine."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+
+from pcsim.errors import Error, InputError
+from pcsim.sweeps.specification import Outcome, Specification
+
+_LOOPBACK = "127.0.0.1"
+# Dask always opens an HTTP port. With no routes it serves nothing, and it is kept to loopback.
+_NO_PAGES: dict[str, list] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_WORKER_SETTINGS = {
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_LOGGING__DISTRIBUTED": "critical",
+}
+
+
+def outcomes(
+    specification: Specification, runs: Sequence[int], workers: int | None, scheduler: Any
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Each run's outcome, as it ends. Dask gives a lost worker's runs to the others."""
+    count = min(workers or CPU_COUNT, len(runs))
+    with local_client(count) if scheduler is None else _connected(scheduler) as client:
+        # A task's result, unlike scattered data, is made again when the worker that held it dies.
+        shared = client.submit(_itself, specification, pure=False)
+        suspects = []
+        for run, outcome in _gather(client, shared, runs):
+            if outcome is None:
+                suspects.append(run)
+            else:
+                yield run, outcome
+        # A run that kills its workers casts suspicion on those queued beside it, so each is tried alone.
+        for suspect in suspects:
+            [(_, outcome)] = _gather(client, shared, [suspect])
+            yield suspect, outcome or {"failure": "its worker died at every try. Give workers more memory."}
+
+
+def _itself(specification: Specification) -> Specification:
+    return specification
+
+
+def _run(run: int, specification: Specification) -> Outcome:
+    return specification.outcome(run)
+
+
+def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[int, Outcome | None]]:
+    """The outcome is None for a run whose workers kept dying."""
+    futures = dict(zip(client.map(_run, runs, specification=shared, pure=False), runs))
+    try:
+        for future, outcome in as_completed(futures, loop=client.loop, with_results=True, raise_errors=False):
+            if isinstance(outcome, dict):
+                yield futures[future], outcome
+            elif future.cancelled():
+                raise Error("the cluster stopped before the sweep ended. Start the sweep again to resume.")
+            elif isinstance(problem := outcome[1], KilledWorker):
+                yield futures[future], None
+            else:
+                raise Error(f"a worker cannot load the sweep ({problem!r}). Give it the same packages.")
+    finally:
+        for future in futures:
+            future.release()
+
+
+@contextmanager
+def _connected(scheduler: Any) -> Iterator[Client]:
+    if isinstance(scheduler, Client):
+        yield scheduler
+        return
+    try:
+        client = Client(scheduler, set_as_default=False)
+    except (OSError, ValueError, TypeError) as problem:
+        raise InputError(
+            f"scheduler: cannot reach {scheduler!r:.60} ({problem}). Give a running scheduler's address."
+        ) from None
+    with client:
+        yield client
+
+
+@contextmanager
+def local_client(workers: int) -> Iterator[Client]:
+    """A client of a new cluster that listens on loopback alone, and has no dashboard.
+
+    Workers start from Dask's command, which unlike `multiprocessing` does not run the user's script again.
+    """
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        with dask.config.set(_NO_PAGES):
+            cluster = LocalCluster(
+                n_workers=0,
+                host=_LOOPBACK,
+                silence_logs=logging.CRITICAL,
+                dashboard_address=f"{_LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+            )
+        stack.enter_context(cluster)
+        command = [
+            sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address,
+            f"--nworkers={workers}", "--nthreads=1", "--memory-limit=0", f"--local-directory={scratch}",
+            f"--host={_LOOPBACK}", "--no-dashboard", f"--dashboard-address={_LOOPBACK}:0",
+        ]  # fmt: skip
+        paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        # In a session of their own, workers leave Ctrl+C to this process, which then stops them.
+        process = subprocess.Popen(command, env=os.environ | _WORKER_SETTINGS | paths, start_new_session=True)
+        client = Client(cluster, set_as_default=False)
+
+        def close_after_workers() -> None:
+            process.wait()
+            client.close()  # cancels whatever is still awaited
+
+        watcher = threading.Thread(target=close_after_workers, daemon=True)
+        watcher.start()
+        stack.callback(watcher.join)
+        stack.callback(process.terminate)
+        yield client

@@ -1,0 +1,225 @@
+"""Specifying a sweep, running what is left of it, and gathering its table."""
+
+import warnings
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from pcsim import __version__, limits
+from pcsim.checks import check_model, whole_number
+from pcsim.data.export import write_table
+from pcsim.data.recording import read_data
+from pcsim.data.trials import as_dataset, as_time, input_values
+from pcsim.errors import InputError
+from pcsim.extras import require
+from pcsim.files import PathLike
+from pcsim.model.model import Model
+from pcsim.progress import track
+from pcsim.result.result import Result
+from pcsim.result.storage import to_json
+from pcsim.sweeps import folder as disk
+from pcsim.sweeps import grid
+from pcsim.sweeps.scores import Score, fingerprint
+from pcsim.sweeps.specification import Outcome, Specification
+
+Runs = int | Iterable[int] | None
+
+
+class FailedRunsWarning(UserWarning):
+    """Some rows of a sweep's table have no scores."""
+
+
+def sweep(
+    model: Model,
+    data: Any = None,
+    *,
+    over: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    seeds: int | Iterable[int] = 1,
+    time: ArrayLike | None = None,
+    inputs: Any = None,
+    score: Score | None = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    only: Runs = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Run `infer` for every combination of values and seeds. Returns a row per run.
+
+    Args:
+        data: anything that `read_data` takes. Without it, each run draws its own from `time` and `inputs`.
+        over: values by name, as in {"y.noise": [0.1, 1], "lookahead": [0, 2]}, or a list of them. A name
+            is a key of `Model.updated` or a setting of `infer`. With the prefix "world:" a key changes only
+            the model that draws the data, and with "assumed:" only the one that infers.
+        seeds: how many, or which. A run's seed draws its data and its spiking circuit.
+        score: a function of (result, data) that returns numbers by name, in place of the default scores.
+        out: a folder for the specification and each run's scores. Runs that it already holds are skipped.
+        workers: processes of a local Dask cluster, by default one per core; 0 runs all in this process.
+        scheduler: instead of that, a Dask scheduler's address, or a cluster or client.
+        only: the number or numbers of the runs to do, as in a task of a job array.
+        settings: those of `infer` that are the same in every run.
+    """
+    specified = specify(model, data, over, seeds, time, inputs, score, settings)
+    return Sweep(specified, out).save().run(only, workers=workers, scheduler=scheduler)
+
+
+def load_sweep(folder: PathLike, score: Score | None = None) -> "Sweep":
+    """The sweep saved in a folder. To do more of its runs, give it the `score` that it was specified with."""
+    specification = disk.load_specification(Path(folder))
+    specification.score = score
+    return Sweep(specification, folder)
+
+
+def specify(
+    model: Model,
+    data: Any,
+    over: Any,
+    seeds: int | Iterable[int],
+    time: ArrayLike | None,
+    inputs: Any,
+    score: Score | None,
+    settings: dict[str, Any],
+) -> Specification:
+    """A checked specification, from the arguments of `sweep`."""
+    check_model(model)
+    if (data is None) == (time is None) or (data is not None and inputs is not None):
+        raise InputError(
+            "data: a sweep needs one source. Give data, or else the time and inputs to simulate."
+        )
+    if "seed" in settings:
+        raise InputError("seed: each run has its own. Give seeds, as a count or a list.")
+    grids = grid.as_grids(over)
+    if not isinstance(seeds, Iterable):
+        seeds = range(whole_number("seeds", seeds, 1, limits.SWEEP_RUNS))
+    seeds = [whole_number("seeds", seed) for seed in seeds]
+    if not 0 < (count := sum(map(grid.size, grids)) * len(seeds)) <= limits.SWEEP_RUNS:
+        raise InputError(f"over, seeds: they make {count:,} runs. Ask for 1 to {limits.SWEEP_RUNS:,}.")
+    for each in grids:
+        choices = grid.sort_choices(model, each)
+        for name in choices.setting.keys() & settings.keys():
+            raise InputError(f"{name}: it is both fixed and varied. Keep one.")
+        if data is not None and any(name.startswith("world:") for name in each):
+            raise InputError('over: "world:" changes simulated data, but data were given. Remove one.')
+    samples = 0
+    if time is None:
+        dataset = read_data(data, model)
+    elif np.ndim(time) == 0 and inputs is None and not model.having("input"):
+        dataset, samples = xr.Dataset(), whole_number("time", time, 1)
+    else:
+        times = as_time(time if np.ndim(time) else np.arange(whole_number("time", time, 1)) * (model.dt or 1))
+        dataset = as_dataset(model, times, input_values(model, times, inputs))
+    fixed = {name: grid.plain(name, value) for name, value in settings.items()}
+    return Specification(
+        model.to_toml(),
+        grids,
+        seeds,
+        fixed,
+        data is None,
+        samples,
+        fingerprint(score),
+        __version__,
+        dataset,
+        score,
+    )
+
+
+class Sweep:
+    """A specification, and the outcomes of its runs so far. Its length is the number of runs."""
+
+    def __init__(self, specification: Specification, folder: PathLike | None) -> None:
+        self.specification, self.folder = specification, None if folder is None else Path(folder)
+        self._done: dict[int, Outcome] = {}
+
+    def __len__(self) -> int:
+        return len(self.specification)
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {len(self):,} runs over {', '.join([*self.specification.names, 'seed'])}>"
+
+    def save(self) -> "Sweep":
+        if self.folder:
+            disk.save_specification(self.folder, self.specification)
+        return self
+
+    def run(self, only: Runs = None, *, workers: int | None = None, scheduler: Any = None) -> pd.DataFrame:
+        """Do the runs that are not done, failed ones included, and return their table. See `sweep`."""
+        specification, chosen = self.specification, self._chosen(only)
+        if workers is not None and scheduler is not None:
+            raise InputError("workers: a scheduler brings its own. Give workers or scheduler, not both.")
+        workers = None if workers is None else whole_number("workers", workers)
+        left = [run for run in chosen if "scores" not in self._outcome(run)]
+        with track("Sweep", len(left)) as advance, closing(self._work(left, workers, scheduler)) as ending:
+            for run, outcome in ending:
+                self._done[run] = outcome
+                if self.folder:
+                    disk.save_outcome(self.folder, specification.key(run), specification.labels(run), outcome)
+                advance()
+        failed = [(run, self._done[run]) for run in left if "failure" in self._done[run]]
+        if sum(outcome.get("refused", False) for _, outcome in failed) == len(self):
+            raise InputError(f"every run was refused: {failed[0][1]['failure']}")
+        table = self.table(chosen)
+        if self.folder and only is None:
+            write_table(table.reset_index(), self.folder / "table.csv")
+        if failed:
+            warnings.warn(describe_failures(table), FailedRunsWarning, stacklevel=2)
+        return table
+
+    def table(self, only: Runs = None) -> pd.DataFrame:
+        """A row per run: what was varied, the seed, "done", "failed" or "pending", scores, any failure."""
+        index = pd.Index(self._chosen(only), dtype=int, name="run")
+        outcomes = [self._outcome(run) for run in index.tolist()]
+        labels = [
+            {
+                name: to_json(value) if isinstance(value, list | dict) else value
+                for name, value in self.specification.labels(run).items()
+            }
+            for run in index.tolist()
+        ]
+        table = pd.DataFrame(labels, index, [*self.specification.names, "seed"])
+        table["status"] = ["done" if "scores" in o else "failed" if o else "pending" for o in outcomes]
+        scores = pd.DataFrame([outcome.get("scores", {}) for outcome in outcomes], index)
+        return pd.concat([table, scores], axis=1).assign(failure=[o.get("failure", "") for o in outcomes])
+
+    def result(self, run: int) -> tuple[Result, xr.Dataset]:
+        """One run's whole result, traces included, and its data. It is run again, in this process."""
+        return self.specification.solve(whole_number("run", run, 0, len(self) - 1), record=True)
+
+    def _chosen(self, only: Runs) -> list[int]:
+        runs = range(len(self)) if only is None else only if isinstance(only, Iterable) else [only]
+        return sorted({whole_number("run", run, 0, len(self) - 1) for run in runs})
+
+    def _outcome(self, run: int) -> Outcome:
+        if self.folder and "scores" not in self._done.get(run, {}):
+            self._done[run] = disk.load_outcome(self.folder, self.specification.key(run))
+        return self._done.get(run, {})
+
+    def _work(
+        self, runs: list[int], workers: int | None, scheduler: Any
+    ) -> Generator[tuple[int, Outcome], None, None]:
+        specification = self.specification
+        if not runs:
+            return
+        specification.check_release()
+        if fingerprint(specification.score) != specification.scoring:
+            raise InputError(
+                "score: it is not the one that the sweep was specified with. "
+                "Give that function to load_sweep, or specify the sweep again."
+            )
+        if scheduler is None and (workers == 0 or (workers is None and len(runs) == 1)):
+            yield from ((run, specification.outcome(run)) for run in runs)
+            return
+        require("distributed", "sweep", "A sweep with workers")
+        from pcsim.sweeps.cluster import outcomes
+
+        yield from outcomes(specification, runs, workers, scheduler)
+
+
+def describe_failures(table: pd.DataFrame) -> str:
+    failures = table["failure"][table["status"] == "failed"]
+    return f"{len(failures):,} of {len(table):,} runs failed. Run {failures.index[0]}: {failures.iloc[0]}"
