@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.errors import NumericalError
+from pcsim.errors import DataError, NumericalError
 from pcsim.gaussian.exponential import discretise
 from pcsim.gaussian.integration import fastest_rate, integrate, sensitivities
 from pcsim.gaussian.invariant import InvariantSystem
@@ -16,6 +16,8 @@ from pcsim.model.noise import Bumps, Chain
 from pcsim.model.tape import Function
 
 _MOST_SUBSTEPS = 2048
+_NOISE_SUBSTEPS = 16  # finer steps interpolate the noise, unless its smoothness needs them
+_SEGMENT_VALUES = 40_000_000
 
 
 class Interval(NamedTuple):
@@ -107,7 +109,7 @@ class VaryingSystem:
             )
         slopes, duration = self.dynamics.flow.slopes, interval.length * latents.tick
         chosen = bool(substeps)
-        substeps = substeps or 2 ** math.ceil(math.log2(max(2, duration / self._smoothest_step)))
+        substeps = substeps or self._fewest_substeps(interval.length)
         while True:
             segment = self.segment(interval, substeps)
             given = latent[:first] if draws is None else np.concatenate([latent[:first], draws])
@@ -116,7 +118,7 @@ class VaryingSystem:
             state, travel, stages, point = integrate(
                 slopes.tape, outputs, latent[first:], along, self.weights, duration
             )
-            if chosen or substeps >= _MOST_SUBSTEPS:
+            if chosen or substeps >= _MOST_SUBSTEPS or segment.along.size > _SEGMENT_VALUES / 2:
                 break
             rough = integrate(
                 self.dynamics.flow.tape,
@@ -148,6 +150,9 @@ class VaryingSystem:
         mean = np.concatenate([segment.after[:, : len(given)] @ given, state])
         return Move(mean, matrix, lean[:, first:].copy(), on_noise.sum(0).T, substeps)
 
+    def _fewest_substeps(self, length: float) -> int:
+        return 2 ** math.ceil(math.log2(max(2, length * self.latents.tick / self._smoothest_step)))
+
     def along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
         """[noises, inputs, time] at each node of an interval, as `integrate` takes them."""
         drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (
@@ -174,6 +179,14 @@ class VaryingSystem:
     def _make_segment(self, phases: tuple[float, ...], length: float, substeps: int) -> Segment:
         latents, nodes = self.latents, 2 * substeps + 1
         first, duration = latents.states.start, length * latents.tick
+        coarse = max(_NOISE_SUBSTEPS, self._fewest_substeps(length))
+        if substeps > coarse and substeps % coarse == 0:
+            return _interpolated(self.segment_at(phases, length, coarse), coarse, substeps // coarse)
+        if coarse > _NOISE_SUBSTEPS and (nodes * latents.noise_channels) ** 2 > 4 * _SEGMENT_VALUES:
+            raise DataError(
+                f"an interval of {duration:g} between samples is too long for noise as rough as this model's. "
+                "Split it with rows of missing values, start a new trial there, or make that noise white."
+            )
         old, new = [], []  # per source: (along, after), in the latents before and in the draws
         for k, source in enumerate(latents.sources):
             form = source.form
@@ -200,6 +213,16 @@ class VaryingSystem:
         white = per_channel(np.diag(weights**-0.5), latents.white)
         parts = [*old, *new, (white, np.zeros((first, white.shape[1])))]
         return Segment(*(np.hstack(side) for side in zip(*parts)))
+
+
+def _interpolated(segment: Segment, steps: int, parts: int) -> Segment:
+    """Each step cut into `parts`, with the noise on the parabola through that step's three nodes."""
+    nodes = segment.along.reshape(2 * steps + 1, -1)
+    at = np.arange(2 * parts)[:, None] / parts
+    shares = np.hstack([(at - 1) * (at - 2) / 2, at * (2 - at), at * (at - 1) / 2])
+    fine = np.vstack([*(shares @ nodes[2 * k : 2 * k + 3] for k in range(steps)), nodes[-1:]])
+    channels, columns = len(segment.along) // len(nodes), segment.along.shape[1]
+    return Segment(fine.reshape(len(fine) * channels, columns), segment.after)
 
 
 def _bump_maps(bumps: Bumps, begin: float, length: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
