@@ -1,7 +1,7 @@
 """A drawing of a circuit: its populations, level by level, and the projections between them."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -20,10 +20,10 @@ ROLES = {"sense": GREEN, "error": VERMILION, "dendrite": ORANGE, "prediction": B
 def circuit(result: Result, ax: Axes | None = None) -> Axes:
     """Each population with its number of units, senses at the bottom. Thicker arrows have more synapses.
 
-    A ring marks a population that projects to itself.
+    A ring marks a population that projects to itself. A variable's dendrites share one box.
     """
     places, rows = layout(result)
-    wiring = result.facts["wiring"]
+    wiring = _grouped(result)
     ax = axes(ax, drawing_size(result))
     recurrent = {link["source"] for link in wiring["projections"] if link["source"] == link["target"]}
     boxes: dict[str, Text] = {}
@@ -44,7 +44,7 @@ def circuit(result: Result, ax: Axes | None = None) -> Axes:
     most = max((link["synapses"] for link in wiring["projections"]), default=1)
     for link in wiring["projections"]:
         source, target = link["source"], link["target"]
-        if source == target or source not in boxes or target not in boxes:
+        if source == target:
             continue
         arrow = {
             "arrowstyle": "-|>",
@@ -74,13 +74,28 @@ def circuit(result: Result, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def layout(result: Result) -> tuple[dict[str, tuple[float, float]], list[str]]:
-    """Each population's (x, y), and the label of each row from the bottom up."""
+def _grouped(result: Result) -> dict[str, list[dict[str, Any]]]:
+    """The wiring, with each variable's dendrites as one population."""
     if "wiring" not in result.facts:
         raise result.lacks("circuit to draw", "Run a circuit")
+    wiring, box = result.facts["wiring"], {}
+    populations: dict[str, dict[str, Any]] = {}
+    for population in wiring["populations"]:
+        owner = population["variable"] if population["role"] == "dendrite" else ""
+        name = box[population["name"]] = f"{owner} dendrites" if owner else population["name"]
+        populations.setdefault(name, population | {"name": name, "size": 0})["size"] += population["size"]
+    synapses: Counter[tuple[str, str]] = Counter()
+    for link in wiring["projections"]:
+        synapses[box[link["source"]], box[link["target"]]] += link["synapses"]
+    links = [{"source": a, "target": b, "synapses": count} for (a, b), count in synapses.items()]
+    return {"populations": list(populations.values()), "projections": links}
+
+
+def layout(result: Result) -> tuple[dict[str, tuple[float, float]], list[str]]:
+    """Each population's (x, y), and the label of each row from the bottom up."""
     level = heights(result.model)
     cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for population in result.facts["wiring"]["populations"]:
+    for population in _grouped(result)["populations"]:
         variable = population["variable"] if population["variable"] in level else ""
         cells[variable][population["role"]].append(population["name"])
     rows = [name for name in (*reversed(level), "") if name in cells]
@@ -98,4 +113,7 @@ def layout(result: Result) -> tuple[dict[str, tuple[float, float]], list[str]]:
 def drawing_size(result: Result) -> tuple[float, float]:
     """Inches enough for the boxes not to touch."""
     places, rows = layout(result)
-    return max(9, 2.8 + 1.7 * max(x for x, _ in places.values())), min(0.6 + 1.15 * len(rows), 60)
+    pitch = 0.6 + 0.065 * max(map(len, places))
+    return min(max(9, 1.1 + pitch * (1.2 + max(x for x, _ in places.values()))), 60), min(
+        0.6 + 1.15 * len(rows), 60
+    )

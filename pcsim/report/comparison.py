@@ -12,7 +12,7 @@ from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
 from pcsim.plot.beliefs import overview_channels
 from pcsim.plot.panels import grid, legend_above
-from pcsim.plot.wiring import drawing_size
+from pcsim.plot.wiring import drawing_size, layout
 from pcsim.report.page import Listing, Page, Part, Picture, Table, number
 from pcsim.report.runs import Run
 from pcsim.result.result import Result
@@ -148,7 +148,7 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
 
 def circuit_parts(result: Result) -> Iterator[Part]:
     """A circuit's drawing and its units' traces, as far as they were recorded."""
-    if (populations := len(result.facts.get("wiring", {}).get("populations", ()))) > DRAWN_POPULATIONS:
+    if (populations := len(layout(result)[0]) if "wiring" in result.facts else 0) > DRAWN_POPULATIONS:
         yield f"Its {populations} populations are too many to draw legibly here."
     elif populations:
         figure = Figure(drawing_size(result), layout="constrained")

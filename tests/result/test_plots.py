@@ -55,6 +55,14 @@ def test_the_drawing_puts_each_population_at_its_level(made):
     assert sum(not text.get_text() for text in ax.texts) == 2  # arrows
 
 
+def test_a_variables_dendrites_share_a_box(made):
+    result = made([1.0])
+    branches = [{"name": name, "size": 2, "role": "dendrite", "variable": "x"} for name in ("sin", "cos")]
+    links = [{"source": "sin", "target": "cos", "synapses": 2}]
+    result.facts["wiring"] = {"populations": branches, "projections": links}
+    assert [text.get_text() for text in plot.circuit(result).texts] == ["x dendrites\n4 units ↻"]
+
+
 def test_a_level_is_above_all_it_drives_and_shared_within_a_loop():
     model = pcsim.Model(
         equations="da/dt = b\ndb/dt = v - a\nv = w\nw = 0\ny = a + w",
