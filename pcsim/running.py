@@ -83,6 +83,7 @@ def run_plan(
     estimate = plan.estimate()
     estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}
     estimate.facts["sample_seconds"] = circuit.seconds
+    estimate.series["neural_end"] = circuit.seconds * np.searchsorted(plan.rows, range(len(time)), "right")
     if probes:
         within = circuit.time_of(np.array(plan.trace_steps)[points])
         estimate.neural_time = (shown[:, None] * circuit.seconds + within).ravel()

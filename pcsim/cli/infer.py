@@ -11,7 +11,10 @@ def run(
     model: options.ModelName,
     data: options.DataFile,
     out: Annotated[
-        Path, typer.Option(metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d.")
+        Path,
+        typer.Option(
+            metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d., or FILE.nwb."
+        ),
     ],
     solver: Annotated[str, typer.Option(metavar="S", help="rate, reference or spiking.")] = "rate",
     scheme: Annotated[
@@ -31,9 +34,9 @@ def run(
 ) -> None:
     """Estimate the hidden variables with one solver, and save them."""
     import pcsim
-    from pcsim.data.export import checked_suffix
+    from pcsim.data.export import TABLES, checked_suffix
 
-    checked_suffix(out)
+    suffix = checked_suffix(out, (".nc", *TABLES, ".nwb"))
     options.check_distinct(out, data)
     loaded = options.load_model(model, changes)
     recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
@@ -49,7 +52,10 @@ def run(
     result = pcsim.infer(
         loaded, recording, **{key: value for key, value in given.items() if value is not None}
     )
-    result.save(out)
+    if suffix == ".nwb":
+        result.to_nwb(out, time_unit)
+    else:
+        result.save(out)
     for total in ("log_evidence", "free_action"):
         if hasattr(result, total):
             say(f"{result.name}: {total.replace('_', ' ')} {getattr(result, total):.4f} nats")

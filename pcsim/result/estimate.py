@@ -13,6 +13,7 @@ class Estimate:
     Attributes:
         mean, sd: (sample, channel). The s.d. is infinite while a diffuse state is still unseen.
         series: (sample,) nats: "surprise", and from circuits "free_energy", "accuracy", "complexity".
+            Circuits add "neural_end", the seconds of neural time at which each sample's turn ends.
         totals: nats that add over trials: "log_evidence" from the reference, "free_action" from circuits.
         motion: (sample, order, channel), the derivatives in time that the units held at each sample.
         neural_time: (step,), the seconds of neural time at which traces were recorded.

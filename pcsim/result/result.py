@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pcsim.data.labels import Labels, channel_dim, labelled, padded
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
+from pcsim.extras import require
 from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
@@ -223,6 +224,32 @@ class Result:
         from pcsim.result.storage import save_result
 
         save_result(self, path)
+
+    def to_neo(self, time_unit: str | float | None = None, units: dict[str, str] | None = None) -> Any:
+        """A `neo.Block` with a segment per trial: estimates, data, unit traces and any spike trains.
+
+        Args:
+            time_unit: the model's unit of time, as "ms" or "day" or in seconds. It puts everything on the
+                data's clock. Without it the clock is neural time, which the reference does not have.
+            units: variables' physical units, as in {"y": "mV"}.
+        """
+        require("neo", "neo", "Export to Neo")
+        from pcsim.export.neo_block import to_neo
+
+        return to_neo(self, time_unit, units)
+
+    def to_nwb(
+        self,
+        path: PathLike,
+        time_unit: str | float | None = None,
+        units: dict[str, str] | None = None,
+        **metadata: Any,
+    ) -> None:
+        """Write the same to an .nwb file. `metadata` go to `pynwb.NWBFile`, such as `experimenter`."""
+        require("pynwb", "nwb", "Export to NWB")
+        from pcsim.export.nwb_file import write_nwb
+
+        write_nwb(self, path, time_unit, units, metadata)
 
     def __repr__(self) -> str:
         trials = f" in {len(self.trials)} trials" if self.labels else ""

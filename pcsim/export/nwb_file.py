@@ -1,0 +1,108 @@
+"""A result as an NWB file. Its trials follow one another on a single timeline."""
+
+import io
+import uuid
+from datetime import datetime
+from typing import Any
+
+import h5py
+import numpy as np
+from hdmf.common import VectorData, VectorIndex
+from pynwb import NWBHDF5IO, NWBFile, TimeSeries
+from pynwb.epoch import TimeIntervals
+from pynwb.misc import Units as UnitsTable
+
+from pcsim.data.export import checked_suffix
+from pcsim.errors import InputError
+from pcsim.export.signals import Signal, Stretch, TimeUnit, Units, even_interval, provenance, stretches
+from pcsim.files import PathLike, replacing
+from pcsim.result.result import Result
+from pcsim.result.storage import to_json
+
+_GROUPS = {
+    "data": "The data as the solver saw them.",
+    "estimates": "The posterior and its scores at each sample.",
+    "traces": "The activity of the circuit's units.",
+}
+
+
+def write_nwb(
+    result: Result, path: PathLike, time_unit: TimeUnit, units: Units, metadata: dict[str, Any]
+) -> None:
+    checked_suffix(path, (".nwb",))
+    trials = stretches(result, time_unit, units)
+    starts, stops = np.array([(trial.start, trial.stop) for trial in trials]).T
+    shifts = np.append(0, np.cumsum(stops[:-1] - starts[1:]))
+    file = _described(result, time_unit, metadata)
+    file.trials = TimeIntervals(
+        name="trials",
+        description="The trials, one after another.",
+        columns=[
+            _column("start_time", "When the trial begins, in seconds.", starts + shifts),
+            _column("stop_time", "The time of its last sample, in seconds.", stops + shifts),
+            _column("label", "Its label in the data.", [str(label) for label in result.labels or [0]]),
+        ],
+    )
+    for parts in zip(*(trial.signals for trial in trials)):
+        if (group := parts[0].group) not in file.processing:
+            file.create_processing_module(group, _GROUPS[group])
+        file.processing[group].add(_series(parts, shifts))
+    if trials[0].trains:
+        file.units = _neurons(trials, shifts, (starts[0], stops[-1] + shifts[-1]))
+    # HDF5 cannot recover from a failed write, as on a full disk, so it writes to memory.
+    image = io.BytesIO()
+    with h5py.File(image, "w") as target, NWBHDF5IO(file=target, mode="w") as writer:
+        writer.write(file)
+    with replacing(path) as scratch:
+        scratch.write_bytes(image.getbuffer())
+
+
+def _described(result: Result, time_unit: TimeUnit, metadata: dict[str, Any]) -> NWBFile:
+    defaults = {
+        "session_description": f"pcsim ({result.name}). {result.model.table.description}".strip(),
+        "identifier": str(uuid.uuid4()),
+        "session_start_time": datetime.now().astimezone(),
+    }
+    try:
+        return NWBFile(**defaults | metadata, data_collection=to_json(provenance(result, time_unit)))
+    except (TypeError, ValueError) as problem:
+        raise InputError(f"metadata: {problem}. Give arguments of pynwb.NWBFile.") from None
+
+
+def _column(name: str, description: str, data: Any) -> VectorData:
+    return VectorData(name=name, description=description, data=data)
+
+
+def _series(parts: tuple[Signal, ...], shifts: np.ndarray) -> TimeSeries:
+    first, seconds = parts[0], np.concatenate([part.seconds + shift for part, shift in zip(parts, shifts)])
+    interval = even_interval(seconds)
+    return TimeSeries(
+        name=first.name,
+        data=np.concatenate([part.values for part in parts]),
+        unit=first.unit or "a.u.",
+        description=first.description,
+        comments=f"Columns: {', '.join(first.channels)}",
+        **{"starting_time": seconds[0], "rate": 1 / interval} if interval else {"timestamps": seconds},
+    )
+
+
+def _neurons(trials: list[Stretch], shifts: np.ndarray, span: tuple[float, float]) -> UnitsTable:
+    trains = trials[0].trains
+    seconds = [
+        np.concatenate([train.seconds + shift for train, shift in zip(own, shifts)])
+        for own in zip(*(trial.trains for trial in trials))
+    ]
+    times = _column("spike_times", "Spike times, in seconds.", np.concatenate(seconds))
+    watched = _column("obs_intervals", "When it was simulated, in seconds.", np.tile(span, (len(trains), 1)))
+    return UnitsTable(
+        name="units",
+        description="Every simulated neuron, silent ones included.",
+        columns=[
+            times,
+            VectorIndex(name="spike_times_index", data=np.cumsum([len(s) for s in seconds]), target=times),
+            watched,
+            VectorIndex(name="obs_intervals_index", data=1 + np.arange(len(trains)), target=watched),
+            _column("population", "The neuron's population.", [train.population for train in trains]),
+            _column("neuron", "Its number there.", np.array([train.neuron for train in trains])),
+        ],
+    )
