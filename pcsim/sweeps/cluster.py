@@ -25,6 +25,9 @@ _WORKER_SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
     "DASK_LOGGING__DISTRIBUTED": "critical",
+    # Dask has glibc return freed memory at once, which makes a run up to three times slower.
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
 
 
