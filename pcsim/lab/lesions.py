@@ -135,7 +135,7 @@ class Delay(Cut):
         self.steps = tuple(range(circuit.steps))
 
         ends = circuit.time_of(np.arange(circuit.steps + 1))
-        self._lengths = np.diff(ends)
+        self._lengths = np.where(np.diff(ends) > 0, np.diff(ends), np.inf)
         laps, within = np.divmod(ends - seconds, circuit.seconds)
         earlier = laps * circuit.steps + np.interp(within, ends, np.arange(len(ends)))
         self._earlier, self._share = np.floor(earlier).astype(int), earlier % 1
