@@ -22,6 +22,8 @@ _HOMES = {
     "Result": "result.result",
     "compare": "result.scores",
     "load_result": "result.storage",
+    "fit": "reference.fit",
+    "Learnt": "result.learnt",
     "sweep": "sweeps.sweep",
     "load_sweep": "sweeps.sweep",
 }

@@ -66,7 +66,7 @@ class InvariantSystem:
         self.drift[latents.states] = self.flow.latent @ latents.arguments()
         self.white = np.zeros((latents.size, latents.white.shape[1]))
         self.white[latents.states] = self.noise_matrix @ latents.white
-        self._diffusion = np.hstack([diffusion, self.white])
+        self.diffusion = np.hstack([diffusion, self.white])
         self._transition = lru_cache(max(2, 2_000_000 // (1 + latents.size**2)))(self._make_transition)
 
     @cached_property
@@ -93,7 +93,7 @@ class InvariantSystem:
         count = size - rest.start
         moved, spread, held, ramp = discretise(
             np.ascontiguousarray(self.drift[rest, rest]),
-            self._diffusion[rest],
+            self.diffusion[rest],
             np.eye(count, states, states - count),
             length * latents.tick,
         )
@@ -169,13 +169,19 @@ class InvariantSystem:
                 mean[latents.states][span] = resting[span]
         given = np.zeros(latents.size, bool)
         given[latents.states] = ~flat.any(1)[latents.states]
-        wide = np.hstack([self._stationary() * ~given[:, None], root[:, given]])
+        wide = np.hstack([self.stationary * ~given[:, None], root[:, given]])
         return mean, narrow(wide), flat[:, :0].copy()
 
-    def _stationary(self) -> np.ndarray:
-        """Noises are independent, so each grid of bumps is solved alone, at a step that it repeats."""
+    @cached_property
+    def stationary(self) -> np.ndarray:
+        """A root of a stable model's long-run covariance.
+
+        Noises are independent, so each grid of bumps is solved alone, at a step that it repeats.
+        """
         latents = self.latents
-        first = latents.bumps[-1][0].span.stop if latents.bumps else 0
+        if not latents.bumps:
+            return stationary_root(*self.transition(0.0, 1.0)[:2])
+        first = latents.bumps[-1][0].span.stop
         parts = [(slice(first, latents.states.start), self._chain_step(1.0)[:2])]
         for source, bumps in latents.bumps:
             matrix = self.transition(0.0, bumps.spacing).matrix.copy()

@@ -1,0 +1,1 @@
+"""Maximising a score function, and pruning under it: what `fit` and a sleeping circuit share."""

@@ -1,0 +1,160 @@
+"""Prune, regrow and refit, until the wiring repeats."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import betaln, logit
+
+from pcsim import bmr
+from pcsim.errors import NumericalError
+from pcsim.estimation.scoring import FLAT, Optimum, blocks_of, maximise
+from pcsim.gaussian.score import ScoreFunction
+
+_ROUNDS = 50
+_SINGLE_MOVES = 3
+
+
+class Pruned(NamedTuple):
+    """Attributes:
+    optimum: the refitted best model.
+    evidence: (entry,), the log Bayes factor of present over absent; NaN where it is not a candidate.
+    inclusion_rate: the prior probability that a candidate is present.
+    """
+
+    optimum: Optimum
+    evidence: np.ndarray
+    inclusion_rate: float
+    rounds: int
+
+
+class Proposal(NamedTuple):
+    kept: np.ndarray
+    vector: np.ndarray
+    evidence: np.ndarray
+    inclusion_rate: float
+
+
+def prune(
+    score: ScoreFunction,
+    optimum: Optimum,
+    protect: np.ndarray | None = None,
+    inclusion_rate: float | Literal["learn"] = "learn",
+) -> Pruned:
+    """The most probable wiring near `optimum`, a maximum of `score` whose pruned entries may regrow.
+
+    Model reduction proposes a wiring, which is refitted. Wherever the whole curvature is known, as in every
+    nonlinear model, the refit must have the higher evidence; failing that the best single moves are tried.
+
+    Args:
+        protect: (entry,), candidates that stay, or come back.
+    """
+    unknowns = optimum.unknowns
+    candidates = unknowns.prunable if protect is None else unknowns.prunable & ~protect
+    if (~optimum.kept & ~candidates).any():
+        optimum = maximise(score, unknowns, optimum.vector, optimum.kept | ~candidates)
+    if not candidates.any():
+        return Pruned(optimum, np.full(unknowns.size, np.nan), np.nan, 0)
+    confirms = unknowns.size <= optimum.score.whole
+    tried, best = {optimum.kept.tobytes()}, None
+
+    def merit(point: Optimum) -> float:
+        present, count = point.kept[candidates].sum(), candidates.sum()
+        prior = (
+            betaln(present + 1, count - present + 1)
+            if inclusion_rate == "learn"
+            else present * logit(inclusion_rate)
+        )
+        return point.log_evidence + prior
+
+    for rounds in range(1, _ROUNDS + 1):
+        proposal = propose(optimum, candidates, inclusion_rate)
+        evidence, reached = proposal.evidence, merit(optimum)
+        if best is None or reached > merit(best.optimum):
+            best = Pruned(optimum, evidence, proposal.inclusion_rate, rounds)
+        for kept, vector in _moves(optimum, proposal, candidates, confirms):
+            if kept.tobytes() in tried:
+                continue
+            tried.add(kept.tobytes())
+            refit = _refit(score, optimum, vector, kept)
+            if refit and (not confirms or merit(refit) > reached):
+                optimum = refit
+                break
+            if refit and len(changed := np.flatnonzero(kept != optimum.kept)) == 1:
+                evidence[changed] = (refit.log_evidence - optimum.log_evidence) * (1 if kept[changed] else -1)
+        else:
+            return best._replace(rounds=rounds)
+    raise NumericalError(
+        f"pruning did not settle in {_ROUNDS} rounds. Give a fixed inclusion_rate, or more data."
+    )
+
+
+def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Literal["learn"]) -> Proposal:
+    """The best wiring by Bayesian model reduction of the likelihood's quadratic form about `optimum`."""
+    unknowns, score, vector = optimum.unknowns, optimum.score, optimum.vector
+    blocks = blocks_of(unknowns, np.ones(unknowns.size, bool), score)
+    there = np.arange(max(map(len, blocks))) < np.array([len(block) for block in blocks])[:, None]
+    entries = np.concatenate(blocks)
+
+    def padded(values: np.ndarray) -> np.ndarray:
+        out = np.zeros(there.shape, values.dtype)
+        out[there] = values[entries]
+        return out
+
+    def unpadded(values: np.ndarray) -> np.ndarray:
+        return values[there][np.argsort(entries)]
+
+    precision = np.zeros((*there.shape, there.shape[1]))
+    for matrix, curvature in zip(precision, score.curvature(blocks)):
+        matrix[: len(curvature), : len(curvature)] = curvature
+    information = padded(score.gradient(np.arange(unknowns.size))) + np.einsum(
+        "bij,bj->bi", precision, padded(vector)
+    )
+    proper = unknowns.precision > 0
+    best = bmr.search(
+        bmr.Likelihood(precision, information),
+        bmr.Gaussian(
+            padded(np.where(proper, unknowns.mean, vector)),
+            padded(np.where(proper, unknowns.sd**2, 1 / FLAT)),
+        ),
+        protect=~padded(candidates),
+        start=padded(optimum.kept),
+        inclusion_rate=inclusion_rate,
+    )
+    evidence = np.where(candidates, unpadded(best.evidence), np.nan)
+    return Proposal(
+        unpadded(best.kept) | ~candidates, unpadded(best.posterior.mean), evidence, best.inclusion_rate
+    )
+
+
+def _moves(
+    optimum: Optimum, proposal: Proposal, candidates: np.ndarray, confirms: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Wirings to refit, with their starting vectors, the most promising first."""
+    yield proposal.kept, proposal.vector
+    if not confirms:
+        return
+    gain = (proposal.evidence + logit(proposal.inclusion_rate)) * np.where(optimum.kept, -1, 1)
+    # In a linear model reduction is near enough to rule out a move that it scores below 0.
+    doubt = 0.0 if optimum.unknowns.model.linear else np.inf
+    ranked = [entry for entry in np.argsort(-gain) if candidates[entry] and gain[entry] > -doubt]
+    changed = [entry for entry in ranked if proposal.kept[entry] != optimum.kept[entry]]
+    halves = [changed[: len(changed) >> k] for k in range(1, max(len(changed), 1).bit_length() - 1)]
+    for move in (*halves, *([entry] for entry in ranked[:_SINGLE_MOVES])):
+        kept = optimum.kept.copy()
+        kept[move] = ~kept[move]
+        yield kept, optimum.vector
+
+
+def _refit(score: ScoreFunction, optimum: Optimum, vector: np.ndarray, kept: np.ndarray) -> Optimum | None:
+    """Removing weights can leave a model unstable or its noise improper. The rest then start shrunken."""
+    unknowns = optimum.unknowns
+    vector = np.where(unknowns.logarithmic, np.clip(vector, optimum.vector - 1, optimum.vector + 1), vector)
+    shrunken = (np.where(unknowns.prunable, share, 1) * optimum.vector for share in (1, 0.7, 0.4, 0))
+    for start in (vector, *shrunken):
+        try:
+            refit = maximise(score, unknowns, start, kept)
+        except NumericalError:
+            continue
+        return refit if refit.converged else None
+    return None

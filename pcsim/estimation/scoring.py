@@ -1,0 +1,213 @@
+"""Damped Fisher scoring, with secant corrections for the curvature that it leaves out."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from pcsim.errors import NumericalError
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.gaussian.score import Score, ScoreFunction
+from pcsim.model.unknowns import Unknowns
+from pcsim.progress import track
+
+ITERATIONS = 300
+ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood
+FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
+_LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
+_STALLED = 0.3  # posterior s.d. that may be left when no step gains
+
+
+@dataclass(eq=False)
+class Optimum:
+    """A vector of `unknowns` with its score, and Laplace's approximation about it.
+
+    Attributes:
+        kept: (entry,), false for pruned entries, which are 0.
+        converged: whether it is the maximum.
+    """
+
+    unknowns: Unknowns
+    vector: np.ndarray
+    kept: np.ndarray
+    score: Score
+    iterations: int = 0
+    converged: bool = False
+
+    @cached_property
+    def log_joint(self) -> float:
+        return self.score.log_likelihood + self.unknowns.log_prior(self.vector, self.kept)
+
+    @cached_property
+    def slope(self) -> np.ndarray:
+        """(entry,), of the log joint; 0 where pruned."""
+        slope = self.unknowns.precision * (self.unknowns.mean - self.vector) * self.kept
+        slope[self.kept] += self.score.gradient(np.flatnonzero(self.kept))
+        return slope
+
+    @cached_property
+    def blocks(self) -> list[np.ndarray]:
+        """The kept entries: all together if that is affordable, else unit by unit."""
+        return blocks_of(self.unknowns, self.kept, self.score)
+
+    @cached_property
+    def precisions(self) -> list[np.ndarray]:
+        """The posterior precision of each block."""
+        prior = np.where(self.unknowns.precision > 0, self.unknowns.precision, FLAT)
+        curvatures = self.score.curvature(self.blocks)
+        return [matrix + np.diag(prior[block]) for block, matrix in zip(self.blocks, curvatures)]
+
+    @cached_property
+    def log_evidence(self) -> float:
+        volume = sum(np.linalg.slogdet(precision / (2 * np.pi))[1] for precision in self.precisions)
+        return self.log_joint - 0.5 * float(volume)
+
+
+def blocks_of(unknowns: Unknowns, among: np.ndarray, score: Score) -> list[np.ndarray]:
+    return [np.flatnonzero(among)] if 0 < among.sum() <= score.whole else unknowns.blocks(among)
+
+
+class _Newton:
+    """Solves with a point's posterior precision, its diagonal raised by the share `damping`."""
+
+    def __init__(self, point: Optimum, damping: float) -> None:
+        self.blocks, self.factors = point.blocks, []
+        restraint = np.abs(point.slope) * point.unknowns.logarithmic / _LOG_STEP
+        for block, precision in zip(point.blocks, point.precisions):
+            scale = np.sqrt(precision.diagonal())
+            extra = np.diag(damping + 1e-12 + restraint[block] / scale**2)
+            self.factors.append((scale, cho_factor(precision / np.outer(scale, scale) + extra)))
+
+    def __call__(self, slope: np.ndarray, secants: deque | tuple = ()) -> np.ndarray:
+        """The step, corrected by pairs of (step, fall in slope) as in limited-memory BFGS."""
+        slope, shares, step = slope.copy(), [], np.zeros(len(slope))
+        for moved, fall in reversed(secants):
+            shares.append(moved @ slope / (moved @ fall))
+            slope -= shares[-1] * fall
+        for block, (scale, factor) in zip(self.blocks, self.factors):
+            step[block] = cho_solve(factor, slope[block] / scale, check_finite=False) / scale
+        for (moved, fall), share in zip(secants, reversed(shares)):
+            step += (share - fall @ step / (moved @ fall)) * moved
+        return step
+
+
+def maximise(
+    score: ScoreFunction,
+    unknowns: Unknowns,
+    vector: np.ndarray,
+    kept: np.ndarray | None = None,
+    tolerance: float = ROUGH,
+    iterations: int = ITERATIONS,
+) -> Optimum:
+    """Climb the log likelihood plus log prior from `vector`, until within `tolerance` posterior s.d. (RMS).
+
+    Only the `kept` entries move; the others are 0. Check the result's `converged`, or use `converge`.
+    """
+    kept = np.ones(unknowns.size, bool) if kept is None else kept
+    point = Optimum(unknowns, vector * kept, kept, score(vector * kept))
+    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=12)
+    size, damping, climb = max(kept.sum(), 1), 0.0, [point.log_joint]
+    with track("Learning", None) as advance, np.errstate(all="ignore"):
+        while True:
+            if not all(np.isfinite(part).all() for part in (point.slope, *point.precisions)):
+                return point
+            newton = _Newton(point, 0.0)
+            distance = math.sqrt(max(point.slope @ newton(point.slope), 0) / size)
+            creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.01 * math.sqrt(size)
+            point.converged = distance < (_STALLED if creeping else tolerance)
+            if point.converged or point.iterations >= iterations:
+                return point
+            better, damping = _step(score, point, newton, damping, secants, tolerance**2 / 100)
+            if better is None:
+                point.converged = distance < _STALLED
+                return point
+            moved, fall = better.vector - point.vector, point.slope - better.slope
+            expected = sum(moved[b] @ matrix @ moved[b] for b, matrix in zip(point.blocks, point.precisions))
+            # Secants tell of the curvature here only while steps are short.
+            if expected > 4 * size and len(point.blocks) == 1:
+                secants.clear()
+            elif moved @ fall > 0.01 * expected:
+                secants.append((moved, fall))
+            point = better
+            climb.append(point.log_joint)
+            advance()
+
+
+def _step(
+    score: ScoreFunction, point: Optimum, newton: _Newton, damping: float, secants: deque, least: float
+) -> tuple[Optimum | None, float]:
+    """A higher point and the next damping; None if no step promises more than `least` nats."""
+    while damping < 1e12:
+        step = (_Newton(point, damping) if damping else newton)(point.slope, secants)
+        step /= max(1.0, np.abs(step[point.unknowns.logarithmic]).max(initial=0) / (3 * _LOG_STEP))
+        for share in (1.0, 0.3):
+            promised = share * (point.slope @ step)
+            if promised < least and not secants:
+                return None, damping
+            vector = point.vector + share * step
+            try:
+                trial = Optimum(point.unknowns, vector, point.kept, score(vector), point.iterations + 1)
+                gain = (trial.log_joint - point.log_joint) / promised
+                if gain > 0.05 and promised > 0 and np.isfinite(trial.slope).all():
+                    eased = damping / 10 if damping > 1e-6 else 0.0
+                    return trial, max(2 * damping, 1e-4) if share < 1 else eased if gain > 0.25 else damping
+            except NumericalError:
+                continue
+        damping = damping if secants else max(10 * damping, 1e-2)
+        secants.clear()
+    return None, damping
+
+
+def converge(
+    likelihood: TrialsLikelihood,
+    vector: np.ndarray,
+    kept: np.ndarray | None = None,
+    iterations: int = ITERATIONS,
+) -> Optimum:
+    """`maximise`, revising the likelihood's discretisation until it suits the answer. Failure is an error."""
+    unknowns, spent, tolerance = likelihood.unknowns, 0, ROUGH
+    score = _Remembered(likelihood)
+    while True:
+        try:
+            point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent)
+        except NumericalError as problem:
+            if not likelihood.revise(vector, math.nan):
+                raise NumericalError(f"learning cannot start: {problem}") from None
+            continue
+        vector, spent = point.vector, spent + point.iterations
+        if tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood):
+            score.last = None
+        elif point.converged and tolerance == ROUGH:
+            tolerance, score.last = likelihood.tolerance, point
+        elif point.converged:
+            point.iterations = spent
+            return point
+        else:
+            raise _not_converged(point, spent, spent >= iterations)
+
+
+class _Remembered:
+    """A score function that does not work out `last` again."""
+
+    def __init__(self, score: ScoreFunction) -> None:
+        self.score = score
+        self.last: Optimum | None = None
+
+    def __call__(self, vector: np.ndarray) -> Score:
+        last, self.last = self.last, None
+        return last.score if last and np.array_equal(last.vector, vector) else self.score(vector)
+
+
+def _not_converged(point: Optimum, steps: int, exhausted: bool) -> NumericalError:
+    pull = np.zeros(len(point.vector))
+    for block, precision in zip(point.blocks, point.precisions):
+        pull[block] = np.abs(point.slope[block]) / np.sqrt(precision.diagonal())
+    entry = int(np.argmax(np.nan_to_num(pull, nan=np.inf)))
+    value = np.exp(point.vector[entry]) if point.unknowns.logarithmic[entry] else point.vector[entry]
+    return NumericalError(
+        f'learning did not converge in {steps} steps: "{point.unknowns.names[entry]}" is at {value:.4g} and still '
+        f"moving. Give it a closer init or a narrower prior{', or raise iterations' if exhausted else ''}."
+    )

@@ -1,0 +1,56 @@
+"""From an optimum to the learnt result."""
+
+from typing import Any
+
+import numpy as np
+
+from pcsim.estimation.pruning import Pruned
+from pcsim.estimation.scoring import Optimum, maximise
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.result.learnt import Learnt
+from pcsim.result.whiteness import whiteness
+
+
+def summarise(
+    likelihood: TrialsLikelihood,
+    optimum: Optimum,
+    settings: dict[str, Any],
+    pruned: Pruned | None = None,
+    before: np.ndarray | None = None,
+) -> Learnt:
+    """The result at a converged `optimum`, with exact curvature and exact noise wherever they are cheap.
+
+    Args:
+        settings: what made it, with "method" among them.
+        pruned: the outcome of `prune`, if there was one.
+        before: the entries that were kept before that.
+    """
+    settings = settings | likelihood.settings | {"iterations": optimum.iterations}
+    if precise := likelihood.precise(optimum.kept.sum()):
+        polished = maximise(precise, optimum.unknowns, optimum.vector, optimum.kept, iterations=30)
+        optimum = polished if polished.converged else optimum
+    exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
+    log_likelihood = approximate if exact is None else exact
+    if pruned:
+        settings |= {"inclusion_rate": pruned.inclusion_rate, "rounds": pruned.rounds}
+    return Learnt(
+        unknowns=likelihood.unknowns,
+        vector=optimum.vector,
+        blocks=optimum.blocks,
+        covariances=[covariance(precision) for precision in optimum.precisions],
+        log_likelihood=log_likelihood,
+        log_evidence=optimum.log_evidence + log_likelihood - approximate,
+        trials=likelihood.trials,
+        trial_weights=likelihood.weights,
+        whiteness=whiteness(likelihood.unknowns.model, optimum.score.errors),
+        settings=settings,
+        entry_evidence=pruned.evidence if pruned else None,
+        present_before=before,
+    )
+
+
+def covariance(precision: np.ndarray) -> np.ndarray:
+    """The inverse, whatever the entries' units."""
+    scale = np.outer(*[np.sqrt(precision.diagonal())] * 2)
+    inverse = np.linalg.inv(precision / scale + 1e-14 * np.eye(len(scale))) / scale
+    return (inverse + inverse.T) / 2

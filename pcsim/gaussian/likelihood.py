@@ -1,0 +1,254 @@
+"""The innovations likelihood of weighted trials, as a function of everything that a model learns."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim.data.trial import Trial
+from pcsim.errors import ModelError, NumericalError
+from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
+from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.score import Replay, Score
+from pcsim.gaussian.traces import TraceScore
+from pcsim.model.model import Model
+from pcsim.model.unknowns import Unknowns
+
+ORDERS = (2, 4, 8, 14)  # of the noise chains, tried in turn
+_MOST_SUBSTEPS = 256
+_SAME = 0.1  # nats between two discretisations that count as one
+_TRACE_SECONDS, _EXACT_SECONDS = 0.25, 2.0  # estimated costs past which a cheaper way is taken
+
+
+class TrialsLikelihood:
+    """A `ScoreFunction`: call it with a vector of `unknowns`. `estimation.scoring.converge` maximises it.
+
+    Args:
+        weights: (trial,), how much each trial counts; by default 1.
+        order: of the noise chains. By default `revise` raises it until it no longer matters.
+        replay: runs a circuit over a trial, whose errors then stand in for the filter's. The gains, and so
+            the expected products that are subtracted, still come from the covariance recursion.
+        method: "traces" perturbs a filter per entry. "sweep", for linear models with fixed matrices,
+            runs backwards once. By default it is traces while they are cheap.
+        resume: the `settings` of an earlier likelihood of this model, to skip its revisions.
+    """
+
+    def __init__(
+        self,
+        unknowns: Unknowns,
+        trials: Sequence[Trial],
+        weights: ArrayLike | None = None,
+        *,
+        order: int | None = None,
+        replay: Replay | None = None,
+        method: Literal["traces", "sweep"] | None = None,
+        resume: dict[str, Any] | None = None,
+    ) -> None:
+        model, resume = unknowns.model, resume or {}
+        self.unknowns, self.trials, self.replay = unknowns, list(trials), replay
+        self.weights = np.ones(len(trials)) if weights is None else np.asarray(weights, float)
+        self._clocks = [Clock(trial.time) for trial in trials]
+        self._jacobian = float(self.weights @ [trial.log_jacobian.sum() for trial in trials])
+        self._chained = any(v.smoothness and v.kernel == "gaussian" for v in model.variables.values())
+        self._order_is_free = order is None and self._chained
+        self.order: int = resume.get("order", ORDERS[0]) if order is None else order
+        self.substeps: int = resume.get("substeps", 2)
+        self._open = [state.name for state in model.having("state") if state.start_sd is None]
+        # "wide" is a provisional start that suits stable and unstable values alike.
+        self.start: Start | Literal["wide"] | None = None if self._open else "diffuse"
+        self._tried_wide = False
+        costly = unknowns.size * self._seconds(model, 4) > _TRACE_SECONDS * (40 if model.static else 1)
+        sweeps = model.dynamics.invariant and costly and unknowns.size > 12
+        self.method = method or ("sweep" if sweeps else "traces")
+        self._largest = 1e-5 * np.where(unknowns.logarithmic, 1, unknowns.sd)
+        self._steps = np.minimum(self._largest, 1e-6)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"order": self.order, "substeps": self.substeps, "score": self.method}
+
+    @property
+    def tolerance(self) -> float:
+        """How near the optimum is worth getting, in posterior s.d."""
+        return 0.02 if self.method == "sweep" or self.replay else 2e-4
+
+    @cached_property
+    def _scale(self) -> float:
+        return max(float(np.nanmax(np.abs(trial.observed), initial=0)) for trial in self.trials) or 1.0
+
+    def _model(self, vector: np.ndarray) -> Model:
+        if np.abs(vector[self.unknowns.logarithmic]).max(initial=0) > 150:
+            raise NumericalError("a noise or smoothness left the range of numbers. Give it a finite factor.")
+        model = self.unknowns.at(vector)
+        if self.start == "wide":
+            return model.at({f"{name}.start_sd": 10 * self._scale for name in self._open})
+        return model
+
+    def __call__(self, vector: np.ndarray) -> Score:
+        try:
+            with np.errstate(all="ignore"):
+                self.start = self.start or self._first_start(vector)
+                score = self._score(vector)
+        except (ModelError, np.linalg.LinAlgError) as problem:
+            raise NumericalError(str(problem)) from None
+        if not math.isfinite(score.log_likelihood):
+            raise NumericalError("the filter diverged at these values. Check the parameters' init.")
+        score.log_likelihood += self._jacobian
+        return score
+
+    def _score(self, vector: np.ndarray) -> Score:
+        model = self._model(vector)
+        replayed = [self.replay(model, trial, self.order) for trial in self.trials] if self.replay else None
+        if self.method == "traces":
+            errors = [each.errors for each in replayed or []]
+            return TraceScore(self.innovations, vector, self.weights, self._steps, self._largest, errors)
+        return self._swept(model, self.order, replayed)
+
+    def _swept(self, model: Model, order: int, replayed: list | None = None) -> Score:
+        from pcsim.gaussian.swept import SweptScore
+
+        record = self.trials, self.weights, order, self._start, 1e3 * self._scale
+        return SweptScore(self.unknowns, model, self._dependences, *record, replayed)
+
+    @cached_property
+    def _dependences(self) -> list:
+        from pcsim.gaussian.signals import dependence
+
+        dynamics = self.unknowns.model.dynamics
+        return [dependence(dynamics, function) for function in (dynamics.flow, dynamics.observe)]
+
+    @property
+    def _start(self) -> Start:
+        return "stationary" if self.start == "stationary" else "diffuse"
+
+    def innovations(self, vector: np.ndarray) -> list[Innovations]:
+        """Each trial's, by the filter."""
+        try:
+            return self._filter(self._model(vector), self.order, self.substeps)
+        except ModelError as problem:
+            raise NumericalError(str(problem)) from None
+
+    def _filter(self, model: Model, order: int | None, substeps: int) -> list[Innovations]:
+        ticks = {clock.tick: Latents(model, clock.tick, order) for clock in self._clocks}
+        pairs = zip(self.trials, self._clocks)
+        if model.dynamics.invariant:
+            systems = {tick: InvariantSystem(latents) for tick, latents in ticks.items()}
+            return [invariant_innovations(systems[c.tick], trial, c, self._start) for trial, c in pairs]
+        from pcsim.gaussian.extended import extended_innovations
+
+        return [extended_innovations(ticks[c.tick], trial, c, self._start, substeps) for trial, c in pairs]
+
+    def _value(self, vector: np.ndarray, order: int | None, substeps: int) -> float:
+        model = self._model(vector)
+        try:
+            with np.errstate(all="ignore"):
+                if self.method == "sweep" and order is not None:
+                    return self._swept(model, order).log_likelihood + self._jacobian
+                surprise = [each.surprise.sum() for each in self._filter(model, order, substeps)]
+        except NumericalError:
+            return math.nan
+        return self._jacobian - float(self.weights @ surprise)
+
+    def precise(self, entries: int) -> "TrialsLikelihood | None":
+        """A sweep's counterpart by traces, if that is cheap for this many entries.
+
+        A sweep's curvature lends a little information to directions that have none; that of traces does not.
+        """
+        if (
+            self.method == "traces"
+            or entries * self._seconds(self.unknowns.model, self.order) > _EXACT_SECONDS
+        ):
+            return None
+        other = copy.copy(self)
+        other.method = "traces"
+        return other
+
+    def exact(self, vector: np.ndarray) -> float | None:
+        """The log likelihood with exact noise in place of chains, if the model is linear and that is cheap."""
+        model = self._model(vector)
+        if not model.dynamics.invariant or not self._chained or self._seconds(model, None) > _EXACT_SECONDS:
+            return None
+        value = self._value(vector, None, self.substeps)
+        return value if math.isfinite(value) else None
+
+    def _seconds(self, model: Model, order: int | None) -> float:
+        """The rough cost of one filter. It depends on sizes alone, so that results repeat."""
+        try:
+            latents = Latents(model, self._clocks[0].tick, order)
+        except ModelError:
+            return math.inf
+        size, total = latents.size + len(latents.sensor), 0.0
+        periodic = any(bumps.spacing > 1 for _, bumps in latents.bumps)
+        for trial, clock in zip(self.trials, self._clocks):
+            gaps = np.isnan(trial.observed)
+            changes = 1 + ((gaps[1:] != gaps[:-1]).any(1) | (np.diff(clock.lengths) != 0)).sum()
+            settles = model.dynamics.invariant and not periodic
+            fresh = (
+                min(len(trial), changes * (20 if size > len(latents.sensor) else 1))
+                if settles
+                else len(trial)
+            )
+            steps = fresh + 8 * len(np.unique(clock.lengths))
+            total += (
+                3e-4
+                + steps * (4e-6 + 6e-9 * size**2 + 1e-10 * size**3)
+                + len(trial) * (2e-7 + 4e-10 * size**2)
+            )
+        return total
+
+    def revise(self, vector: np.ndarray, log_likelihood: float) -> bool:
+        """Change the start, the integration or the chains if they do not suit `vector`, and say whether it did.
+
+        `log_likelihood` is the present one there, or NaN if it failed.
+        """
+        if self._open and self._revise_start(vector):
+            return True
+        model = self.unknowns.model
+        if self.replay and (self._order_is_free or not model.dynamics.invariant):
+            log_likelihood = self._value(vector, self.order, self.substeps)
+        if model.dynamics.states and not model.dynamics.invariant:
+            finer = self._value(vector, self.order, 2 * self.substeps)
+            if self.substeps < _MOST_SUBSTEPS and not abs(finer - log_likelihood) < _SAME / 10:
+                self.substeps *= 2
+                return True
+        longer = next((order for order in ORDERS if order > self.order), None)
+        if not self._order_is_free or longer is None or math.isnan(log_likelihood):
+            return False
+        passes = 30 if self.method == "sweep" else 3 * self.unknowns.size
+        if passes * self._seconds(model, longer) > 60:
+            return False
+        # A sweep's many entries share the difference among them.
+        same = _SAME * (self.unknowns.size if self.method == "sweep" else 2.5)
+        if abs(self._value(vector, longer, self.substeps) - log_likelihood) > same:
+            self.order = longer
+            return True
+        return False
+
+    def _decay(self, vector: np.ndarray) -> float:
+        """How many times over the slowest mode dies away within the longest trial; 0 if it does not."""
+        drive = np.append(self.trials[0].inputs[0], self.trials[0].time[0])
+        rates = InvariantSystem(Latents(self.unknowns.at(vector), 1.0, 0), drive).rates
+        if rates.real.max() >= -1e-9 * np.abs(rates).max():
+            return 0.0
+        return -rates.real.max() * max(
+            np.ptp(trial.time) + c.tick for trial, c in zip(self.trials, self._clocks)
+        )
+
+    def _first_start(self, vector: np.ndarray) -> Start | Literal["wide"]:
+        if self._decay(vector):
+            return "stationary"
+        self._tried_wide = True
+        return "wide" if self.unknowns.model.dynamics.weights else "diffuse"
+
+    def _revise_start(self, vector: np.ndarray) -> bool:
+        before = self.start
+        if self.start == "wide":
+            self.start = "stationary" if self._decay(vector) else "diffuse"
+        elif self.start == "stationary" and not self._tried_wide and self._decay(vector) < 1:
+            self.start, self._tried_wide = "wide", True  # it may be pressing against the edge of stability
+        return self.start != before

@@ -1,0 +1,52 @@
+"""What a likelihood gives to learning, and what a circuit may give to a likelihood."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim.data.trial import Trial
+from pcsim.model.model import Model
+
+
+class Score(ABC):
+    """A log likelihood at one vector of `Unknowns`. Derivatives are worked out when first asked for.
+
+    Attributes:
+        log_likelihood: in nats, summed over trials with their weights.
+        errors: each trial's whitened innovations (sample, channel); NaN where missing.
+        whole: how many entries' joint curvature is affordable. Past that, take it unit by unit.
+    """
+
+    log_likelihood: float
+    errors: list[np.ndarray]
+    whole: float = np.inf
+
+    @abstractmethod
+    def gradient(self, entries: np.ndarray) -> np.ndarray:
+        """The slope of the log likelihood in these entries, given as indices."""
+
+    @abstractmethod
+    def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
+        """The Fisher information (entry, entry) within each block of indices."""
+
+
+# Raises `NumericalError` at a vector that the model cannot take.
+ScoreFunction = Callable[[np.ndarray], Score]
+
+
+class Replayed(NamedTuple):
+    """What a circuit's units hold at the end of each sample.
+
+    Attributes:
+        errors: (sample, output channel), `Update.whiten` times the data less their prediction; 0 if missing.
+        latents: (sample, latent), the updated means, laid out by `Latents`.
+    """
+
+    errors: np.ndarray
+    latents: np.ndarray
+
+
+# Takes the model at the present values, a trial and the order of the noise chains.
+Replay = Callable[[Model, Trial, int], Replayed]

@@ -1,0 +1,92 @@
+"""The reference for learning: the batch posterior over weights, noise levels and smoothness."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim.checks import check_model, number, one_of, whole_number
+from pcsim.data.trials import as_trials
+from pcsim.errors import DataError, InputError
+from pcsim.estimation.pruning import prune
+from pcsim.estimation.scoring import ITERATIONS, converge
+from pcsim.estimation.summary import summarise
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.model.model import Model
+from pcsim.model.unknowns import Unknowns
+from pcsim.result.learnt import Learnt
+
+
+def fit(
+    model: Model,
+    data: Any,
+    *,
+    method: str = "laplace",
+    init: Learnt | Mapping[str, ArrayLike] | None = None,
+    seed: int = 0,
+    order: int | None = None,
+    iterations: int = ITERATIONS,
+) -> Learnt:
+    """The posterior over all that the model learns, with its evidence. Not converging is an error.
+
+    Args:
+        data: anything that `read_data` takes.
+        method: "laplace", or "map" for the most probable values alone.
+        init: where to start, in place of the model's `init`: values by name, or an earlier result.
+        seed: of the nudge that the starting weights are given.
+        order: how many derivatives each Gaussian-kernel noise carries; by default as many as matter.
+        iterations: the most steps to take.
+    """
+    started = time.perf_counter()
+    check_model(model)
+    method, iterations = (
+        one_of("method", method, ("laplace", "map")),
+        whole_number("iterations", iterations, 1),
+    )
+    order = None if order is None else whole_number("order", order, 0, 16)
+    unknowns, trials = Unknowns(model), as_trials(model, data)
+    if all(np.isnan(trial.observed).all() for trial in trials):
+        raise DataError(
+            "data: every output is missing, so there is nothing to learn from. Check the columns."
+        )
+    likelihood = TrialsLikelihood(unknowns, trials, order=order)
+    optimum = converge(likelihood, _first_vector(unknowns, init, seed), iterations=iterations)
+    learnt = summarise(likelihood, optimum, {"method": "fit", "estimate": method, "seed": int(seed)})
+    if method == "map":
+        learnt = replace(learnt, covariances=[c * np.nan for c in learnt.covariances], log_evidence=math.nan)
+    return replace(learnt, seconds=time.perf_counter() - started)
+
+
+def _first_vector(unknowns: Unknowns, init: Learnt | Mapping[str, ArrayLike] | None, seed: int) -> np.ndarray:
+    if isinstance(init, Learnt):
+        init = {key: value for key, value in init.mean.items() if key in unknowns.quantities}
+    if not isinstance(init, Mapping | None):
+        raise InputError(
+            f'init: it is {init!r:.40}. Give values by name, as in {{"A": A}}, or a learnt result.'
+        )
+    return unknowns.vector(init or {}, unknowns.init(whole_number("seed", seed)))
+
+
+def prune_fit(
+    fitted: Learnt, protect: Any = None, inclusion_rate: float | Literal["learn"] = "learn"
+) -> Learnt:
+    """The reference for sleep: prune, regrow and refit on the stored trials, from the original prior.
+
+    Args:
+        protect: candidates that stay: names of parameters or entries, or a boolean array by name.
+        inclusion_rate: the prior probability that a candidate is present.
+    """
+    started = time.perf_counter()
+    unknowns, protected = fitted.unknowns, fitted.unknowns.select(protect)
+    if inclusion_rate != "learn":
+        inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
+    likelihood = TrialsLikelihood(unknowns, fitted.trials, fitted.trial_weights, resume=fitted.settings)
+    pruned = prune(likelihood, converge(likelihood, fitted.vector, fitted.present), protected, inclusion_rate)
+    optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
+    settings = fitted.settings | {"estimate": "laplace", "slept": True}
+    learnt = summarise(likelihood, optimum, settings, pruned, fitted.present)
+    return replace(learnt, seconds=time.perf_counter() - started)
