@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.network import Changes, Port, Reader
 from pcsim.circuit.plan import Refine
 from pcsim.circuit.sampled.forgetting import Forgetting
 from pcsim.circuit.sampled.gains import Gains
@@ -32,8 +32,10 @@ class PathGains(Gains):
             0,
             *range(self._sweep.steps, self._sweep.steps + 1 if dynamics.linear_outputs else total),
         )
-        self.forgetting = None if dynamics.linear or not dynamics.states else Forgetting()
+        start_sd = self.belief.root.diagonal()[self.latents.states]
+        self.forgetting = None if dynamics.linear or not dynamics.states else Forgetting(start_sd)
         self._pending: int | None = None
+        self._errors = [Port(f"{name}.error") for name in dynamics.observed]
 
     def _latent(self, read: Reader) -> np.ndarray:
         return np.concatenate([np.empty(0), *map(read, self.wiring.latents)])
@@ -42,6 +44,9 @@ class PathGains(Gains):
         row, latent = self.schedule.rows[sample], self._latent(read)
         if step == 0:
             if self.schedule.departs[sample]:
+                if self.forgetting and self._pending is not None:
+                    errors = np.concatenate([read(port) + read(port._replace(variable="explained")) for port in self._errors])
+                    self.forgetting.hear(errors @ errors, int(self.seen[self._pending].sum()))
                 self.settle(latent)
                 self._look_ahead(row, latent, self.schedule.pieces[sample])
             return self._pacing(sample)
@@ -72,21 +77,17 @@ class PathGains(Gains):
         latents, move, belief = self.latents, self._move, self.belief
         if self.clock.lengths[row]:
             latent[latents.held] = 0
-        value, self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])
-        self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, move.noise)
+        self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])[1]
+        noise = move.noise
+        if self.forgetting and self.forgetting.rate:
+            extra, states = np.zeros((latents.size, latents.size)), latents.states
+            extra[states] = self.forgetting.widening(latent[states], move.matrix[states] @ belief.root[: latents.size])
+            noise = np.hstack([noise, extra])
+        self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
-        if (
-            np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
-        ).any() and not self._flat.any():
+        stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
+        if stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
-        if self.forgetting and self.clock.lengths[row]:
-            first = update(self._root, self._flat, self._slope, latents.sensor, self.seen[row])
-            errors = first.whiten @ np.where(self.seen[row], self.observed[row] - value, 0)
-            if rate := self.forgetting(errors @ errors, int(self.seen[row].sum())):
-                extra = np.zeros((latents.size, latents.size))
-                extra[latents.states] = math.sqrt(rate) * self._root[latents.states]
-                noise = np.hstack([move.noise, extra])
-                self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         self._pending, self._prior, self._anchor = row, latent, latent
         self._last_move, self._eagerness = np.zeros(latents.size), 1.0
         self._scale = 1 / np.where(spread > 0, spread, np.inf)
