@@ -10,6 +10,7 @@ from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.model.noise import Bumps, Chain, Held, gaussian_chain, matern_chain
 from pcsim.model.quantities import Variable
+from pcsim.model.spectral import SPECTRAL, spectral_chain
 
 _SHARED_FLOOR = 1e-6  # the sensor's share of a white output noise that other equations also feel
 
@@ -151,6 +152,10 @@ def per_channel(mixing: np.ndarray, block: np.ndarray) -> np.ndarray:
 
 
 def _smooth_form(variable: Variable, tick: float, order: int | None) -> Bumps | Chain:
+    if variable.kernel == SPECTRAL:
+        return (
+            Bumps(variable.smoothness, tick) if order is None else spectral_chain(variable.smoothness, order)
+        )
     if variable.kernel != "gaussian":
         return matern_chain(variable.smoothness, variable.kernel)
     return Bumps(variable.smoothness, tick) if order is None else gaussian_chain(variable.smoothness, order)

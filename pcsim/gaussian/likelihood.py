@@ -19,7 +19,7 @@ from pcsim.gaussian.traces import TraceScore
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 
-ORDERS = (2, 4, 8, 14)  # of the noise chains, tried in turn
+ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
 _MOST_SUBSTEPS = 256
 _SAME = 0.1  # nats between two discretisations that count as one
 _TRACE_SECONDS, _EXACT_SECONDS = 0.25, 2.0  # estimated costs past which a cheaper way is taken

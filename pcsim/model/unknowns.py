@@ -1,6 +1,7 @@
 """Everything that a model learns, as one vector."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from pcsim.model.expansion import suggestion
 from pcsim.model.model import Model
 from pcsim.model.quantities import Parameter
 from pcsim.model.schema import LogNormal
+from pcsim.model.spectral import SPECTRAL
 
 SHARED = -1  # the unit of an entry that serves several units
 _NUDGE = 0.01  # of the prior s.d.: enough to leave a saddle at the prior mean
@@ -51,7 +53,7 @@ class Quantity(NamedTuple):
 class Unknowns:
     """The vector [weights as in `Model.weights`, lateral weights, log noises, log smoothnesses].
 
-    `at(vector)` is the quick model to filter with; `fixed` and `pruned` are models to build circuits from.
+    `at(vector)` is the quick model to filter or learn with. In `fixed` and `pruned`, zeros are no synapses.
 
     Attributes:
         quantities, spans: each learnt array, and where its entries lie in the vector.
@@ -151,16 +153,16 @@ class Unknowns:
         return self.quantities[key]
 
     def at(self, vector: np.ndarray) -> Model:
-        """`Model.at` these values."""
+        """`Model.at` these values. Filters and circuits built from it use the chains that suit learning."""
         values = self.values(vector)
-        if self._smoothness_is_shared:
+        if "smoothness" in values and self.quantities["smoothness"].logarithmic:
             shared = values.pop("smoothness")
             values |= {f"{name}.smoothness": shared for name in self.quantities["smoothness"].variables}
-        return self.model.at(values)
-
-    @property
-    def _smoothness_is_shared(self) -> bool:
-        return "smoothness" in self.quantities and self.quantities["smoothness"].logarithmic
+        model = self.model.at(values)
+        for name, variable in model.variables.items():
+            if variable.smoothness and variable.kernel == "gaussian":
+                model.variables[name] = replace(variable, kernel=SPECTRAL)
+        return model
 
     def fixed(self, vector: np.ndarray) -> Model:
         """The model with nothing left to learn. A weight of exactly 0 is no synapse in its circuits."""
