@@ -17,6 +17,20 @@ class Port(NamedTuple):
     variable: str = "value"
 
 
+SPIKE = "spike"  # the variable of a port that carries a firing population's spikes
+
+
+class Firing(NamedTuple):
+    """A unit fires at the end of a step if `excess` is positive, unless it did less than `refractory` seconds ago.
+
+    It then makes the assignments of `reset`, all at once. It goes on integrating while refractory.
+    """
+
+    excess: str
+    reset: str
+    refractory: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Population:
     """Units that share their equations, written in the model language with time in neural seconds.
@@ -26,12 +40,18 @@ class Population:
     a synaptic input: the sum of the projections that end on it.
 
     Attributes:
-        role: "error", "prediction", "sense", "dendrite" or "readout".
+        role: "error", "prediction", "sense", "dendrite", "readout" or "neuron".
         variable: the model variable that it serves, if any.
         orders: units per channel, which lie side by side; the first is the value itself.
-        held: variables that only inputs and `on_enter` change.
+        held: variables that only inputs, spikes and assignments change. With `start`, per-unit constants.
         on_enter: by phase, assignments made all at once as it begins.
         start: initial values of states and held variables; otherwise 0.
+        firing: what makes its units neurons.
+        each_step: assignments made all at once as each step ends, after its spikes and resets.
+        random: held variables that are drawn afresh at each step, standard normal, from the stream of `seed`.
+
+    The last four are for spiking circuits, where every assignment and threshold uses only states, held
+    variables and constants.
     """
 
     name: str
@@ -44,6 +64,10 @@ class Population:
     held: tuple[str, ...] = ()
     on_enter: Mapping[str, str] = field(default_factory=dict)
     start: Mapping[str, np.ndarray | float] = field(default_factory=dict)
+    firing: Firing | None = None
+    each_step: str = ""
+    random: tuple[str, ...] = ()
+    seed: tuple[int, ...] = (0,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +75,8 @@ class Projection:
     """Synapses: each adds `weights` times unit `pre` of `sources` to unit `post` of `targets`.
 
     Units count through the listed ports, end to end. Synapses sorted by `post`, then `pre`, run fastest.
+    If the sources are `SPIKE` ports, each spike adds its weights to states or held variables, `delay`
+    seconds later.
     """
 
     name: str
@@ -59,6 +85,11 @@ class Projection:
     pre: np.ndarray
     post: np.ndarray
     weights: np.ndarray
+    delay: float = 0.0
+
+    @property
+    def spiking(self) -> bool:
+        return any(source.variable == SPIKE for source in self.sources)
 
 
 class Phase(NamedTuple):
@@ -83,7 +114,8 @@ class Bundle(NamedTuple):
 class Circuit:
     """Populations and projections that go through `phases` once per sample. Print it to read its equations.
 
-    `modulators` are numbers that every population can read, and a rule can change.
+    `modulators` are numbers that every population can read, and a rule can change. A circuit with
+    neurons takes Euler steps, equally long in every phase.
     """
 
     populations: Mapping[str, Population]
@@ -102,6 +134,14 @@ class Circuit:
         """Neural time per sample."""
         return sum(phase.seconds for phase in self.phases)
 
+    @property
+    def spiking(self) -> bool:
+        return any(population.firing for population in self.populations.values())
+
+    def steps_in(self, seconds: float) -> int:
+        """The nearest whole number of a spiking circuit's steps."""
+        return round(seconds * self.steps / self.seconds)
+
     def time_of(self, steps: np.ndarray) -> np.ndarray:
         """Neural seconds into a sample after these numbers of steps."""
         ends = np.cumsum([(0, 0)] + [(phase.steps, phase.seconds) for phase in self.phases], axis=0)
@@ -109,8 +149,8 @@ class Circuit:
 
     @property
     def units(self) -> int:
-        """Its units, not counting dendritic branches."""
-        return sum(p.size for p in self.populations.values() if p.role != "dendrite")
+        """Its units, not counting dendritic branches or the neurons that make units up."""
+        return sum(p.size for p in self.populations.values() if p.role not in ("dendrite", "neuron"))
 
     @property
     def synapses(self) -> int:
@@ -159,14 +199,21 @@ class Circuit:
                 line = (
                     f'{target.variable} += {len(which)} synapses "{projection.name}" from {" ".join(source)}'
                 )
-                arriving.setdefault(target.population, []).append(line)
+                late = f", after {1000 * projection.delay:g} ms" if projection.delay else ""
+                arriving.setdefault(target.population, []).append(line + late)
         for p in self.populations.values():
             body = [line.strip() for line in p.equations.strip().splitlines()]
             body += [
                 f"as {phase} begins: {'; '.join(text.splitlines())}" for phase, text in p.on_enter.items()
             ]
+            if p.firing:
+                excess, reset, refractory = p.firing
+                body += [f"fires if {excess} > 0, at least {1000 * refractory:g} ms apart; then {reset}"]
+            body += [f"as each step ends: {line.strip()}" for line in p.each_step.strip().splitlines()]
+            body += [f"{name} is standard normal at each step" for name in p.random]
             body += [f"{name} = {value:g}" for name, value in p.constants.items()]
-            body += [f"{name} is held" for name in p.held] + arriving.get(p.name, [])
+            body += [f"{name} is held" for name in p.held if name not in p.random]
+            body += arriving.get(p.name, [])
             lines += ["", f"{p.name} ({p.size} {p.role} units)", *(f"    {line}" for line in body)]
         return "\n".join(lines)
 
@@ -194,11 +241,13 @@ class Rule(Protocol):
 class Probe(NamedTuple):
     """Record `units` of a port (None for all) after each of `steps` steps of every sample.
 
-    Where a phase begins, the value is that after its `on_enter`.
+    Where a phase begins, the value is that after its `on_enter`. A `SPIKE` port takes no steps or units,
+    and gives a row for each spike: its sample, the step that it ends, and its unit. In a spiking circuit
+    the latest step that can be recorded is the last but one.
     """
 
     port: Port
-    steps: tuple[int, ...]
+    steps: tuple[int, ...] = ()
     units: np.ndarray | None = None
 
 

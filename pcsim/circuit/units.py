@@ -11,15 +11,21 @@ from pcsim.model.algebra import Graph, Sum, register_of
 from pcsim.model.expansion import Expander
 from pcsim.model.syntax import Equation, parse_equations
 
+THRESHOLD, RESET, EACH_STEP = "on threshold", "on spike", "each step"
+
 
 class Unit(NamedTuple):
-    """One unit's equations as sums over `graph`, whose symbols have `names` by register."""
+    """One unit's equations as sums over `graph`, whose symbols have `names` by register.
+
+    `events` holds assignments by phase, and `stepwise` by THRESHOLD (to "excess"), RESET and EACH_STEP.
+    """
 
     graph: Graph
     names: dict[int, str]
     rates: dict[str, Sum]
     instants: dict[str, Sum]
     events: dict[str, dict[str, Sum]]
+    stepwise: dict[str, dict[str, Sum]]
     synaptic: tuple[str, ...]
     linear: bool
 
@@ -31,9 +37,12 @@ class Unit(NamedTuple):
 def parse_unit(circuit: Circuit, population: Population, phase: str | None = None) -> Unit:
     """Its equations. Within a given `phase` the gates are numbers, so terms that are switched off vanish."""
     gates = {p.name: None if phase is None else float(p.name == phase) for p in circuit.phases}
+    stepwise = {EACH_STEP: population.each_step} if population.each_step else {}
+    if population.firing:
+        stepwise |= {THRESHOLD: f"excess = {population.firing.excess}", RESET: population.firing.reset}
     return _parse(
         population.equations,
-        tuple(population.on_enter.items()),
+        tuple({**population.on_enter, **stepwise}.items()),
         tuple({**population.constants, **gates, **dict.fromkeys(circuit.modulators)}.items()),
         population.held,
     )
@@ -63,12 +72,14 @@ def _parse(
     assigned = {phase: expand(group, False) for phase, group in events.items()}
     own = [name for name in free if name not in dict(shared)]
     sums = [item for group in (rates, instants, *assigned.values()) for item in group.values()]
+    stepwise = {key: assigned.pop(key) for key in (THRESHOLD, RESET, EACH_STEP) if key in assigned}
     return Unit(
         graph,
         {register_of(symbol): name for name, symbol in symbols.items()},
         rates,
         instants,
         assigned,
+        stepwise,
         synaptic=tuple(name for name in own if name not in equations and name not in held),
-        linear=graph.degree(sums, [symbols[name] for name in own]) <= 1,
+        linear=not stepwise and graph.degree(sums, [symbols[name] for name in own]) <= 1,
     )

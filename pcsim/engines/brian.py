@@ -1,7 +1,8 @@
 """The Brian2 engine: a NeuronGroup per population, and Synapses for each pair that a projection joins.
 
 Brian2 holds summed variables fixed over its time step, so each Runge-Kutta stage takes one tick of
-its clock, as does each call of the rule and each phase's `on_enter`.
+its clock, as does each call of the rule and each phase's `on_enter`. A spiking circuit keeps true time
+instead: each tick is one of its steps.
 """
 
 import graphlib
@@ -14,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Bundle, Circuit, Diverged, Population, Port, Probe, Rule
-from pcsim.circuit.units import parse_unit
+from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Probe, Projection, Rule
+from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines.brian_text import as_text
 from pcsim.engines.stages import STAGES
 from pcsim.errors import InputError
+from pcsim.model.algebra import Sum
 
 MOST_STEPS = 5000  # per sample; a tick takes about a millisecond
 _CHUNK_TICKS = 10_000
@@ -55,6 +57,11 @@ def _stage(equations: Any, variables: Any = None, method_options: Any = None) ->
     return "\n".join(lines + [f"{x} += stage_push * {x}_memory" for x, _ in rates])
 
 
+def _at_once(unit: Unit, assigned: Mapping[str, Sum]) -> str:
+    lines = [f"new_{name} = {as_text(unit, value)}" for name, value in assigned.items()]
+    return "\n".join(lines + [f"{name} = new_{name}" for name in assigned])
+
+
 class BrianCircuit:
     """A circuit as Brian2 objects.
 
@@ -71,6 +78,7 @@ class BrianCircuit:
                 f'is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the highest precision.'
             )
         self.circuit, self.rule = circuit, rule
+        self._slot = "after_start" if circuit.spiking else "end"  # of the rule, the inputs and `on_enter`
         self._make_schedule()
         self.clock = b2.Clock(circuit.seconds / self.ticks * b2.second, name="pcsim_clock*")
         self.sample_duration = self.ticks * self.clock.dt
@@ -79,6 +87,7 @@ class BrianCircuit:
         self._bundles = {name: circuit.bundles(p) for name, p in circuit.projections.items()}
         self._units = {name: parse_unit(circuit, p) for name, p in circuit.populations.items()}
         every = [bundle for bundles in self._bundles.values() for bundle in bundles]
+        every = [bundle for bundle in every if bundle.source.variable != SPIKE]
         # Two Synapses cannot sum into one variable, so each bundle has its own.
         self._inlets = {id(bundle): f"{bundle.target.variable}_{k}" for k, bundle in enumerate(every)}
         self._arriving: dict[Port, list[Bundle]] = {}
@@ -91,14 +100,18 @@ class BrianCircuit:
         rank = self._rank(every)
         self.synapses = {
             name: [
-                self._make_synapses(b, circuit.projections[name].weights[b.which], rank[id(b)])
-                for b in bundles
+                self._make_pathway(b, projection, f"pathway_{number}_{k}")
+                if projection.spiking
+                else self._make_synapses(b, projection.weights[b.which], rank[id(b)])
+                for k, b in enumerate(self._bundles[name])
             ]
-            for name, bundles in self._bundles.items()
+            for number, (name, projection) in enumerate(circuit.projections.items())
         }
         self.samples = len(next(iter(inputs.values())))
         if rule:
-            self.network.add(b2.NetworkOperation(self._call_rule, clock=self.clock, when="end", order=-1))
+            self.network.add(
+                b2.NetworkOperation(self._call_rule, clock=self.clock, when=self._slot, order=-1)
+            )
 
     def _make_schedule(self) -> None:
         """A row of gates and stage coefficients per tick, and the ticks at which steps begin."""
@@ -108,11 +121,19 @@ class BrianCircuit:
         self.step_ticks: list[int] = []
         for phase in circuit.phases:
             for k in range(phase.steps):
+                before: list[dict[str, float]] = []
                 if len(self.step_ticks) in calls:
                     self._rule_ticks[len(rows)] = len(self.step_ticks)
-                    rows.append({"stage_load": not rows})
+                    before.append({"stage_load": not rows})
                 if k == 0:
-                    rows.append({f"enter_{phase.name}": 1})
+                    before.append({f"enter_{phase.name}": 1})
+                if circuit.spiking:
+                    self.step_ticks.append(len(rows))
+                    rows.append(
+                        {phase.name: 1} | {name: gate for row in before for name, gate in row.items()}
+                    )
+                    continue
+                rows += before
                 self.step_ticks.append(len(rows))
                 step = {phase.name: 1, "stage_step": phase.seconds / phase.steps}
                 rows += [
@@ -145,10 +166,8 @@ class BrianCircuit:
 
     def _make_group(self, number: int, population: Population, inputs: Mapping[Port, np.ndarray]) -> Any:
         unit = self._units[population.name]
-        lines = [
-            f"d{x}/dt = ({as_text(unit, rate)}) / second : 1\n{x}_memory : 1"
-            for x, rate in unit.rates.items()
-        ]
+        lines = [f"d{x}/dt = ({as_text(unit, rate)}) / second : 1" for x, rate in unit.rates.items()]
+        lines += [] if self.circuit.spiking else [f"{x}_memory : 1" for x in unit.rates]
         lines += [f"{name} = {as_text(unit, value)} : 1" for name, value in unit.instants.items()]
         lines += [f"{name} : 1" for name in population.held] + [
             f"{name} : 1 (linked)" for name in self._shared
@@ -158,30 +177,54 @@ class BrianCircuit:
             lines += [f"{name} = {' + '.join(inlets)} : 1" if inlets else f"{name} : 1"]
             lines += [f"{inlet} : 1" for inlet in inlets]
         fed = {port.variable: rows for port, rows in inputs.items() if port.population == population.name}
+        firing = population.firing and {
+            "threshold": f"{as_text(unit, unit.stepwise[THRESHOLD]['excess'])} > 0",
+            "reset": _at_once(unit, unit.stepwise[RESET]),
+            "refractory": self.circuit.steps_in(population.firing.refractory) * self.clock.dt,
+        }
         group = b2.NeuronGroup(
             population.size,
             "\n".join(lines),
-            method=_stage,
+            method="euler" if self.circuit.spiking else _stage,
             clock=self.clock,
             namespace={
                 f"{name}_at": b2.TimedArray(rows, dt=self.sample_duration) for name, rows in fed.items()
             },
             name=f"population_{number}",
+            **(firing or {}),
         )
-        group.state_updater.active = bool(unit.rates)
+        group.state_updater.active = bool(unit.rates or firing)
         for name in self._shared:
             setattr(group, name, b2.linked_var(self.conductor, name, index=np.zeros(population.size, int)))
         for name, value in population.start.items():
             setattr(group, name, value)
-        changes = [(name, "stage_load", f"{name}_at(t, i)") for name in fed]
-        for phase, assigned in unit.events.items():
-            changes += [(name, f"enter_{phase}", as_text(unit, value)) for name, value in assigned.items()]
-        if changes:
-            code = [f"new_{k} = {value}" for k, (_, _, value) in enumerate(changes)]
-            code += [f"{x} = (1 - {gate}) * {x} + {gate} * new_{k}" for k, (x, gate, _) in enumerate(changes)]
-            group.run_regularly("\n".join(code), when="end")
+        code = [f"{x} = (1 - stage_load) * {x} + stage_load * {x}_at(t, i)" for x in fed]
+        changes = [
+            (name, f"enter_{phase}", as_text(unit, value))
+            for phase, assigned in unit.events.items()
+            for name, value in assigned.items()
+        ]
+        code += [f"new_{k} = {value}" for k, (_, _, value) in enumerate(changes)]
+        code += [f"{x} = (1 - {gate}) * {x} + {gate} * new_{k}" for k, (x, gate, _) in enumerate(changes)]
+        if code:
+            group.run_regularly("\n".join(code), when=self._slot, name=f"{group.name}_enter")
+        if EACH_STEP in unit.stepwise:
+            last = _at_once(unit, unit.stepwise[EACH_STEP])
+            group.run_regularly(last, when="after_resets", name=f"{group.name}_each_step")
+        if population.random:
+            self._add_stream(group, population)
         self.network.add(group)
         return group
+
+    def _add_stream(self, group: Any, population: Population) -> None:
+        """Brian2's own random numbers come from one global stream, so each population draws its own."""
+        stream = np.random.default_rng(population.seed)
+
+        def draw() -> None:
+            for name in population.random:
+                group.variables[name].set_value(stream.standard_normal(population.size))
+
+        self.network.add(b2.NetworkOperation(draw, clock=self.clock, when="before_groups", order=-1))
 
     def _rank(self, bundles: list[Bundle]) -> dict[int, int]:
         """An order for the sums in which each follows those that it reads."""
@@ -215,6 +258,22 @@ class BrianCircuit:
         self.network.add(synapses)
         return synapses
 
+    def _make_pathway(self, bundle: Bundle, projection: Projection, name: str) -> Any:
+        synapses = b2.Synapses(
+            self.groups[bundle.source.population],
+            self.groups[bundle.target.population],
+            "w : 1",
+            on_pre=f"{bundle.target.variable}_post += w",
+            delay=self.circuit.steps_in(projection.delay) * self.clock.dt,
+            clock=self.clock,
+            namespace={},
+            name=name,
+        )
+        synapses.connect(i=bundle.pre, j=bundle.post)
+        synapses.w = projection.weights[bundle.which]
+        self.network.add(synapses)
+        return synapses
+
     def read(self, port: Port) -> np.ndarray:
         return self.groups[port.population].variables[port.variable].get_value()
 
@@ -242,10 +301,20 @@ class BrianCircuit:
                     synapses.variables["w"].set_value(weights[bundle.which])
 
     def monitor(self, probe: Probe) -> Any:
-        """A `StateMonitor` that records a probe's port at every tick, once the sums are fresh."""
+        """A `StateMonitor` that records a probe's port at every tick, once the sums are fresh; or its spikes."""
         record = True if probe.units is None else probe.units
         group = self.groups[probe.port.population]
+        if probe.port.variable == SPIKE:
+            return b2.SpikeMonitor(group)
         return b2.StateMonitor(group, probe.port.variable, record, clock=self.clock, when="groups", order=-1)
+
+    def spikes(self, monitor: Any) -> np.ndarray:
+        """Empty a `SpikeMonitor` into rows of (sample, step, unit)."""
+        ticks = np.rint(monitor.t_[:] / self.clock.dt_).astype(int)
+        rows = np.column_stack([*np.divmod(ticks, self.ticks), monitor.i[:]])
+        monitor.resize(0)
+        monitor.variables["N"].set_value(0)
+        return rows
 
 
 def run(
@@ -260,14 +329,18 @@ def run(
     for first in range(0, built.samples, chunk):
         count = min(chunk, built.samples - first)
         # A sample's last values are recorded at the next one's first tick, which later stretches lack.
-        length = count * built.ticks + (first == 0)
+        ahead = not circuit.spiking
+        length = count * built.ticks + (ahead and first == 0)
         with _target("numpy"), np.errstate(all="ignore"):
             built.network.run(length * built.clock.dt, namespace={})
-        if any(len(monitor.t) < length for monitor in monitors):
+        if built.clock.timestep[:] < (first + count) * built.ticks + ahead:
             raise KeyboardInterrupt  # Brian2 can stop early without raising
         taken = []
         for probe, monitor in zip(probes, monitors):
-            rows = np.arange(count)[:, None] * built.ticks + ticks[list(probe.steps)] - (first > 0)
+            if probe.port.variable == SPIKE:
+                taken.append(built.spikes(monitor))
+                continue
+            rows = np.arange(count)[:, None] * built.ticks + ticks[list(probe.steps)] - (ahead and first > 0)
             taken.append(monitor.variables[probe.port.variable].get_value()[rows])
             monitor.resize(0)
             for sample in np.flatnonzero(~np.isfinite(taken[-1]).all(axis=(1, 2)))[:1]:

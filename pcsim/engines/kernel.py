@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from pcsim.model.operations import apply
+from pcsim.model.operations import DIVIDE, MAX, MIN, apply
 
 # Instructions are (kind, size, target, a, b, operation), each with a factor. All but COPY add to the target.
-COPY, SCALED, PRODUCT, APPLY, SYNAPSES = range(5)
+COPY, SCALED, PRODUCT, APPLY, SYNAPSES, SINGLES = range(6)
 _FAST = {"contract", "reassoc", "nsz"}
 _U = np.uint64  # unsigned indices let loops vectorise
 
@@ -17,9 +17,10 @@ class Code(NamedTuple):
     """A circuit's programs, over one array of cells: [states, held variables, shared, rates, scratch].
 
     Attributes:
-        programs: (program, 3): its first and last instruction, and the end of the cells that it clears.
+        programs: (program, 4): its first and last instruction, and the first and last cell that it clears.
             Program 3p gives phase p's rates, 3p + 1 its `on_enter`, and 3p + 2 what probes need.
         runs: (run, 4): a target cell, then the first source cell, first weight and length of a row of synapses.
+            SYNAPSES sums such rows; SINGLES is quicker where each is one synapse.
         phase_ends: the step at which each phase ends; `step_sizes` are in seconds.
         stages: (stage, 2), as in `stages.STAGES`.
     """
@@ -44,10 +45,35 @@ class Taps(NamedTuple):
     columns: np.ndarray
 
 
+class Spiking(NamedTuple):
+    """A spiking circuit's neurons, numbered end to end, and their running state.
+
+    Attributes:
+        groups: (population, 5): its first neuron, size, first cell of excess, refractory steps and reset program.
+        thresholds, each_step: the programs that give every excess, and that end a step.
+        starts: where each neuron's rows begin in `synapses`, which are (weight, place in `targets`, delay in steps).
+        pending: (step, target), a ring of what is on its way to the cells `targets`.
+        ready: the step from which each neuron may fire again.
+        counts: the steps taken, and the rows of `log` that hold a spike's (step, neuron).
+    """
+
+    groups: np.ndarray
+    thresholds: int
+    each_step: int
+    starts: np.ndarray
+    synapses: np.ndarray
+    targets: np.ndarray
+    pending: np.ndarray
+    random_cells: np.ndarray
+    ready: np.ndarray
+    counts: np.ndarray
+    log: np.ndarray
+
+
 @njit(cache=True, fastmath=_FAST, error_model="numpy", _nrt=False)
 def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) -> None:
     table, runs = code.instructions, code.runs
-    for cell in range(_U(code.rates), code.programs[program, 2]):
+    for cell in range(code.programs[program, 2], code.programs[program, 3]):
         cells[cell] = 0.0
     for line in range(code.programs[program, 0], code.programs[program, 1]):
         kind, size, to, a, b = table[line, 0], table[line, 1], table[line, 2], table[line, 3], table[line, 4]
@@ -64,6 +90,17 @@ def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) ->
         elif kind == PRODUCT:
             for k in range(size):
                 cells[to + k] += factor * cells[a + k] * cells[b + k]
+        elif kind == SINGLES:
+            for k in range(b - a):
+                cells[runs[a + k, 0]] += weights[to + k] * cells[runs[a + k, 1]]
+        elif kind == APPLY and table[line, 5] == DIVIDE:
+            for k in range(size):
+                cells[to + k] += factor * cells[a + k] / cells[b + k]
+        elif kind == APPLY and (table[line, 5] == MAX or table[line, 5] == MIN):
+            sign = 1.0 if table[line, 5] == MAX else -1.0
+            for k in range(size):
+                x, y = cells[a + k], cells[b + k]
+                cells[to + k] += factor * (x if sign * x > sign * y or x != x else y)
         elif kind == APPLY:
             for k in range(size):
                 cells[to + k] += factor * apply(np.int64(table[line, 5]), cells[a + k], cells[b + k])
@@ -89,6 +126,48 @@ def step(code: Code, phase: int, cells: np.ndarray, weights: np.ndarray, memory:
     return True
 
 
+@njit(cache=True, error_model="numpy", _nrt=False, inline="always")
+def _reset(code: Code, program: int, cells: np.ndarray, unit: np.uint64) -> None:
+    """`execute` for one unit, of a program that clears nothing and has no synapses."""
+    table = code.instructions
+    for line in range(code.programs[program, 0], code.programs[program, 1]):
+        kind, to, a, b = table[line, 0], table[line, 2] + unit, table[line, 3] + unit, table[line, 4] + unit
+        if kind == COPY:
+            cells[to] = cells[a]
+        elif kind == SCALED:
+            cells[to] += code.factors[line] * cells[a]
+        else:
+            cells[to] += code.factors[line] * apply(np.int64(table[line, 5]), cells[a], cells[b])
+
+
+@njit(cache=True, _nrt=False)
+def fire(code: Code, spiking: Spiking, cells: np.ndarray, weights: np.ndarray) -> None:
+    """End a step: thresholds, the arrival of spikes, resets, then `each_step`."""
+    execute(code, spiking.thresholds, cells, weights)
+    groups, synapses, pending, log = spiking.groups, spiking.synapses, spiking.pending, spiking.log
+    now, logged, ring = spiking.counts[0], spiking.counts[1], len(pending) - 1
+    for group in range(len(groups)):
+        first, size, excess = _U(groups[group, 0]), _U(groups[group, 1]), _U(groups[group, 2])
+        for unit in range(size):
+            neuron = first + unit
+            if cells[excess + unit] > 0 and spiking.ready[neuron] <= now:
+                spiking.ready[neuron] = now + groups[group, 3]
+                log[logged, 0], log[logged, 1] = now, neuron
+                logged += 1
+                for k in range(spiking.starts[neuron], spiking.starts[neuron + _U(1)]):
+                    pending[(now + synapses[k, 2]) & ring, synapses[k, 1]] += weights[synapses[k, 0]]
+    for k in range(len(spiking.targets)):
+        cells[spiking.targets[k]] += pending[now & ring, k]
+        pending[now & ring, k] = 0.0
+    group = 0
+    for k in range(spiking.counts[1], logged):
+        while log[k, 1] >= groups[group, 0] + groups[group, 1]:
+            group += 1
+        _reset(code, groups[group, 4], cells, _U(log[k, 1] - groups[group, 0]))
+    execute(code, spiking.each_step, cells, weights)
+    spiking.counts[0], spiking.counts[1] = now + 1, logged
+
+
 @njit(cache=True, _nrt=False)
 def advance(
     code: Code,
@@ -101,8 +180,13 @@ def advance(
     out: np.ndarray,
     first_step: int,
     last_step: int,
+    spiking: Spiking | None,
+    draws: np.ndarray,
 ) -> int:
-    """Steps `first_step` to `last_step` of each row of `inputs`. Returns the row that diverged, or -1."""
+    """Steps `first_step` to `last_step` of each row of `inputs`. Returns the row that diverged, or -1.
+
+    `draws` is (step, random cell), for a single row.
+    """
     total = code.phase_ends[-1]
     for row in range(len(inputs)):
         if first_step == 0:
@@ -122,8 +206,15 @@ def advance(
                     out[row, taps.columns[k]] = cells[taps.cells[k]]
                     if not np.isfinite(cells[taps.cells[k]]):
                         return row
-            if now < total and not step(code, phase, cells, weights, memory):
+            if now == total:
+                break
+            if spiking is not None:
+                for k in range(len(spiking.random_cells)):
+                    cells[spiking.random_cells[k]] = draws[now - first_step, k]
+            if not step(code, phase, cells, weights, memory):
                 return row
+            if spiking is not None:
+                fire(code, spiking, cells, weights)
     return -1
 
 

@@ -1,16 +1,20 @@
 """The native engine: a circuit's program, stepped by one cached Numba kernel."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Changes, Circuit, Diverged, Port, Probe, Rule
+from pcsim.circuit.network import SPIKE, Changes, Circuit, Diverged, Port, Probe, Rule
 from pcsim.engines import kernel
 from pcsim.engines.composition import Composition, worth_composing
+from pcsim.engines.neurons import Neurons
 from pcsim.engines.program import Program
 
 _CHUNK_VALUES = 1_000_000
 _CHUNK_STEPS = 2_000_000  # keeps progress and Ctrl+C lively
+_CHUNK_NEURON_STEPS = 200_000_000
+_NO_DRAWS = np.zeros((0, 0))
 
 
 class Machine:
@@ -23,6 +27,7 @@ class Machine:
         self._memory = np.zeros(program.code.states)
         self._input_cells = program.indices(inputs)
         self._composition: Composition | None = None
+        self.neurons = Neurons(program) if circuit.spiking else None
         self.change({"1": 1.0, **circuit.modulators})
         for population in circuit.populations.values():
             for variable, value in population.start.items():
@@ -41,10 +46,18 @@ class Machine:
 
     def step(self, sample: int, inputs: np.ndarray, out: np.ndarray, first_step: int, last_step: int) -> None:
         """Those steps of each row of `inputs`, the first of which is `sample`."""
+        if (neurons := self.neurons) is None:
+            self._advance(sample, inputs, out, first_step, last_step, None, _NO_DRAWS)
+            return
+        for rows, begin, end in neurons.batches(len(inputs), first_step, last_step):
+            draws = neurons.draw(end - begin)
+            self._advance(sample + rows.start, inputs[rows], out[rows], begin, end, neurons.state, draws)
+            neurons.flush()
+
+    def _advance(self, sample: int, inputs: np.ndarray, out: np.ndarray, *how: Any) -> None:
         program = self.program
         failed = kernel.advance(
-            program.code, self.cells, self.weights, self._memory, self._input_cells, inputs, program.taps, out,
-            first_step, last_step,
+            program.code, self.cells, self.weights, self._memory, self._input_cells, inputs, program.taps, out, *how
         )  # fmt: skip
         if failed >= 0:
             raise Diverged(self._culprit(), sample + failed)
@@ -79,6 +92,8 @@ def run(
     rows = np.ascontiguousarray(np.hstack(list(inputs.values())), float)
     width, total = len(machine.program.taps.cells), circuit.steps
     chunk = max(1, min(_CHUNK_VALUES // max(width, 1), _CHUNK_STEPS // total))
+    if machine.neurons:
+        chunk = max(1, min(chunk, _CHUNK_NEURON_STEPS // (total * machine.neurons.count)))
     stops = sorted({0, *(rule.steps if rule else ()), total})
     for first in range(0, len(rows), chunk):
         last = min(first + chunk, len(rows))
@@ -98,8 +113,11 @@ def run(
             else:
                 machine.run(sample, given, taken, (busy - sample) * compose)
             sample = end
+        spikes = machine.neurons.take() if machine.neurons else {}
         yield [
-            out[:, columns].reshape(
+            spikes[probe.port.population]
+            if probe.port.variable == SPIKE
+            else out[:, columns].reshape(
                 len(out), len(probe.steps), (columns.stop - columns.start) // len(probe.steps)
             )
             for probe, columns in zip(probes, machine.program.columns)

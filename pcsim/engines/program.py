@@ -1,15 +1,18 @@
 """Generating the native engine's programs from a circuit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
-from pcsim.circuit.network import Circuit, Port, Probe, Projection
-from pcsim.circuit.units import Unit, parse_unit
+from pcsim.circuit.network import SPIKE, Circuit, Port, Probe, Projection
+from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines import kernel
 from pcsim.engines.stages import STAGES
 from pcsim.model import operations
 from pcsim.model.algebra import ONE, Sum
+
+_SHORT_RUN = 3  # synapses; a projection whose rows average fewer is summed one by one
 
 
 class Program:
@@ -20,6 +23,8 @@ class Program:
         kept: how many leading cells carry over from step to step: the states and held variables.
         order: the populations' instantaneous ports, each after those that it depends on.
         columns: where each probe lies in a sample's row of recordings.
+        excess, resets: by firing population, the cell where its threshold's excess begins, and its reset program.
+        thresholds, each_step: the programs that a spiking circuit runs after each step.
     """
 
     def __init__(self, circuit: Circuit, probes: Sequence[Probe]) -> None:
@@ -38,37 +43,40 @@ class Program:
         scratch = self._place((name, [*unit.synaptic, *unit.instants]) for name, unit in self.units.items())
 
         self.weights: dict[str, slice] = {}
-        self._runs: dict[str, tuple[int, int]] = {}
+        self._sums: dict[str, tuple[int, ...]] = {}
         self._arriving: dict[Port, list[Projection]] = {}
         runs = [np.zeros((0, 4), int)]
         for projection in circuit.projections.values():
             first = next(reversed(self.weights.values())).stop if self.weights else 0
             self.weights[projection.name] = slice(first, first + len(projection.weights))
+            if projection.spiking:
+                continue
             done = sum(map(len, runs))
             runs.append(self._as_runs(projection, first))
-            self._runs[projection.name] = (done, done + len(runs[-1]))
+            kind = kernel.SINGLES if len(runs[-1]) == len(projection.weights) else kernel.SYNAPSES
+            self._sums[projection.name] = (kind, 0, first, done, done + len(runs[-1]))
             for target in projection.targets:
                 self._arriving.setdefault(target, []).append(projection)
 
         self._lines: list[tuple[int, ...]] = []
         self._factors: list[float] = []
         self.order: dict[Port, None] = {}
-        programs = []
+        self._programs: list[tuple[int, int, int, int]] = []
         for phase in circuit.phases:
             for write in (
-                self._write_rates,
-                self._write_events,
-                lambda _: [self._need(p.port) for p in probes],
+                partial(self._write_rates, phase.name),
+                partial(self._write_events, phase.name),
+                lambda: [self._need(p.port) for p in probes if p.port.variable != SPIKE],
             ):
-                self._done: set[object] = set()
-                self.size, first = scratch, len(self._lines)
-                write(phase.name)
-                programs.append((first, len(self._lines), self.size))
-        self.size = max(program[2] for program in programs)
+                self.size = scratch
+                self._write(write, self._rates)
+        self.size = max(program[3] for program in self._programs)
+        if circuit.spiking:
+            self._write_stepwise(scratch)
         self.code = kernel.Code(
             np.array(self._lines, np.uint64).reshape(-1, 6),
             np.array(self._factors, float),
-            np.array(programs, np.uint64),
+            np.array(self._programs, np.uint64),
             np.concatenate(runs).astype(np.uint64),
             states,
             self._rates,
@@ -99,6 +107,8 @@ class Program:
             self.indices(projection.targets)[projection.post],
         )
         begins = np.flatnonzero((np.diff(pre, prepend=-2) != 1) | (np.diff(post, prepend=-1) != 0))
+        if len(begins) * _SHORT_RUN > len(pre):
+            begins = np.arange(len(pre))
         return np.column_stack(
             [post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))]
         )
@@ -107,10 +117,11 @@ class Program:
         steps, cells = [np.arange(0)], [np.arange(0)]
         self.columns: list[slice] = []
         for probe in probes:
-            units = self.indices([probe.port])[slice(None) if probe.units is None else probe.units]
+            units = self.indices([probe.port] if probe.steps else [])
+            units = units if probe.units is None else units[probe.units]
             first = self.columns[-1].stop if self.columns else 0
             self.columns.append(slice(first, first + len(units) * len(probe.steps)))
-            steps.append(np.repeat(probe.steps, len(units)))
+            steps.append(np.repeat(np.array(probe.steps, int), len(units)))
             cells.append(np.tile(units, len(probe.steps)))
         when = np.concatenate(steps)
         columns = np.argsort(when, kind="stable")
@@ -125,6 +136,37 @@ class Program:
         self._lines.append((kind, size, to, a, b, operation))
         self._factors.append(factor)
 
+    def _write(self, write: Callable[[], object], cleared_from: int) -> int:
+        """Add a program, which first clears the cells from `cleared_from` to the last that it takes."""
+        self._done: set[object] = set()
+        first = len(self._lines)
+        write()
+        self._programs.append((first, len(self._lines), cleared_from, self.size))
+        return len(self._programs) - 1
+
+    def _write_stepwise(self, scratch: int) -> None:
+        firing = {name: unit for name, unit in self.units.items() if THRESHOLD in unit.stepwise}
+        self.excess: dict[str, int] = {}
+        ends = [self.size]
+
+        def thresholds() -> None:
+            for name, unit in firing.items():
+                self.excess[name] = self._take(self.circuit.populations[name].size).start
+                self._add(self.excess[name], name, unit, unit.stepwise[THRESHOLD]["excess"])
+
+        # Resets clear nothing: they rely on the thresholds' program, which clears their scratch too.
+        self.size = scratch
+        self.resets = {
+            name: self._write(partial(self._assign, {name: unit.stepwise[RESET]}), scratch)
+            for name, unit in firing.items()
+        }
+        self.thresholds = self._write(thresholds, scratch)
+        ends.append(self.size)
+        self.size = scratch
+        assigned = {name: unit.stepwise.get(EACH_STEP, {}) for name, unit in self.units.items()}
+        self.each_step = self._write(partial(self._assign, assigned), scratch)
+        self.size = max(self.size, *ends)
+
     def _write_rates(self, phase: str) -> None:
         for name, population in self.circuit.populations.items():
             unit = parse_unit(self.circuit, population, phase)
@@ -132,10 +174,13 @@ class Program:
                 self._add(self._rates + self.cells[Port(name, state)].start, name, unit, rate)
 
     def _write_events(self, phase: str) -> None:
+        self._assign({name: unit.events.get(phase, {}) for name, unit in self.units.items()})
+
+    def _assign(self, by_population: dict[str, dict[str, Sum]]) -> None:
         copies = []
-        for name, unit in self.units.items():
-            size = self.circuit.populations[name].size
-            for variable, value in unit.events.get(phase, {}).items():
+        for name, assigned in by_population.items():
+            size, unit = self.circuit.populations[name].size, self.units[name]
+            for variable, value in assigned.items():
                 copies.append((size, self.cells[Port(name, variable)].start, self._take(size).start))
                 self._add(copies[-1][2], name, unit, value)
         for copy in copies:
@@ -154,7 +199,7 @@ class Program:
                     self._done.add(projection)
                     for source in projection.sources:
                         self._need(source)
-                    self._emit(kernel.SYNAPSES, 0, 0, *self._runs[projection.name])
+                    self._emit(*self._sums[projection.name])
         return self.cells[port].start
 
     def _add(self, to: int, population: str, unit: Unit, value: Sum) -> None:
