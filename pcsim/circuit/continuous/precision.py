@@ -1,0 +1,203 @@
+"""The precision of generalised observations: the sensors' noise as interpolated, and interpolation's own error."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim.circuit.continuous.noises import correlation, derivative_root, has_derivatives
+from pcsim.circuit.continuous.windows import Presentations, Window
+from pcsim.circuit.continuous.wiring import Slopes, Wiring
+from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.gaussian.latents import Latents, per_channel
+from pcsim.gaussian.roots import narrow
+
+_EARLIER = np.array([-1.0, -0.75, -0.5, -0.25])  # points of the interval before a sample
+_HORIZON = 32.0  # ticks over which a state's amplitude is judged
+_RECALL = 0.7  # per sample, of the measured size of the interpolation error
+
+
+class Precision(NamedTuple):
+    """Weights for the sensory errors, (channel and order, the same), zero where one is silent.
+
+    `shares` are the independent values per tick that weigh each error's square, and are part of `whiten`.
+    `wobble` (state, any) is a root of how far the states stray, within an interval, from their interpolant.
+    """
+
+    whiten: np.ndarray
+    shares: np.ndarray
+    wobble: np.ndarray
+
+
+def _over_interval(errors: np.ndarray) -> np.ndarray:
+    """One root from errors (point, channel, order, draw) at `_EARLIER`, then at the sample.
+
+    A value is read at the sample, where it is exact. Derivatives also steer the flow on the way there.
+    """
+    earlier = errors[:-1] / math.sqrt(len(_EARLIER))
+    earlier[:, :, 0] = 0
+    return np.concatenate([*earlier, errors[-1]], axis=2).reshape(errors.shape[1] * errors.shape[2], -1)
+
+
+def _inverse(root: np.ndarray, active: np.ndarray) -> np.ndarray:
+    from scipy.linalg.lapack import dtrtri
+
+    whiten, active = np.zeros((active.size, active.size)), active.ravel()
+    if active.any():
+        whiten[np.ix_(active, active)] = dtrtri(narrow(np.ascontiguousarray(root[active])), lower=True)[0]
+    return whiten
+
+
+class SensorNoise:
+    """What the sensors' noise alone does to the polynomials."""
+
+    def __init__(self, wiring: Wiring, latents: Latents) -> None:
+        self.wiring, self.outputs, self.sensor = wiring, wiring.model.having("output"), latents.sensor
+        self._recall: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def _samples(self, window: Window) -> np.ndarray:
+        """(channel, row, draw). An output that has a hidden error keeps only its white part here."""
+        times, parts = np.nan_to_num(window.times), [per_channel(self.sensor, np.eye(len(window.times)))]
+        for v in self.outputs:
+            if v.smoothness and v.name not in self.wiring.noises:
+                variances, modes = np.linalg.eigh(correlation(v, self.wiring.tick, times - times[:, None]))
+                mixing = np.zeros((len(self.sensor), v.size))
+                mixing[self.wiring.model.dynamics.observed[v.name]] = v.mixing
+                parts.append(per_channel(mixing, modes * np.sqrt(np.maximum(variances, 0))))
+        return np.hstack(parts).reshape(len(self.sensor), len(times), -1)
+
+    def of(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The noise at each row, the weights (point, channel, order, row), and each error's share."""
+        if id(window) not in self._recall:
+            if len(self._recall) > 256:
+                self._recall.clear()
+            orders, samples = self.wiring.orders, self._samples(window)
+            points = window.length * np.append(_EARLIER, 0)
+            weights = np.array([window.derivatives(time, orders) for time in points])
+            shares, active = np.ones((len(samples), orders)), window.active(orders)
+            roots = _over_interval(weights @ samples).reshape(len(samples), orders, -1)
+            for channel in np.flatnonzero(active[:, 0] & (window.length > 0)):
+                # A steady error must count as it would at the noise's power at zero frequency.
+                steady = (_inverse(roots[channel], active[channel])[:, 0] ** 2).sum()
+                shares[channel] = 1 / (steady * self._power(channel, window.length))
+            self._recall[id(window)] = samples, weights, shares.ravel()
+        return self._recall[id(window)]
+
+    def _power(self, channel: int, length: float) -> float:
+        power = length * (self.sensor[channel] ** 2).sum()
+        for v in self.outputs:
+            span, tick = self.wiring.model.dynamics.observed[v.name], self.wiring.tick
+            if span.start <= channel < span.stop and v.smoothness and v.name not in self.wiring.noises:
+                step = max(length, v.smoothness / tick / 8)
+                total = step * correlation(v, tick, step * np.arange(-200, 201)).sum()
+                power += total * (v.mixing[channel - span.start] ** 2).sum()
+        return power
+
+    def textbook(self, window: Window) -> Precision:
+        """DEM's precision, which takes the derivatives as measured. A rough noise's are those interpolated."""
+        samples, weights, _ = self.of(window)
+        orders, tick = self.wiring.orders, self.wiring.tick
+        parts = [(weights[-1] @ samples).reshape(len(samples) * orders, -1)]
+        for v in self.outputs:
+            if has_derivatives(v, tick) and v.name not in self.wiring.noises:
+                span = self.wiring.model.dynamics.observed[v.name]
+                rows = slice(span.start * orders, span.stop * orders)
+                parts.append(np.zeros((len(parts[0]), v.size * orders)))
+                parts[0][rows], parts[-1][rows] = (
+                    0,
+                    per_channel(v.mixing, derivative_root(v, tick, orders - 1)),
+                )
+        whiten = _inverse(np.hstack(parts), window.active(orders))
+        return Precision(whiten, np.ones(len(whiten)), np.zeros((self.wiring.heads.sum(), 0)))
+
+
+class ModelledError:
+    """For a linear model: the exact covariance of what the senses carry less what is truly there."""
+
+    def __init__(self, noise: SensorNoise, system: InvariantSystem, start: tuple, slopes: Slopes) -> None:
+        self.noise, self.system, wiring, latents = noise, system, noise.wiring, system.latents
+        growth = system.rates.real.max(initial=0) * wiring.tick
+        move = system.transition(0.0, min(_HORIZON, 2 / growth) if growth > 0 else _HORIZON)
+        self.amplitude = narrow(np.column_stack([move.matrix @ start[1], move.matrix @ start[0], move.noise]))
+        arguments = latents.arguments()
+        self._observe = system.observe.latent @ arguments
+        hidden = [np.zeros((0, latents.size))]
+        for name, (variable, channels, _, root, *_) in wiring.noises.items():
+            rows = [
+                arguments[wiring.model.dynamics.parts["noises"]][wiring.model.dynamics.noises[name]][channels]
+            ]
+            while len(rows) < len(root):
+                rows.append(rows[-1] @ system.drift * wiring.tick)
+            hidden.append(
+                np.stack(rows, 1).reshape(-1, latents.size) * wiring.tick ** (variable.role == "state")
+            )
+        units = np.zeros((len(wiring.free), latents.size))
+        units[wiring.heads], units[~wiring.heads] = np.eye(latents.size)[latents.states], np.vstack(hidden)
+        self._truth = (slopes.outputs @ units).reshape(len(self._observe), wiring.orders, latents.size)
+
+    def _paths(self, window: Window, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Joint roots (time, latent, draw) at the window's rows, and at `points`."""
+        used, held = window.times[window.nodes.any(0)], self.system.latents.held
+        rows = np.clip(np.nan_to_num(window.times), used.min(), used.max())
+        times, which = np.unique(np.round(np.concatenate([rows, points]), 9), return_inverse=True)
+        moves = [self.system.transition(0.0, gap) for gap in np.round(np.diff(times), 9)]
+        ends = np.cumsum([len(self.amplitude)] + [move.noise.shape[1] for move in moves])
+        roots = np.zeros((len(times), len(self.amplitude), ends[-1]))
+        roots[0, :, : ends[0]] = self.amplitude
+        for k, move in enumerate(moves):
+            roots[k + 1, :, : ends[k]] = move.matrix @ roots[k, :, : ends[k]]
+            roots[k + 1, :, ends[k] : ends[k + 1]] = move.noise
+            if k + 1 not in which[: len(rows)]:
+                roots[k + 1, held] = roots[k, held]
+        return roots[which[: len(rows)]], roots[which[len(rows) :]]
+
+    def __call__(self, presentation: int, window: Window) -> Precision:
+        (_, weights, shares), latents = self.noise.of(window), self.system.latents
+        active, states = window.active(self.noise.wiring.orders), latents.states
+        if not active.any():
+            return Precision(np.zeros((active.size, active.size)), shares, self.amplitude[states, :0])
+        rows, points = self._paths(window, window.length * np.append(_EARLIER, 0))
+        smooth = weights @ (self._observe @ rows).swapaxes(0, 1) - self._truth @ points[:, None]
+        white = weights @ per_channel(latents.sensor, np.eye(len(rows))).reshape(len(active), len(rows), -1)
+        whiten = _inverse(_over_interval(np.concatenate([smooth, white], axis=3)), active)
+        best = window.derivatives(-window.length / 2, 1)[window.nodes.sum(1).argmax(), 0]
+        strayed = np.tensordot(best, rows[:, states], 1) - points[2, states]
+        wobble = narrow(strayed) if self._truth.shape[1] > 1 else strayed[:, :0]
+        return Precision(np.sqrt(shares)[:, None] * whiten, shares, wobble)
+
+
+class MeasuredError:
+    """For any other model: the interpolation error is the next term of Newton's series, sized from the data."""
+
+    def __init__(self, noise: SensorNoise, presentations: Presentations, observed: np.ndarray) -> None:
+        self.noise, self.rows = noise, presentations.rows
+        self._around = presentations.around(np.nan_to_num(observed), 0.0)
+        self._variance = np.zeros(observed.shape[1])
+
+    def __call__(self, presentation: int, window: Window) -> Precision:
+        samples, weights, shares = self.noise.of(window)
+        orders, counts = self.noise.wiring.orders, window.nodes.sum(1)
+        active, sized = window.active(orders), (window.spare.sum(1) > counts) & (counts > 1)
+        active &= sized[:, None] | (np.arange(orders) < np.maximum(counts - 2, 1)[:, None])
+        errors = np.zeros((*weights.shape[:3], len(counts)))
+        highest = window.derivatives(0.0, counts.max() + 1, window.spare)
+        for channel in np.flatnonzero(sized):
+            count, nodes = counts[channel], window.times[window.nodes[channel]]
+            difference = highest[channel, count] / math.factorial(count)
+            square = (difference @ self._around[self.rows[presentation], :, channel]) ** 2
+            self._variance[channel] += (1 - _RECALL) * (square - self._variance[channel])
+            excess = max(square, self._variance[channel]) - ((difference @ samples[channel]) ** 2).sum()
+            shape = _newton_term(tuple(nodes), window.length, orders)
+            errors[:, channel, :, channel] = math.sqrt(max(excess, 0)) * shape
+        whiten = _inverse(_over_interval(np.concatenate([weights @ samples, errors], axis=3)), active)
+        return Precision(
+            np.sqrt(shares)[:, None] * whiten, shares, np.zeros((self.noise.wiring.heads.sum(), 0))
+        )
+
+
+@lru_cache(256)
+def _newton_term(nodes: tuple[float, ...], length: float, orders: int) -> np.ndarray:
+    """(point, order): the derivatives of the monic polynomial that is zero at the nodes."""
+    term = np.polynomial.Polynomial.fromroots(nodes)
+    return np.column_stack([term.deriv(k)(length * np.append(_EARLIER, 0)) for k in range(orders)])

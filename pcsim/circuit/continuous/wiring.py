@@ -1,0 +1,249 @@
+"""The populations and projections of the `continuous` and `local` schemes.
+
+    τ dξ/dt = -ξ + L ε(μ, ỹ)
+      dμ/dt = Dμ + G ξ,        G = K Wᵀ,  W = -L ∂ε/∂μ
+
+`continuous` has a synapse for each entry of G. In `local`, errors return along the model's own links.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcsim.circuit.builder import Builder
+from pcsim.circuit.continuous.equations import Equations, Table, generalise
+from pcsim.circuit.continuous.noises import Noise, hidden_noises
+from pcsim.circuit.network import Circuit, Phase, Population, Port
+from pcsim.circuit.sampled.wiring import error_population
+from pcsim.gaussian.latents import per_channel
+from pcsim.model.algebra import Sum
+from pcsim.model.model import Model
+from pcsim.model.tape import Function
+
+SECONDS = 0.2  # of neural time for each sample
+_SIGNAL = "dvalue/dt = pace * next"
+_PREDICTION = "value = drive + own\ndown/dt = pace * motion + rate * gain"
+_ERROR = "dvalue/dt = (drive - value) / tau"
+
+
+class Slopes(NamedTuple):
+    """Jacobians in the free units: of the weighted hidden errors, generalised outputs, D, and reported channels."""
+
+    hidden: np.ndarray
+    outputs: np.ndarray
+    motion: np.ndarray
+    report: np.ndarray
+
+
+class Wiring:
+    """A circuit, and what its rule needs to know of it. The free units are those with a state of their own.
+
+    Attributes:
+        signals: the ports that carry known inputs and time, with how many orders each has.
+        free: where the free units lie among `own`, the prediction units' states end to end.
+        heads: which free units are the states' values; each of the rest has one hidden error unit.
+        shares: by hidden error unit, the independent values per tick that weigh its square in F.
+        lower: the pattern of the "precision" synapses.
+    """
+
+    def __init__(self, model: Model, tick: float, order: int, degree: int, tau: float, local: bool) -> None:
+        self.model, self.tick, self.orders, self.carried = model, tick, order + 1, degree + 1
+        self.tau, self.local = tau, local
+        self._builder = builder = Builder(np.empty(0))
+        self.noises = hidden_noises(model, tick, order)
+        self.signals: dict[Port, int] = {}
+        known, lines = self._add_signals()
+        own = self._add_predictions()
+        equations = generalise(model, builder.graph, tick, self.noises, own, known, None if local else lines)
+        self.own = [Port(f"{name}.prediction", "own") for name in own]
+        self.free = np.flatnonzero(_joined(equations.free))
+        first = {name: np.broadcast_to(np.arange(t.shape[1]) == 0, t.shape) for name, t in own.items()}
+        self.heads = _joined({name: f & (name in model.dynamics.states) for name, f in first.items()})[
+            self.free
+        ]
+        self.shares = self.by_error([1.0 if local else noise.share for noise in self.noises.values()])
+
+        for name in own:
+            for port, sums in (("drive", equations.drives), ("motion", equations.motions)):
+                builder.wire(
+                    f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums[name].ravel()), name
+                )
+        self.hidden: list[Port] = []
+        self.hidden_scales = np.empty(0)
+        hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
+        self._add_senses()
+        values = {name: equations.drives[name] + np.where(equations.free[name], own[name], 0) for name in own}
+        outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
+        noiseless = values | {name: equations.drives[name] for name in model.dynamics.observed}
+        report = _joined({name: noiseless[name][:, 0] for name in own})
+        symbols = list(_joined(own)[self.free])
+        parts = [hidden, outputs, list(_joined(equations.motions)[self.free]), list(report)]
+        self._ends = np.cumsum([len(part) for part in parts])[:-1]
+        arguments = [*symbols, *self._signal_symbols]
+        self.function = Function(builder.graph, arguments, [item for p in parts for item in p], len(symbols))
+        self._errors = Function(builder.graph, arguments, list(_joined(equations.errors)))
+        if local:
+            self._return_errors(hidden, outputs, symbols)
+        else:
+            pattern = np.zeros((len(_joined(own)), len(outputs) + len(hidden)))
+            pattern[self.free] = 1
+            gains = [port._replace(variable="gain") for port in self.own]
+            builder.connect("gain", self.sensory + self.hidden, gains, 0 * pattern, pattern)
+
+    def by_error(self, values: list[float]) -> np.ndarray:
+        """A value for each noise, repeated for each of its error units."""
+        return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)
+
+    def _add(self, name: str, size: int, role: str, equations: str, variable: str, **more: Any) -> Port:
+        constants = {"tau": self.tau} if role == "error" else {}
+        return Port(
+            self._builder.add(Population(name, size, role, equations, variable, constants=constants, **more))
+        )
+
+    def _add_signal(self, name: str, size: int, orders: int, variable: str, more: str = "") -> Port:
+        """Units that are given a polynomial as each presentation begins, and carry it forward."""
+        events = {"flow": "value = sample"}
+        port = self._add(
+            name,
+            size * orders,
+            "sense",
+            _SIGNAL + more,
+            variable,
+            orders=orders,
+            held=("sample",),
+            on_enter=events,
+        )
+        if orders > 1:
+            shift = per_channel(np.eye(size), np.eye(orders, k=1))
+            self._builder.connect(f"{name}.shift", [port], [port._replace(variable="next")], shift)
+        return port
+
+    def _add_signals(self) -> tuple[Table, Table]:
+        self._signal_symbols: list[Sum] = []
+
+        def add(name: str, size: int, orders: int, variable: str) -> np.ndarray:
+            port = self._add_signal(name, size, orders, variable)
+            self.signals[port], symbols = orders, self._builder.symbols(port)
+            self._signal_symbols += list(symbols)
+            return symbols.reshape(size, orders)
+
+        inputs = self.model.having("input")
+        known = {v.name: add(f"{v.name}.input", v.size, max(2, self.carried), v.name) for v in inputs}
+        lined = inputs if self.model.dynamics.states and not self.local else []
+        lines = {v.name: add(f"{v.name}.line", v.size, 2, v.name) for v in lined}
+        if any("t" in equation.uses for equation in self.model.dynamics.equations.values()):
+            known["t"] = lines["t"] = add("clock", 1, 2, "")
+        return known, lines
+
+    def _add_predictions(self) -> Table:
+        own = {}
+        afresh = {"held": ("origin",), "on_enter": {"flow": "own = origin"}} if self.model.static else {}
+        for v in self.model.having("state", "cause", "output"):
+            orders = self.orders + (v.role == "state")
+            port = self._add(
+                f"{v.name}.prediction",
+                v.size * orders,
+                "prediction",
+                _PREDICTION,
+                v.name,
+                orders=orders,
+                **afresh,
+            )
+            own[v.name] = self._builder.symbols(port._replace(variable="own")).reshape(v.size, orders)
+        return own
+
+    def _add_errors(self, noise: Noise, equations: Equations) -> list[Sum]:
+        name, graph = noise.variable.name, self._builder.graph
+        whiten = per_channel(np.tril(np.linalg.inv(noise.mixing)), np.tril(np.linalg.inv(noise.root)))
+        whiten *= 1.0 if self.local else noise.share**0.5
+        errors = equations.errors[name].ravel()
+        sums = [graph.total(errors[row != 0], row[row != 0]) for row in whiten]
+        port = self._add(
+            error_population(noise.variable), len(sums), "error", _ERROR, name, orders=noise.orders
+        )
+        self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], sums, name)
+        self.hidden.append(port)
+        self.hidden_scales = np.append(self.hidden_scales, whiten.diagonal())
+        return sums
+
+    def _add_senses(self) -> None:
+        outputs, self.sensory, mismatches = self.model.having("output"), [], []
+        for v in outputs:
+            sense = self._add_signal(
+                f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected"
+            )
+            expected = per_channel(np.eye(v.size), np.eye(self.carried, self.orders))
+            self._builder.connect(
+                f"{v.name}.expected",
+                [Port(f"{v.name}.prediction")],
+                [sense._replace(variable="expected")],
+                expected,
+            )
+            mismatches.append(sense._replace(variable="mismatch"))
+            self.sensory.append(
+                self._add(
+                    f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders
+                )
+            )
+        owner = np.repeat(np.arange(len(outputs)), [v.size for v in outputs])
+        lateral = np.array([v.lateral is not None for v in outputs])[owner]
+        joined = np.eye(len(owner), dtype=bool) | (owner == owner[:, None]) & lateral | (not self.local)
+        self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
+        pattern = np.zeros((len(self.lower), len(owner), self.carried), bool)
+        pattern[..., : self.orders] = self.lower.reshape(len(self.lower), len(owner), -1)
+        pattern = pattern.reshape(len(pattern), -1)
+        drives = [port._replace(variable="drive") for port in self.sensory]
+        self._builder.connect("precision", mismatches, drives, np.zeros(pattern.shape), pattern)
+
+    def _return_errors(self, hidden: list[Sum], outputs: list[Sum], symbols: list[Sum]) -> None:
+        """Wire -∂F/∂μ: each error goes back to the units that its equation reads."""
+        builder, graph = self._builder, self._builder.graph
+        weighted = [
+            self._add(f"{v.name}.weighted", v.size * self.orders, "dendrite", "value = drive", v.name)
+            for v in self.model.having("output")
+        ]
+        drives = [port._replace(variable="drive") for port in weighted]
+        builder.connect("weighted", self.sensory, drives, np.zeros(self.lower.shape), self.lower.T)
+        errors = np.concatenate([builder.symbols(port) for port in weighted + self.hidden])
+        returning: dict[int, list[Sum]] = {}
+        for error, gradient in zip(errors, graph.gradients(outputs + [-item for item in hidden], symbols)):
+            for k, slope in gradient.items():
+                returning.setdefault(self.free[k], []).append(slope * error)
+        first = 0
+        for port in self.own:
+            population = builder.populations[port.population]
+            sums = [graph.total(returning.get(first + k, [])) for k in range(population.size)]
+            builder.wire(
+                f"{population.variable}.ascent", [port._replace(variable="gain")], sums, population.variable
+            )
+            first += population.size
+
+    def slopes(self, units: np.ndarray, signals: np.ndarray) -> Slopes:
+        """At these values of the free units and the signals."""
+        return Slopes(*np.split(self.function.linearise(np.concatenate([units, signals]))[1], self._ends))
+
+    def at_rest(self, states: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """The free units' values at these states, with every hidden error zero."""
+        units = np.zeros(len(self.free))
+        units[self.heads] = states
+        # Each error is its own unit less a function of earlier ones.
+        for _ in range((self.orders + 1) * len(self.own) * self.local):
+            errors = self._errors(np.concatenate([units, signals]))
+            units[~self.heads] -= np.nan_to_num(errors, posinf=0, neginf=0)
+        return units
+
+    def circuit(self, steps: int, units: np.ndarray, seconds: float = SECONDS) -> Circuit:
+        """With `steps` a sample, and the free units starting at `units`."""
+        populations = self._builder.populations
+        sizes = [populations[port.population].size for port in self.own]
+        start = np.zeros(sum(sizes))
+        start[self.free] = units
+        for port, values in zip(self.own, np.split(start, np.cumsum(sizes))):
+            variable = "origin" if self.model.static else "own"
+            self._builder.add(replace(populations[port.population], start={variable: values}))
+        return self._builder.circuit([Phase("flow", seconds, steps)], {"pace": 0.0, "rate": 1 / seconds})
+
+
+def _joined(table: Table) -> np.ndarray:
+    return np.concatenate([part.ravel() for part in table.values()] or [np.empty(0)])
