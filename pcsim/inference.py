@@ -31,7 +31,7 @@ SCHEMES = {
     "continuous": ("pcsim.circuit.continuous.plan", "ContinuousPlan"),
     "local": ("pcsim.circuit.continuous.plan", "LocalPlan"),
 }
-_REFINEMENTS = 6
+REFINEMENTS = 6
 
 
 def infer(
@@ -115,6 +115,15 @@ def _check_settings(settings: dict[str, Any], known: list[str], owner: str) -> N
         raise InputError(f"{name}: {owner} has no such setting. {remedy}.")
 
 
+def scheme_with(scheme: str, settings: dict[str, Any]) -> Callable[..., "Plan"]:
+    """A scheme's kind of plan, if it has these settings."""
+    module, name = SCHEMES[one_of("scheme", scheme, SCHEMES)]
+    kind = getattr(import_module(module), name)
+    known = [p.name for p in inspect.signature(kind).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    _check_settings(settings, known, f"the {scheme} scheme")
+    return kind
+
+
 def _planner(
     model: Model, scheme: str, lookahead: int | str, settings: dict[str, Any]
 ) -> Callable[..., "Plan"]:
@@ -122,10 +131,7 @@ def _planner(
         raise InputError(
             'lookahead: a circuit cannot see "all". Give a number of samples, or use the reference.'
         )
-    module, name = SCHEMES[one_of("scheme", scheme, SCHEMES)]
-    kind = getattr(import_module(module), name)
-    known = [p.name for p in inspect.signature(kind).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    _check_settings(settings, known, f"the {scheme} scheme")
+    kind = scheme_with(scheme, settings)
     ahead = whole_number("lookahead", lookahead)
 
     def plan(trial: Trial, interventions: Sequence = (), **refined: Any) -> "Plan":
@@ -152,7 +158,7 @@ def _circuit(
     from pcsim.running import run_plan
 
     refined = {} if refined is None else refined
-    for _ in range(_REFINEMENTS):
+    for _ in range(REFINEMENTS):
         try:
             return run_plan(plan(trial, **refined), engine, trial.time, record, share)
         except Refine as coarse:

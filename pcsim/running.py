@@ -79,7 +79,7 @@ def run_plan(
                 advance(stretch.stop - done)
                 done, kept = stretch.stop, rows.stop
     except Diverged as failure:
-        raise _explained(failure, circuit, time[plan.rows[failure.sample]]) from None
+        raise explained(failure, circuit, time[plan.rows[failure.sample]]) from None
     estimate = plan.estimate()
     estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}
     estimate.facts["sample_seconds"] = circuit.seconds
@@ -93,7 +93,7 @@ def run_plan(
     return estimate
 
 
-def _explained(failure: Diverged, circuit: Circuit, time: float) -> NumericalError:
+def explained(failure: Diverged, circuit: Circuit, time: float) -> NumericalError:
     population = circuit.populations[failure.population]
     if population.role == "dendrite":
         fact = f"left the domain of {population.equations.removeprefix('value = ')}. Guard it, as with softplus or max"

@@ -55,14 +55,14 @@ def _inputs(model: Model, values: Mapping[str, np.ndarray], rows: int) -> np.nda
 
 def _transformed(variable: Variable, values: np.ndarray) -> np.ndarray:
     if variable.levels and values.shape[1] == 1:
-        return _indicators(values[:, 0], variable.levels)
+        return indicators(values[:, 0], variable.levels)
     if variable.hold and (gaps := np.isnan(values)).any():
         last_known = np.maximum.accumulate(np.where(gaps, 0, np.arange(len(values))[:, None]))
         values = np.take_along_axis(values, last_known, axis=0)
     return np.log(values) if variable.transform else values
 
 
-def _indicators(codes: np.ndarray, levels: tuple[float | str, ...]) -> np.ndarray:
+def indicators(codes: np.ndarray, levels: tuple[float | str, ...]) -> np.ndarray:
     """(time, level). A code that is missing or not listed is no event."""
 
     def spelling(code: object) -> str:

@@ -62,6 +62,18 @@ class Machine:
         if failed >= 0:
             raise Diverged(self._culprit(), sample + failed)
 
+    def present(self, rule: Rule, sample: int, inputs: np.ndarray, out: np.ndarray) -> None:
+        """One whole sample, stopping for the rule at each of its steps."""
+        stops = sorted({0, *rule.steps, self.program.circuit.steps})
+        for step, until in zip(stops, stops[1:]):
+            if step in rule.steps:
+                self.change(rule(sample, step, self.read))
+            self.step(sample, inputs, out, step, until)
+
+    def composed(self) -> Composition:
+        """A whole sample at the present weights, as a matrix."""
+        return Composition(self.program, self.cells, self.weights, self._input_cells)
+
     def _culprit(self) -> str:
         """The first population to leave a function's domain, or else the one that grew largest."""
         program = self.program
@@ -75,7 +87,7 @@ class Machine:
     def run(self, sample: int, inputs: np.ndarray, out: np.ndarray, fixed_for: int) -> None:
         """Whole samples, with weights that will stay as they are for `fixed_for` samples."""
         if self._composition is None and worth_composing(self.program, fixed_for):
-            self._composition = Composition(self.program, self.cells, self.weights, self._input_cells)
+            self._composition = self.composed()
         if not (self._composition and self._composition.run(self.cells, inputs, out)):
             self.step(sample, inputs, out, 0, self.program.circuit.steps)
 
@@ -94,22 +106,18 @@ def run(
     chunk = max(1, min(_CHUNK_VALUES // max(width, 1), _CHUNK_STEPS // total))
     if machine.neurons:
         chunk = max(1, min(chunk, _CHUNK_NEURON_STEPS // (total * machine.neurons.count)))
-    stops = sorted({0, *(rule.steps if rule else ()), total})
     for first in range(0, len(rows), chunk):
         last = min(first + chunk, len(rows))
         out, sample = np.empty((last - first, width)), first
         while sample < last:
             busy = rule.idle_until(sample) if rule else len(rows)
-            if rule and busy == sample and len(stops) == 2:
+            if rule and busy == sample and not any(rule.steps):
                 machine.change(rule(sample, 0, machine.read))
                 busy = rule.idle_until(sample + 1)
             end = min(max(busy, sample + 1), last)
             given, taken = rows[sample:end], out[sample - first : end - first]
             if rule and busy == sample:
-                for step, until in zip(stops, stops[1:]):
-                    if step in rule.steps:
-                        machine.change(rule(sample, step, machine.read))
-                    machine.step(sample, given, taken, step, until)
+                machine.present(rule, sample, given, taken)
             else:
                 machine.run(sample, given, taken, (busy - sample) * compose)
             sample = end

@@ -54,6 +54,9 @@ class Gains(ABC):
         """Between two samples, carry on from the covariance of a rule for the same circuit."""
         self.belief = other.belief
 
+    def close(self, read: Reader) -> None:  # noqa: B027
+        """Finish with a sample whose hold has just ended, without waiting for the next."""
+
     def finish(self) -> np.ndarray:
         """The s.d.s (sample, channel), each given its look-ahead or the rest of the record."""
         _, root, flat, spent = self.belief

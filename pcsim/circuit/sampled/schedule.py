@@ -7,7 +7,7 @@ import numpy as np
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.noise import Chain
 
-_LONGEST = 2.0  # ticks; a longer interval is swept in several presentations
+LONGEST = 2.0  # ticks; a longer interval is swept in several presentations
 
 
 class Schedule:
@@ -15,7 +15,7 @@ class Schedule:
     interval done when it starts, and whether it `departs` from a sample and `arrives` at one."""
 
     def __init__(self, clock: Clock, bridge: bool) -> None:
-        pieces = np.maximum(1, np.ceil(clock.lengths / _LONGEST * bridge)).astype(int)
+        pieces = np.maximum(1, np.ceil(clock.lengths / LONGEST * bridge)).astype(int)
         self.rows = np.repeat(np.arange(len(pieces)), pieces)
         self.pieces = pieces[self.rows]
         done = np.arange(len(self.rows)) - (np.cumsum(pieces) - pieces)[self.rows]
