@@ -18,6 +18,7 @@ ITERATIONS = 300
 ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood
 FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
+_SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
 _STALLED = 0.3  # posterior s.d. that may be left when no step gains
 
 
@@ -71,12 +72,12 @@ def blocks_of(unknowns: Unknowns, among: np.ndarray, score: Score) -> list[np.nd
 
 
 class _Newton:
-    """Solves with a point's posterior precision, its diagonal raised by the share `damping`."""
+    """Solves at `point` with the posterior precision of `guide`, its diagonal raised by the share `damping`."""
 
-    def __init__(self, point: Optimum, damping: float) -> None:
-        self.blocks, self.factors = point.blocks, []
+    def __init__(self, point: Optimum, guide: Optimum, damping: float) -> None:
+        self.guide, self.blocks, self.factors = guide, point.blocks, []
         restraint = np.abs(point.slope) * point.unknowns.logarithmic / _LOG_STEP
-        for block, precision in zip(point.blocks, point.precisions):
+        for block, precision in zip(point.blocks, guide.precisions):
             scale = np.sqrt(precision.diagonal())
             extra = np.diag(damping + 1e-12 + restraint[block] / scale**2)
             self.factors.append((scale, cho_factor(precision / np.outer(scale, scale) + extra)))
@@ -107,33 +108,42 @@ def maximise(
     Only the `kept` entries move; the others are 0. Check the result's `converged`, or use `converge`.
     """
     kept = np.ones(unknowns.size, bool) if kept is None else kept
-    point = Optimum(unknowns, vector * kept, kept, score(vector * kept))
+    point = guide = Optimum(unknowns, vector * kept, kept, score(vector * kept))
     secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=12)
     size, damping, climb = max(kept.sum(), 1), 0.0, [point.log_joint]
     with track("Learning", None) as advance, np.errstate(all="ignore"):
         while True:
-            if not all(np.isfinite(part).all() for part in (point.slope, *point.precisions)):
+            if not all(np.isfinite(part).all() for part in (point.slope, *guide.precisions)):
                 return point
-            newton = _Newton(point, 0.0)
+            newton = _Newton(point, guide, 0.0)
             distance = math.sqrt(max(point.slope @ newton(point.slope), 0) / size)
             creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.01 * math.sqrt(size)
             point.converged = distance < (_STALLED if creeping else tolerance)
             if point.converged or point.iterations >= iterations:
                 return point
             better, damping = _step(score, point, newton, damping, secants, tolerance**2 / 100)
+            if better is None and guide is not point:
+                guide, damping = point, 0.0
+                continue
             if better is None:
                 point.converged = distance < _STALLED
                 return point
             moved, fall = better.vector - point.vector, point.slope - better.slope
-            expected = sum(moved[b] @ matrix @ moved[b] for b, matrix in zip(point.blocks, point.precisions))
-            # Secants tell of the curvature here only while steps are short.
-            if expected > 4 * size and len(point.blocks) == 1:
+            # Secants, and an earlier point's curvature, hold here only while steps are short.
+            if _square(moved, guide) > _SHORT**2 * size:
                 secants.clear()
-            elif moved @ fall > 0.01 * expected:
+            elif moved @ fall > 0.01 * _square(moved, guide):
                 secants.append((moved, fall))
             point = better
+            if not point.score.costly or _square(point.vector - guide.vector, guide) > size:
+                guide = point
             climb.append(point.log_joint)
             advance()
+
+
+def _square(step: np.ndarray, point: Optimum) -> float:
+    """A step's squared length in posterior s.d."""
+    return sum(step[block] @ matrix @ step[block] for block, matrix in zip(point.blocks, point.precisions))
 
 
 def _step(
@@ -141,7 +151,7 @@ def _step(
 ) -> tuple[Optimum | None, float]:
     """A higher point and the next damping; None if no step promises more than `least` nats."""
     while damping < 1e12:
-        step = (_Newton(point, damping) if damping else newton)(point.slope, secants)
+        step = (_Newton(point, newton.guide, damping) if damping else newton)(point.slope, secants)
         step /= max(1.0, np.abs(step[point.unknowns.logarithmic]).max(initial=0) / (3 * _LOG_STEP))
         for share in (1.0, 0.3):
             promised = share * (point.slope @ step)

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.estimation.observed import with_observed_curvature
 from pcsim.estimation.pruning import Pruned
 from pcsim.estimation.scoring import Optimum, maximise
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
+
+_OBSERVED_SECONDS = 2.0
 
 
 def summarise(
@@ -31,6 +34,9 @@ def summarise(
         optimum = polished if polished.converged else optimum
     exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
     log_likelihood = approximate if exact is None else exact
+    cheap = optimum.kept.sum() ** 2 * likelihood.seconds < _OBSERVED_SECONDS
+    if cheap and optimum.blocks and likelihood.method == "traces" and not likelihood.replay:
+        optimum = with_observed_curvature(likelihood, optimum)
     if pruned:
         settings |= {"inclusion_rate": pruned.inclusion_rate, "rounds": pruned.rounds}
     return Learnt(

@@ -57,9 +57,10 @@ def information(
     bands = min(24, math.ceil(math.sqrt(len(frequency) / 2)), max(len(s.frequency) for s in spectra))
     band = np.minimum((bands * (2 * frequency) ** (1 / 1.3)).astype(int), bands - 1)
     matrices = [np.zeros((len(block), len(block))) for block in blocks]
+    cross = np.empty((len(used), len(used)), complex)
     for number in np.unique(band):
-        rows = values[band == number]
-        cross = rows.T @ rows.conj() / np.sqrt(count[band == number].sum())
+        rows = values[band == number] / count[band == number].sum() ** 0.25
+        np.matmul(rows.T, rows.conj(), out=cross)
         for matrix, part in zip(matrices, parts):
             _add_band(matrix, cross, *part)
     return [matrix + matrix.T for matrix in matrices]

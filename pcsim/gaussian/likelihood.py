@@ -77,6 +77,11 @@ class TrialsLikelihood:
         """How near the optimum is worth getting, in posterior s.d."""
         return 0.02 if self.method == "sweep" or self.replay else 2e-4
 
+    @property
+    def seconds(self) -> float:
+        """The rough cost of one filter over the trials."""
+        return self._seconds(self.unknowns.model, self.order)
+
     @cached_property
     def _scale(self) -> float:
         return max(float(np.nanmax(np.abs(trial.observed), initial=0)) for trial in self.trials) or 1.0
@@ -159,10 +164,7 @@ class TrialsLikelihood:
 
         A sweep's curvature lends a little information to directions that have none; that of traces does not.
         """
-        if (
-            self.method == "traces"
-            or entries * self._seconds(self.unknowns.model, self.order) > _EXACT_SECONDS
-        ):
+        if self.method == "traces" or entries * self.seconds > _EXACT_SECONDS:
             return None
         other = copy.copy(self)
         other.method = "traces"

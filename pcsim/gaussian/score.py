@@ -17,11 +17,13 @@ class Score(ABC):
         log_likelihood: in nats, summed over trials with their weights.
         errors: each trial's whitened innovations (sample, channel); NaN where missing.
         whole: how many entries' joint curvature is affordable. Past that, take it unit by unit.
+        costly: whether the curvature takes much work beyond the gradient's, and so is worth reusing.
     """
 
     log_likelihood: float
     errors: list[np.ndarray]
     whole: float = np.inf
+    costly = False
 
     @abstractmethod
     def gradient(self, entries: np.ndarray) -> np.ndarray:

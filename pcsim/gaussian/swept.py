@@ -31,7 +31,7 @@ class SweptScore(Score):
         replayed: a circuit's errors and latents for each trial, in place of the filter's.
     """
 
-    whole = 2000
+    whole, costly = 2000, True
 
     def __init__(
         self,

@@ -50,6 +50,16 @@ class Quantity(NamedTuple):
         return first[entries >= 0]
 
 
+class _Shallow(Model):
+    """A model whose copies share its compiled equations. `copy.copy` would rebuild a plain one from its text."""
+
+    def __init__(self, model: Model) -> None:
+        vars(self).update(vars(model))
+
+    def __copy__(self) -> "_Shallow":
+        return _Shallow(self)
+
+
 class Unknowns:
     """The vector [weights as in `Model.weights`, lateral weights, log noises, log smoothnesses].
 
@@ -158,7 +168,7 @@ class Unknowns:
         if "smoothness" in values and self.quantities["smoothness"].logarithmic:
             shared = values.pop("smoothness")
             values |= {f"{name}.smoothness": shared for name in self.quantities["smoothness"].variables}
-        model = self.model.at(values)
+        model = _Shallow(self.model).at(values)
         for name, variable in model.variables.items():
             if variable.smoothness and variable.kernel == "gaussian":
                 model.variables[name] = replace(variable, kernel=SPECTRAL)

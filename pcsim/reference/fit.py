@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from pcsim.estimation.summary import summarise
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
+from pcsim.reference.fit_starts import best_optimum
 from pcsim.result.learnt import Learnt
 
 
@@ -27,6 +29,7 @@ def fit(
     *,
     method: str = "laplace",
     init: Learnt | Mapping[str, ArrayLike] | None = None,
+    starts: int | None = None,
     seed: int = 0,
     order: int | None = None,
     iterations: int = ITERATIONS,
@@ -37,7 +40,8 @@ def fit(
         data: anything that `read_data` takes.
         method: "laplace", or "map" for the most probable values alone.
         init: where to start, in place of the model's `init`: values by name, or an earlier result.
-        seed: of the nudge that the starting weights are given.
+        starts: how many starting points to climb from; by default one, and more where there is doubt.
+        seed: of the nudge that the starting weights are given, and of the further starts.
         order: how many derivatives each Gaussian-kernel noise carries; by default as many as matter.
         iterations: the most steps to take.
     """
@@ -48,13 +52,14 @@ def fit(
         whole_number("iterations", iterations, 1),
     )
     order = None if order is None else whole_number("order", order, 0, 16)
+    starts = None if starts is None else whole_number("starts", starts, 1)
     unknowns, trials = Unknowns(model), as_trials(model, data)
     if all(np.isnan(trial.observed).all() for trial in trials):
         raise DataError(
             "data: every output is missing, so there is nothing to learn from. Check the columns."
         )
-    likelihood = TrialsLikelihood(unknowns, trials, order=order)
-    optimum = converge(likelihood, _first_vector(unknowns, init, seed), iterations=iterations)
+    make = partial(TrialsLikelihood, unknowns, trials, order=order)
+    likelihood, optimum = best_optimum(make, _first_vector(unknowns, init, seed), iterations, starts, seed)
     learnt = summarise(likelihood, optimum, {"method": "fit", "estimate": method, "seed": int(seed)})
     if method == "map":
         learnt = replace(learnt, covariances=[c * np.nan for c in learnt.covariances], log_evidence=math.nan)

@@ -43,6 +43,7 @@ class Learnt(Tabulated):
         entry_evidence: (entry,), each candidate's log Bayes factor from pruning, present over absent.
         present_before: (entry,), which entries there were before pruning.
         history, errors: a waking circuit's weights and error units over time.
+        innovations: its whitened one-step errors, a row per sample.
         carried: any further arrays that learning goes on from.
     """
 
@@ -60,6 +61,7 @@ class Learnt(Tabulated):
     present_before: np.ndarray | None = None
     history: "xr.Dataset | None" = None
     errors: "xr.Dataset | None" = None
+    innovations: "xr.Dataset | None" = None
     carried: dict[str, np.ndarray] = field(default_factory=dict)
     seconds: float = math.nan
     versions: dict[str, str] = field(default_factory=current_versions)

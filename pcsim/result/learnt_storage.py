@@ -49,6 +49,7 @@ def save_learnt(learnt: Learnt, path: PathLike) -> None:
     }
     carried = {k: ([f"{k}.{axis}" for axis in range(np.ndim(v))], v) for k, v in learnt.carried.items()}
     groups = {"history": learnt.history, "errors": learnt.errors, "carried": xr.Dataset(carried) or None}
+    groups["innovations"] = learnt.innovations
     write_netcdf(path, "learnt", root, {name: group for name, group in groups.items() if group is not None})
 
 
@@ -82,6 +83,7 @@ def from_groups(groups: dict[str, xr.Dataset]) -> Learnt:
         present_before=root["present_before"].values if "present_before" in root else None,
         history=groups.get("history"),
         errors=groups.get("errors"),
+        innovations=groups.get("innovations"),
         carried={str(name): array.values for name, array in groups.get("carried", xr.Dataset()).items()},
         seconds=float(root.attrs["seconds"]),
         versions=json.loads(root.attrs["versions"]),

@@ -1,0 +1,45 @@
+"""The posterior's own curvature, in place of the Fisher information that the model expects.
+
+With few samples or weakly known noise levels the two differ, and Fisher's intervals are often the narrower.
+"""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import eigh
+
+from pcsim.errors import NumericalError
+from pcsim.estimation.scoring import Optimum
+from pcsim.gaussian.score import ScoreFunction
+
+_STEP = 0.01  # posterior s.d.
+_INFORMED = 0.2  # the data's least share of a direction's precision; below it the prior is left to rule
+_TRUSTED = 10.0  # the largest ratio to Fisher's curvature, since a kink or a ridge can give any
+
+
+def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
+    """Second differences of the log joint, along directions in which Fisher's posterior is standard."""
+    (block,), (precision,), unknowns = optimum.blocks, optimum.precisions, optimum.unknowns
+    try:
+        shares, axes = eigh(optimum.score.curvature([block])[0], precision)
+        steps = np.zeros((np.count_nonzero(shares > _INFORMED), unknowns.size))
+        steps[:, block] = _STEP * axes.T[shares > _INFORMED]
+
+        def fall(step: np.ndarray) -> float:
+            moved = optimum.vector + step
+            joint = score(moved).log_likelihood + unknowns.log_prior(moved, optimum.kept)
+            return 2 * (optimum.log_joint + optimum.slope @ step - joint) / _STEP**2
+
+        ratio = np.diag([fall(step) for step in steps])
+        for i, j in itertools.combinations(range(len(steps)), 2):
+            ratio[i, j] = ratio[j, i] = (fall(steps[i] + steps[j]) - ratio[i, i] - ratio[j, j]) / 2
+    except (NumericalError, np.linalg.LinAlgError):
+        return optimum
+    sizes, turn = np.linalg.eigh(ratio)
+    if np.allclose(sizes, 1, atol=1e-3):  # the differences' own error
+        return optimum
+    pulls = precision @ steps[:, block].T @ turn / _STEP
+    observed = replace(optimum)
+    observed.precisions = [precision + pulls * (np.clip(sizes, 1 / _TRUSTED, _TRUSTED) - 1) @ pulls.T]
+    return observed

@@ -1,0 +1,86 @@
+"""Getting past local optima: further starting points, tried when the first cannot be trusted."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pcsim.errors import NumericalError
+from pcsim.estimation.scoring import Optimum, converge, maximise
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.model.unknowns import Unknowns
+from pcsim.result.whiteness import whiteness
+
+_DRAWS, _CHEAP_SECONDS = 4, 0.02  # starts drawn from the prior, if a step costs less than this
+_BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
+
+
+def best_optimum(
+    make: Callable[[], TrialsLikelihood], vector: np.ndarray, iterations: int, starts: int | None, seed: int
+) -> tuple[TrialsLikelihood, Optimum]:
+    """The highest of `starts` climbs. By default more than one is made only where there is doubt."""
+    best: tuple[TrialsLikelihood, Optimum] | None = None
+    failures = []
+    for count, start in enumerate(_starts(make(), vector, starts, seed), 1):
+        likelihood = make()
+        try:
+            optimum = converge(likelihood, start, iterations=iterations)
+            if best is None or optimum.log_joint > best[1].log_joint + _BETTER:
+                best = likelihood, optimum
+        except NumericalError as failure:
+            failures.append(failure)
+        if count == starts or (starts is None and best and not _doubtful(best[1], count)):
+            break
+    if best is None:
+        raise failures[0]
+    return best
+
+
+def _doubtful(optimum: Optimum, climbs: int) -> bool:
+    model = optimum.unknowns.model
+    learnt = optimum.unknowns.quantities
+    if (
+        climbs == 1
+        and not model.linear
+        and any(f"{v.name}.noise" not in learnt for v in model.having("state"))
+    ):
+        return True
+    residuals = whiteness(model, optimum.score.errors)
+    return not residuals.white or bool((residuals.rms > 1.5).any())
+
+
+def _starts(
+    likelihood: TrialsLikelihood, vector: np.ndarray, starts: int | None, seed: int
+) -> Iterator[np.ndarray]:
+    yield vector
+    unknowns = likelihood.unknowns
+    if not unknowns.model.dynamics.weights or (starts is None and likelihood.method == "sweep"):
+        return
+    if unknowns.model.dynamics.states:
+        with suppress(NumericalError):
+            yield _loosened(likelihood, vector)
+    random = np.random.default_rng(seed)
+    reach = np.minimum(unknowns.sd, np.maximum(np.abs(vector), 1))
+    for _ in range(starts or _DRAWS * (unknowns.size * likelihood.seconds < _CHEAP_SECONDS)):
+        yield vector + reach * random.standard_normal(unknowns.size)
+
+
+def _loosened(likelihood: TrialsLikelihood, vector: np.ndarray) -> np.ndarray:
+    """The weights fitted with ample white noise on the states, which keeps the filter on the data's path."""
+    unknowns, trials = likelihood.unknowns, likelihood.trials
+    interval = np.median(np.concatenate([np.diff(trial.time) for trial in trials] + [[1.0]]))
+    observed = np.concatenate([trial.observed for trial in trials])
+    changes: dict[str, Any] = {}
+    for state in unknowns.model.having("state"):
+        spread = np.zeros(1) if state.start_sd is None else state.start_sd
+        about = np.where(spread > 0, spread, np.nanstd(observed) or 1.0) / np.sqrt(10 * interval)
+        keys = {"noise": {"about": about}, "smoothness": 0, "lateral": None}
+        changes |= {f"{state.name}.{key}": value for key, value in keys.items()}
+    loose = Unknowns(unknowns.model.updated(changes))
+    weights = slice(len(unknowns.model.weights))
+    start, vector = loose.init(), vector.copy()
+    start[weights] = vector[weights]
+    score = TrialsLikelihood(loose, trials, resume={"substeps": 4})
+    vector[weights] = maximise(score, loose, start, tolerance=0.3, iterations=40).vector[weights]
+    return vector
