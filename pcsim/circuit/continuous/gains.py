@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pcsim.circuit.continuous.precision import MeasuredError, ModelledError, Precision
+from pcsim.circuit.continuous.precision import MeasuredError, ModelledError
 from pcsim.circuit.continuous.rules import DIFFUSE, FlowRule
 from pcsim.circuit.continuous.spread import exponential
 from pcsim.circuit.continuous.wiring import SECONDS
@@ -17,6 +17,8 @@ from pcsim.gaussian.roots import narrow
 REFRESHES = 16  # of the gain in each presentation, until it has settled
 _SETTLED = 1e-5
 _WOBBLE = 0.5
+MODE=1
+FK=1
 
 
 class Gains(FlowRule):
@@ -44,7 +46,8 @@ class Gains(FlowRule):
         )
         self._unseen = np.zeros(self.sd.shape, bool)
         self._open: int | None = None
-        self._forgetting = None if wiring.model.linear or not heads.any() else Forgetting()
+        forgets = heads.any() and not wiring.model.linear
+        self._forgetting = Forgetting(np.linalg.norm(states, axis=1)) if forgets else None
         if self.invariant:
             modelled = ModelledError(self.noise, self.system, self.start, self.slopes)
             by_kind = lru_cache(64)(lambda kind: modelled(0, self.shown.windows[kind]))
@@ -60,6 +63,7 @@ class Gains(FlowRule):
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
         changes: dict[str, np.ndarray | float] = {}
         if step == 0:
+            self._listen(read)
             self._close(*self._read(read))
             window = self.window(sample)
             self._open, self._length, self._before = sample, window.length, self._root
@@ -76,11 +80,18 @@ class Gains(FlowRule):
             gain = self._follow_units(sample, step, read)
         return changes | {"gain": gain.ravel()}
 
+    def _listen(self, read: Reader) -> None:
+        """Tell the forgetting how large the errors of the senses' values were at the last sample."""
+        if self._forgetting and self._open is not None:
+            squares = np.concatenate([read(port) for port in self.wiring.sensory]) ** 2 / self.precision.shares
+            values = slice(None, None, self.wiring.orders if MODE else 1)
+            self._forgetting.hear(squares[values].sum(), np.count_nonzero(self.precision.whiten.diagonal()[values]))
+
     def _follow_units(self, sample: int, step: int, read: Reader) -> np.ndarray:
         units, signals = self._read(read)
         if step == 0:
             units, signals = self.units if self.wiring.model.static else units, self.signals[sample]
-        self.slopes = self._slopes_at(sample, units, signals)
+        self.slopes, self._states = self._slopes_at(sample, units, signals), units[self.wiring.heads]
         if step == 0 and self._length:
             self._radius = self._fastest()
             if self._radius * self._length > self.integration_steps and not self.lesioned:
@@ -116,7 +127,9 @@ class Gains(FlowRule):
         count, heads = len(self.steps), self.wiring.heads
         step, parts = self._length / count, [self._transition @ self._root, self._noise]
         if self._forgetting and self._forgetting.rate:
-            parts.append(self._root * heads[:, None] * math.sqrt(self._forgetting.rate * step))
+            widening = self._forgetting.widening(self._states, self._root[heads])
+            parts.append(np.zeros_like(self._root))
+            parts[-1][heads] = widening * math.sqrt(step*FK)
         return count * self._absorb(narrow(np.hstack(parts)), self._errors, step, self._cap / REFRESHES)
 
     def _settle(self) -> np.ndarray:
