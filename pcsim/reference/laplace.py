@@ -8,8 +8,9 @@ from pcsim.gaussian.record import condition, stacked_steps
 from pcsim.model.model import Model
 from pcsim.progress import track
 from pcsim.reference.path import Problem
+from pcsim.reference.recovery import RecoveringWindow
 from pcsim.reference.static import static_posterior
-from pcsim.reference.window import Window, not_converged, path_through, summarise
+from pcsim.reference.window import not_converged, summarise
 from pcsim.result.estimate import Estimate
 
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, channel), and surprises
@@ -44,12 +45,14 @@ def _nonlinear(problem: Problem, lookahead: int) -> Moments:
 
 
 def _moving(problem: Problem, lookahead: int) -> Moments:
-    count, window = len(problem.trial), Window(problem, lookahead)
+    count, window = len(problem.trial), RecoveringWindow(problem, lookahead)
     parts, totals = [], [0.0]
     with track("Reference", count) as advance:
         for row in range(count):
             due = range(max(row - lookahead, 0), count if row == count - 1 else row - lookahead + 1)
-            parts.append(window.add(row, due))
+            summary = window.add(row, due)
+            parts.append((summary.mean[: len(due)], summary.sd[: len(due)]))
+            window.drop_old_visits()
             totals.append(window.surprise)
             advance(1)
     mean, sd = map(np.concatenate, zip(*parts))
@@ -58,13 +61,12 @@ def _moving(problem: Problem, lookahead: int) -> Moments:
 
 def _whole(problem: Problem) -> Moments:
     """The moving window finds the basin; then the whole record is relinearised until it settles."""
-    count, window = len(problem.trial), Window(problem, 0, keep=True)
-    mean, root = window.mean, window.root
+    count, window = len(problem.trial), RecoveringWindow(problem, 0)
     with track("Reference", count) as advance:
         for row in range(count):
             window.add(row, [])
             advance(1)
-    path = path_through(problem, mean, root, window.origin, window.retired + window.visits)
+    path = window.start.path(problem, list(window.visits.values()))
     summary = summarise(path, window.scales[:count], _WHOLE_TOLERANCE, range(count))
     if summary is None:
         raise not_converged(problem.trial.time[-1])

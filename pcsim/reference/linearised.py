@@ -64,7 +64,8 @@ class Linearised(ABC):
         """The whitened prediction errors (sample, output) that these defects and misses cause."""
 
     @abstractmethod
-    def solve(self) -> Solution: ...
+    def explain(self, defects: np.ndarray, misses: np.ndarray) -> Solution:
+        """The least shocks that remove these defects and misses, with `states` as changes."""
 
     @abstractmethod
     def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
@@ -72,6 +73,15 @@ class Linearised(ABC):
 
         None if the bends leave the Hessian with a direction that does not curve upwards.
         """
+
+    def solve(self) -> Solution:
+        solution = self.explain(*self.path.toward(self.stretch.quiet))
+        return solution._replace(states=self.path.states + solution.states)
+
+    def mend(self, path: Path) -> Path:
+        """A nearby path, moved as little as will make it obey the model to first order."""
+        change = self.explain(path.defects, path.misses)
+        return Path(path.stretch, path.shocks + change.shocks, path.states + change.states)
 
     def _trace_back(
         self, pulls: np.ndarray, feedback: Sequence[np.ndarray] = ()
@@ -136,15 +146,17 @@ class Condensed(Linearised):
         errors[seen] = self._divide(misses[seen] - defects.ravel() @ self._on_defects, "T")
         return errors
 
-    def solve(self) -> Solution:
-        path, seen = self.path, self.stretch.seen
-        errors, pulls = self.whiten(*path.toward(self.stretch.quiet)), np.zeros(seen.shape)
+    def explain(self, defects: np.ndarray, misses: np.ndarray) -> Solution:
+        seen, first = self.stretch.seen, self.problem.first
+        errors, pulls = self.whiten(defects, misses), np.zeros(seen.shape)
         pulls[seen] = self._divide(errors[seen], "N")
         shocks, onward = self._trace_back(pulls)
-        changes = path.toward(self.stretch.noises(shocks))[0]
-        for k in range(1, len(changes)):
-            changes[k] += changes[k - 1] @ path.leans[k][0]
-        return Solution(shocks, path.states + changes, errors, pulls, onward)
+        latent, changes = self.stretch.root @ shocks[: len(self.stretch.mean)], np.empty(defects.shape)
+        for k, draws in enumerate(self.stretch.draws):
+            latent = self.path.push_on(k, latent, shocks[draws])
+            latent[first:] += defects[k]
+            changes[k] = latent[first:]
+        return Solution(shocks, changes, errors, pulls, onward)
 
     def _unexplained(self, slopes: Sequence[np.ndarray]) -> np.ndarray:
         """Columns whose inner products are the posterior covariances of these rows."""
@@ -191,23 +203,22 @@ class Recursive(Linearised):
             np.zeros(len(self.stretch.mean)),
         )
         for k, leg in enumerate(self.stretch.legs):
-            on_state, on_given = path.leans[k]
-            noises = leg.wiring.after @ np.concatenate([mean[:first], np.zeros(leg.wiring.draws)])
-            states = mean[first:] @ on_state + mean[:first] @ on_given[:first] + defects[k]
-            miss = misses[k] - path.slopes[k] @ np.concatenate([states, leg.heads @ noises])
-            mean = np.concatenate([noises, states]) + self._gains[k] @ miss
+            mean = path.push_on(k, mean, np.zeros(leg.wiring.draws))
+            mean[first:] += defects[k]
+            miss = misses[k] - path.slopes[k] @ np.concatenate([mean[first:], leg.heads @ mean[:first]])
+            mean += self._gains[k] @ miss
             errors[k], changes[k] = self._whitens[k] @ miss, mean[first:]
         return errors, changes
 
     def whiten(self, defects: np.ndarray, misses: np.ndarray) -> np.ndarray:
         return self._filter(defects, misses)[0]
 
-    def solve(self) -> Solution:
-        errors, changes = self._filter(*self.path.toward(self.stretch.quiet))
+    def explain(self, defects: np.ndarray, misses: np.ndarray) -> Solution:
+        errors, changes = self._filter(defects, misses)
         pulls = np.array([error @ whiten for error, whiten in zip(errors, self._whitens)])
         shocks, onward = self._trace_back(pulls, self._gains)
         changes += [share @ gradient for share, gradient in zip(self._shares, onward)]
-        return Solution(shocks, self.path.states + changes, errors, pulls, onward)
+        return Solution(shocks, changes, errors, pulls, onward)
 
     def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
         path, stretch, (count, width, _) = self.path, self.stretch, reports.shape

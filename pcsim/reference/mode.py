@@ -1,6 +1,7 @@
 """The most probable path through a stretch, by Gauss-Newton steps with a line search, and the spread about it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from pcsim.reference.path import Path, Stretch
 
 MOST_ITERATIONS = 200
 _SHORTEST_STEP = 1e-6
+_PATIENCE = 6  # iterations that must gain next to nothing
+_KINK_SLACK = 0.05  # s.d. by which a path that cannot be improved may still disobey the model
 _FASTER = 1.5  # a leg's steps are chosen afresh once its flow is this much faster
 STATS = {"it": 0, "paths": 0}
 
@@ -50,65 +53,116 @@ def find_mode(path: Path, scales: np.ndarray, tolerance: float) -> Mode | None:
 
     `scales` (sample, state) are rough s.d.s of the states, by which their defects are judged.
     """
-    strain, stalled = None, False
+    strain, gains, earlier = np.zeros(len(scales)), [], None
     scales = scales + 1e-9 * np.abs(path.states).max(0) + 1e-300
     for iteration in range(MOST_ITERATIONS):
-        path = _refined(path)
+        refined = _refined(path)
+        path, earlier = refined, earlier if refined is path else None
         if not path.finite:
             return None
         STATS["it"] += 1
-        linear = linearise(path)
-        solution = linear.solve()
-        errors = linear.whiten(path.defects, path.misses)
-        obeys = np.linalg.norm(errors) < tolerance and (np.abs(path.defects) <= tolerance * scales).all()
-        if obeys and (stalled or np.linalg.norm(solution.shocks - path.shocks) < tolerance):
-            return Mode(linear, solution, np.zeros(len(scales)) if strain is None else strain)
-        moved, full = _search(linear, solution, errors, 1 + iteration / 4)
-        if strain is None:
-            strain = _strain(full, scales)
-        if moved is None:
-            return Mode(linear, solution, strain) if obeys else None
-        # At a kink the steps never shrink, but the search stops moving.
-        stalled = iteration > 10 and np.linalg.norm(moved.shocks - path.shocks) < 0.1 * tolerance
-        path = moved
+        search = _Search(linearise(path), penalty=1 + iteration / 4)
+        # At a kink, or along a flat valley, the steps do not shrink, but they stop paying.
+        stalled = len(gains) >= _PATIENCE and sum(gains[-_PATIENCE:]) < 0.1 * tolerance
+        slack = _KINK_SLACK if stalled else tolerance
+        obeys = np.linalg.norm(search.errors) < slack and (np.abs(path.defects) <= slack * scales).all()
+        if obeys and (stalled or np.linalg.norm(search.step.shocks) < tolerance):
+            return Mode(search.linear, search.solution, strain)
+        if not iteration:
+            strain = _strain(search.full, scales)
+        way = search.conjugate(*earlier) if earlier and iteration > 2 else search.step
+        path, gain = search.along(way)
+        if not gain and way is search.step:
+            gains += [0.0] * _PATIENCE
+            if stalled:
+                return None
+        gains.append(gain)
+        earlier = (search.step, way) if gain else None
     return None
 
 
-def _search(
-    linear: Linearised, solution: Solution, errors: np.ndarray, penalty: float
-) -> tuple[Path | None, Path]:
-    """The path a good way towards `solution`, and the path all the way there.
+class _Way(NamedTuple):
+    shocks: np.ndarray
+    states: np.ndarray
 
-    The merit is an augmented Lagrangian. It judges defects and misses by the prediction errors that they
-    cause, so neither the model's units nor a precise sensor shortens the steps.
+
+class _Search:
+    """A line search from a linearised path, whose merit is an augmented Lagrangian.
+
+    It judges defects and misses by the prediction errors that they cause, so neither the model's units nor
+    a precise sensor shortens the steps.
     """
-    path = linear.path
-    shocks, states = solution.shocks - path.shocks, solution.states - path.states
-    slope = shocks @ shocks + penalty * (errors**2).sum()
 
-    def attempt(length: float) -> tuple[Path, float]:
+    def __init__(self, linear: Linearised, penalty: float) -> None:
+        self.linear, self.penalty, self.path = linear, penalty, linear.path
+        self.solution, self.errors = linear.solve(), linear.whiten(self.path.defects, self.path.misses)
+        self.step = _Way(self.solution.shocks - self.path.shocks, self.solution.states - self.path.states)
+        self._broken = float((self.errors**2).sum())
+
+    @cached_property
+    def full(self) -> Path:
+        return self._moved(self.step, 1)
+
+    def conjugate(self, last_step: _Way, last_way: _Way) -> _Way:
+        """Polak and Ribière's direction, which learns the curvature that Gauss-Newton steps ignore."""
+        step = self.step.shocks
+        share = step @ (step - last_step.shocks) / (last_step.shocks @ last_step.shocks + 1e-300)
+        way = _Way(*(new + share * old for new, old in zip(self.step, last_way)))
+        fits = share > 0 and self._broken < 0.1 * step @ step and way.shocks @ step > 0.2 * step @ step
+        return way if fits else self.step
+
+    def along(self, way: _Way) -> tuple[Path, float]:
+        """A path that way, and how much lower its merit is; 0 if none is lower."""
+        slope, length = self.step.shocks @ way.shocks + self.penalty * self._broken, 1.0
+        if slope < 1e-12 and self.full.finite:
+            return self.full, 1e-12
+        best, rise = self._attempt(way, length, slope)
+        while not rise <= -0.1 * length * slope:
+            length *= min(max(_lowest(length, rise, slope), 0.1), 0.6)
+            if length < _SHORTEST_STEP:
+                return self.path, 0.0
+            best, rise = self._attempt(way, length, slope)
+        stretch = _lowest(length, rise, slope)
+        if not 0.7 < stretch < 1.5 and self._broken < 0.1 * slope:
+            other, lower = self._attempt(way, length * stretch, slope)
+            best, rise = (other, lower) if lower < rise else (best, rise)
+        return best, -rise
+
+    def _moved(self, way: _Way, length: float) -> Path:
         STATS["paths"] += 1
-        tried = Path(path.stretch, path.shocks + length * shocks, path.states + length * states)
-        if not tried.finite:
-            return tried, np.inf
-        now = linear.whiten(tried.defects, tried.misses)
-        rise = length * shocks @ (path.shocks + 0.5 * length * shocks)
-        return tried, rise + ((now - errors) * (solution.errors + 0.5 * penalty * (now + errors))).sum()
+        shocks, states = self.path.shocks + length * way.shocks, self.path.states + length * way.states
+        return Path(self.path.stretch, shocks, states)
 
-    length = 1.0
-    full, rise = tried, _ = attempt(length)
-    if slope < 1e-12 and full.finite:
-        return full, full
-    while not rise <= -0.2 * length * slope:
-        lowest = 0.5 * slope * length / (rise + slope * length) if np.isfinite(rise) else 0.0
-        length *= min(max(lowest, 0.2), 0.7)
-        if length < _SHORTEST_STEP:
-            return None, full
-        tried, rise = attempt(length)
-    if length == 1 and rise < -0.75 * slope and (errors**2).sum() < 0.01 * slope:
-        further, lower = attempt(0.5 * slope / max(rise + slope, slope / 16))
-        tried = further if lower < rise else tried
-    return tried, full
+    def _attempt(self, way: _Way, length: float, slope: float) -> tuple[Path, float]:
+        """The path at `length`, mended if a bend in the model's constraints spoils it, and its merit's rise."""
+        best = self.full if way is self.step and length == 1 else self._moved(way, length)
+        rise, penalised = self._rise(best)
+        for _ in range(2):
+            if not 0.1 * length * slope < penalised < np.inf or rise < -0.3 * length * slope:
+                break
+            STATS["paths"] += 1
+            lower, penalised = self._rise(mended := self.linear.mend(best))
+            if not lower < rise:
+                break
+            best, rise = mended, lower
+        return best, rise
+
+    def _rise(self, path: Path) -> tuple[float, float]:
+        """How much higher a path's merit is, and the penalty that it includes."""
+        if not path.finite:
+            return np.inf, np.inf
+        errors, change = self.linear.whiten(path.defects, path.misses), path.shocks - self.path.shocks
+        action = (
+            change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
+        )
+        penalised = 0.5 * self.penalty * (errors**2).sum()
+        return action + penalised - 0.5 * self.penalty * self._broken, penalised
+
+
+def _lowest(length: float, rise: float, slope: float) -> float:
+    """Where a parabola that starts down at `slope` and has this `rise` is lowest, in units of `length`."""
+    fall = slope * length
+    return 0.5 * fall / max(rise + fall, fall / 16) if np.isfinite(rise) else 0.0
 
 
 def _strain(path: Path, scales: np.ndarray) -> np.ndarray:

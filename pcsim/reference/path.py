@@ -209,6 +209,14 @@ class Path:
         transition[:, :first], transition[first:, first:] = lean[:, :first], on_state.T
         return transition, lean[:, first:].copy(), self.stretch.in_latents(k, self.slopes[k])
 
+    def push_on(self, k: int, change: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """The change in the latents after leg `k`, from changes in those before it and in its draws."""
+        first, (on_state, on_given) = self.stretch.problem.first, self.leans[k]
+        given = np.concatenate([change[:first], draws])
+        return np.concatenate(
+            [self.stretch.legs[k].wiring.after @ given, change[first:] @ on_state + given @ on_given]
+        )
+
     def pull_back(self, k: int, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gradients (latent, ...) in the latents after leg `k`, as gradients in those before it and in its draws."""
         first, (on_state, on_given) = self.stretch.problem.first, self.leans[k]

@@ -13,7 +13,7 @@ from pcsim.reference.mode import Mode, describe, find_mode
 from pcsim.reference.path import Leg, Path, Problem, Stretch
 
 SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
-TOLERANCE = 0.01  # posterior s.d.
+TOLERANCE = 0.003  # posterior s.d.
 _SETTLED = 1e-3  # the strain, in s.d., below which a sample's linearisation is frozen
 _STRAIN_MEMORY = 0.7  # per sample
 
@@ -35,16 +35,6 @@ class Summary(NamedTuple):
     mean: np.ndarray
     sd: np.ndarray
     surprise: np.ndarray
-
-
-def path_through(
-    problem: Problem, mean: np.ndarray, root: np.ndarray, first: np.ndarray, visits: list[Visit]
-) -> Path:
-    """The path of `visits`, from the belief (`mean`, `root`) at the shocks `first`."""
-    legs, draws, sensed, states = zip(*visits)
-    return Path(
-        Stretch(problem, mean, root, list(legs)), np.concatenate([first, *draws, *sensed]), np.array(states)
-    )
 
 
 def summarise(path: Path, scales: np.ndarray, tolerance: float, wanted: Sequence[int]) -> Summary | None:
@@ -77,87 +67,121 @@ def not_converged(time: float) -> NumericalError:
     )
 
 
+class Prior(NamedTuple):
+    """What the samples before `row` say about the latents.
+
+    Attributes:
+        shocks: where the path lay in this belief when it was made.
+        surprise: of those samples, in nats, less what the belief will give back.
+    """
+
+    row: int
+    mean: np.ndarray
+    root: np.ndarray
+    shocks: np.ndarray
+    surprise: float
+
+    def path(self, problem: Problem, visits: Sequence[Visit]) -> Path:
+        legs, draws, sensed, states = zip(*visits)
+        stretch = Stretch(problem, self.mean, self.root, list(legs))
+        return Path(stretch, np.concatenate([self.shocks, *draws, *sensed]), np.array(states))
+
+
 class Window:
     """The most probable path over the newest samples.
 
     Attributes:
-        origin: the shocks of the model's own start.
-        retired: the path through the samples that have left, if `keep` is set.
+        prior: where the window begins; `start` is where the trial does.
+        visits: the path, by row.
         scales: (sample, state), each sample's s.d.s when it was the newest.
         surprise: of all the samples so far, in nats.
     """
 
-    def __init__(self, problem: Problem, lookahead: int, keep: bool = False) -> None:
-        self.problem, self.lookahead, self.keep = problem, lookahead, keep
-        self.mean, self.root, self._flat = problem.latents.given_start()
-        self.first, self._latest = np.zeros(len(self.mean)), self.mean
-        self.origin = self.first
-        self.visits: list[Visit] = []
-        self.retired: list[Visit] = []
-        self.scales = np.tile(self.root.diagonal()[problem.first :], (len(problem.trial) + 1, 1))
-        self.surprise = self._banked = 0.0
-        self._strain = np.zeros(len(problem.trial))
+    def __init__(self, problem: Problem, lookahead: int) -> None:
+        self.problem, self.lookahead = problem, lookahead
+        mean, root, self._flat = problem.latents.given_start()
+        self.start = self.prior = Prior(0, mean, root, np.zeros(len(mean)), 0.0)
+        self.visits: dict[int, Visit] = {}
+        self.scales = np.zeros((len(problem.trial) + 1, problem.states)) + root.diagonal()[problem.first :]
+        self.surprise, self._latest, self._strain = 0.0, mean, np.zeros(len(problem.trial))
 
-    def add(self, row: int, wanted: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Take in the next sample. Returns the means and s.d.s at the `wanted` rows, which are in the window."""
+    def add(self, row: int, wanted: Sequence[int]) -> Summary:
+        """Take in the next sample. The summary's first means and s.d.s are those of the `wanted` rows."""
         problem = self.problem
         leg, latent = problem.leg(row, self._latest)
         problem.system.view(problem.dynamics.observe, latent, problem.clock.ticks[row], problem.drives[row])
         sensed = np.zeros(len(problem.latents.sensor))
-        self.visits.append(Visit(leg, np.zeros(leg.wiring.draws), sensed, latent[problem.first :]))
-        path = path_through(problem, self.mean, self.root, self.first, self.visits)
-        rows = path.stretch.rows
-        places = sorted({each - rows.start for each in (*wanted, row)})
-        summary = summarise(path, self.scales[rows], TOLERANCE, places)
+        self.visits[row] = Visit(leg, np.zeros(leg.wiring.draws), sensed, latent[problem.first :])
+        prior, summary = self._choose(row, sorted({*wanted, row}))
         if summary is None:
             raise not_converged(problem.trial.time[row])
         self.scales[row : row + 2] = summary.sd[-1, : problem.states]
-        self.surprise = self._banked + summary.surprise.sum()
-        self._strain[rows] = np.maximum(
-            _STRAIN_MEMORY * self._strain[rows], np.minimum(summary.mode.strain, 1)
-        )
-        self._adopt(summary)
-        return summary.mean[: len(wanted)], summary.sd[: len(wanted)]
+        self.surprise = prior.surprise + summary.surprise.sum()
+        self._adopt(prior, summary)
+        return summary
 
-    def _adopt(self, summary: Summary) -> None:
-        path, solution = summary.mode.path, summary.mode.solution
-        stretch, count = path.stretch, len(self.visits)
+    def _choose(self, row: int, wanted: Sequence[int]) -> tuple[Prior, Summary | None]:
+        visits = [self.visits[k] for k in range(self.prior.row, row + 1)]
+        return self.prior, self._summarise(self.prior, visits, wanted)
+
+    def _summarise(self, prior: Prior, visits: Sequence[Visit], wanted: Sequence[int]) -> Summary | None:
+        path = prior.path(self.problem, visits)
+        return summarise(path, self.scales[path.stretch.rows], TOLERANCE, [row - prior.row for row in wanted])
+
+    def _adopt(self, prior: Prior, summary: Summary) -> None:
+        path = summary.mode.path
+        stretch, count, strain = path.stretch, len(path.states), self._strain[path.stretch.rows]
+        strain[:] = np.maximum(_STRAIN_MEMORY * strain, np.minimum(summary.mode.strain, 1))
         sensed = path.shocks[stretch.sensed].reshape(count, -1)
-        draws = [path.shocks[span].copy() for span in stretch.draws]
-        self.visits = list(map(Visit, stretch.legs, draws, sensed.copy(), path.states))
-        self.first = path.shocks[: len(self.mean)]
-        self.origin = self.first if stretch.rows.start == 0 else self.origin
+        for k, leg in enumerate(stretch.legs):
+            parts = path.shocks[stretch.draws[k]], sensed[k], path.states[k]
+            self.visits[leg.row] = Visit(leg, *(part.copy() for part in parts))
+        self.prior = prior._replace(shocks=path.shocks[: len(prior.mean)])
+        self.start = self.start if prior.row else self.prior
         self._latest = np.concatenate([path.noises.latents[-1], path.states[-1]])
-        leaving, strain = 0, self._strain[stretch.rows]
+        leaving = 0
         while count - leaving > max(self.lookahead, SHORTEST) and (
             count - leaving >= LONGEST or strain[leaving : leaving + 2].max() < _SETTLED
         ):
-            self._freeze(summary, leaving)
             leaving += 1
-        if not leaving:
-            return
-        # The new prior's mean is the one that leaves the linearised stretch's mode where it is.
-        first = solution.onward[leaving - 1] @ self.root
-        latent = np.concatenate(
-            [stretch.noises(solution.shocks).latents[leaving - 1], solution.states[leaving - 1]]
-        )
-        self.mean, self.first = latent - self.root @ first, first
-        gone = np.r_[: stretch.draws[leaving].start, stretch.sensed.start + np.arange(sensed[:leaving].size)]
-        self._banked += 0.5 * (solution.shocks[gone] @ solution.shocks[gone] - first @ first)
-        self.retired += self.visits[:leaving] if self.keep else []
-        del self.visits[:leaving]
+        if leaving:
+            self.prior = self._frozen(summary, leaving)
 
-    def _freeze(self, summary: Summary, k: int) -> None:
-        """Move the prior's root past sample `k`, and bank the log determinant that leaves with it."""
-        path = summary.mode.path
-        transition, noise, slope = path.step_matrices(k)
-        root = predict(self.root, self._flat, transition, noise)[0]
-        after = update(root, self._flat, slope, self.problem.latents.sensor, path.stretch.seen[k])
-        self.root, self._banked = after.root, self._banked + after.constant
-        if summary.bends.signs.size:
-            basis, lean = np.linalg.qr((path.stretch.in_latents(k, summary.bends.rows[k]) @ self.root).T)
-            sizes, axes = np.linalg.eigh(np.eye(len(lean)) + lean * summary.bends.signs[k] @ lean.T)
-            sizes[sizes < 0.1] = 1  # a prior cannot hold a direction that only later samples curve upwards
-            basis = basis @ axes
-            self.root = narrow(self.root + self.root @ basis * (sizes**-0.5 - 1) @ basis.T)
-            self._banked += 0.5 * np.log(sizes).sum()
+    def _frozen(self, summary: Summary, leaving: int) -> Prior:
+        """The prior after the oldest samples, expanded to second order about the path."""
+        path, solution, bends = summary.mode.path, summary.mode.solution, summary.bends
+        stretch, sensor, root, surprise = (
+            path.stretch,
+            self.problem.latents.sensor,
+            self.prior.root,
+            self.prior.surprise,
+        )
+        for k in range(leaving):
+            transition, noise, slope = path.step_matrices(k)
+            root = predict(root, self._flat, transition, noise)[0]
+            root, *_, constant = update(root, self._flat, slope, sensor, stretch.seen[k])
+            root, volume = _bent_root(root, stretch.in_latents(k, bends.rows[k]), bends.signs[k])
+            surprise += constant + volume
+        # Its mean is the one that leaves the linearised stretch's mode where it is.
+        shocks = solution.onward[leaving - 1] @ root
+        noises = stretch.noises(solution.shocks).latents[leaving - 1]
+        mean = np.concatenate([noises, solution.states[leaving - 1]]) - root @ shocks
+        gone = solution.shocks[
+            np.r_[: stretch.draws[leaving].start, stretch.sensed][
+                : stretch.draws[leaving].start + leaving * len(sensor)
+            ]
+        ]
+        return Prior(
+            self.prior.row + leaving, mean, root, shocks, surprise + 0.5 * (gone @ gone - shocks @ shocks)
+        )
+
+
+def _bent_root(root: np.ndarray, rows: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, float]:
+    """A belief's root once a bend is added to its precision, and half the log determinant that adds."""
+    if not len(signs):
+        return root, 0.0
+    basis, lean = np.linalg.qr((rows @ root).T)
+    sizes, axes = np.linalg.eigh(np.eye(len(lean)) + lean * signs @ lean.T)
+    sizes[sizes < 0.1] = 1  # a prior cannot hold a direction that only later samples curve upwards
+    basis = basis @ axes
+    return narrow(root + root @ basis * (sizes**-0.5 - 1) @ basis.T), 0.5 * np.log(sizes).sum()
