@@ -104,8 +104,8 @@ def layout(result: Result) -> tuple[dict[str, tuple[float, float]], list[str]]:
     for role in roles:
         width = max(len(cells[name][role]) for name in rows)
         for y, name in enumerate(rows):
-            for k, population in enumerate(cells[name][role]):
-                places[population] = (left + k + (width - len(cells[name][role])) / 2, float(y))
+            for k, box in enumerate(cells[name][role]):
+                places[box] = (left + k + (width - len(cells[name][role])) / 2, float(y))
         left += width
     return places, [f"level {level[name]}\n{plain(name)}" if name else "shared" for name in rows]
 

@@ -24,9 +24,14 @@ DRAWN_POPULATIONS = 100
 
 KEY = (
     "Gap is the RMS distance from the reference's mean, in its posterior s.d. Error is the RMS distance from "
-    "the truth, and coverage the share of the truth inside the 90% intervals. Free action, in nats, includes "
-    "the errors that units carry while they settle; in the reference's row stands minus the log evidence. "
+    "the truth, and coverage the share of the truth inside the 90% intervals. Settled F sums the free energy "
+    "at the end of each sample; free action also counts the errors that units carry on the way there. Both "
+    "are in nats, and in the reference's row are minus the log evidence. "
     "A first run's time includes compiling."
+)
+OTHER_SCALE = (
+    "The continuous and local schemes score motion as well as samples, so their free energy is on "
+    "another scale and need not bound the evidence."
 )
 
 
@@ -34,19 +39,25 @@ def summary(runs: list[Run]) -> Table:
     """A row for each run and hidden variable."""
     scored = any(run.scores is not None and "error" in run.scores for run in runs)
     truth = ["error", "coverage"] if scored else []
-    header = ["run", "variable", "gap (s.d.)", *truth, "free action", "units", "synapses", "time (s)"]
+    header = [
+        "run",
+        "variable",
+        "gap (s.d.)",
+        *truth,
+        "settled F",
+        "free action",
+        "units",
+        "synapses",
+        "time (s)",
+    ]
     rows = []
     for run in runs:
         if run.result is None or run.scores is None:
             rows.append([run.name, f"Not run: {run.refusal}"])
             continue
         model, facts = run.result.model, run.result.facts
-        total = -run.result.log_evidence if "posterior" in facts else getattr(run.result, "free_action", None)
-        overall = [
-            number(total if run.whole else None, 6),
-            number(facts.get("units")),
-            number(facts.get("synapses")),
-        ]
+        overall = [number(total if run.whole else None, 6) for total in _energies(run.result)]
+        overall += [number(facts.get("units")), number(facts.get("synapses"))]
         overall.append(f"{run.result.seconds:.3f}")
         for k, variable in enumerate(_scored(model)):
             score = run.scores.loc[variable.name]
@@ -57,12 +68,22 @@ def summary(runs: list[Run]) -> Table:
                     number(score.get("coverage")) and f"{score['coverage']:.0%}",
                 ]
             name = run.name if run.whole else f"{run.name}*"
-            rows.append(["" if k else name, variable.name, *cells, *([""] * 4 if k else overall)])
+            rows.append(["" if k else name, variable.name, *cells, *([""] * len(overall) if k else overall)])
     return Table(header, rows, labels=2)
 
 
+def _energies(result: Result) -> tuple[float | None, float | None]:
+    """Settled free energy and free action, as far as the solver gives them."""
+    if hasattr(result, "log_evidence"):
+        return -result.log_evidence, -result.log_evidence
+    settled = float(result.free_energy.sum()) if hasattr(result, "free_energy") else None
+    return settled, getattr(result, "free_action", None)
+
+
 def remarks(runs: list[Run]) -> list[str]:
-    return [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
+    lines = [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
+    schemes = {result.settings.get("scheme") for result in _results(runs)}
+    return lines + [OTHER_SCALE] * bool(schemes & {"continuous", "local"})
 
 
 def setting(runs: list[Run], source: str) -> str:
@@ -138,11 +159,7 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
     for ax, result in zip(grid(len(circuits), 1, figure=figure)[:, 0], circuits):
         plot.free_energy(result, reference, samples=slice(DRAWN_SAMPLES), ax=ax)
         ax.label_outer()
-    caption = (
-        "Free energy at the end of each sample, over the reference's surprise. The sampled scheme scores the "
-        "samples themselves. The continuous and local schemes score the samples' derivatives too, so their "
-        "free energy is on another scale."
-    )
+    caption = "Free energy at the end of each sample, over the reference's surprise."
     return Picture.of(figure, caption + _extent(reference, DRAWN_SAMPLES))
 
 

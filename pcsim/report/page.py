@@ -81,5 +81,5 @@ def number(value: Any, digits: int = 3) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:z.{digits}g}"
+        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e10 else f"{value:z.{digits}g}"
     return f"{value:,}" if isinstance(value, int) else str(value)

@@ -78,7 +78,8 @@ def test_compare_reports_every_circuit_and_outlives_a_refusal(run, tmp_path, mon
     printed = run("compare walk.toml --samples 6 --brian2-samples 2 --only sampled,local,brian2 --out here")
     rows = {cells[0]: cells[1:] for cells in map(re.compile(r"\s{2,}").split, printed.splitlines())}
     assert float(rows["sampled"][1]) < 1e-3 and float(rows["sampled in Brian2*"][1]) < 1e-3
-    assert float(rows["sampled"][4]) >= float(rows["reference"][3]) - 1e-3  # free action bounds surprise
+    settled, action, surprise = map(float, (*rows["sampled"][4:6], rows["reference"][3]))
+    assert settled == pytest.approx(surprise, abs=1e-3) and action > settled  # the noise is white
     assert rows["local"][0].startswith("Not run") and "the first 2 of 6 samples" in printed
     page = (tmp_path / "here" / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page and "&lt;script&gt;" in page and "&lt;unheard-of&gt;" in page
