@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -38,7 +39,9 @@ def outcomes(
     count = min(workers or CPU_COUNT, len(runs))
     with local_client(count) if scheduler is None else _connected(scheduler) as client:
         # A task's result, unlike scattered data, is made again when the worker that held it dies.
-        shared = client.submit(_itself, specification, pure=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # it is sent once
+            shared = client.submit(_itself, specification, pure=False)
         suspects = []
         for run, outcome in _gather(client, shared, runs):
             if outcome is None:
