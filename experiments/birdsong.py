@@ -13,7 +13,7 @@ from pcsim.plot.style import BLUE, VERMILION
 
 LISTENER = pcsim.load_model("birdsong")
 SINGER = LISTENER.updated(
-    {"fast.start": [-5, -5, 25], "fast.start_sd": 1, "slow.start": [8, 9, 28], "slow.start_sd": 1}
+    {"fast.start": [-5, -5, 25], "fast.start_sd": 1, "slow.start": [4, 7, 22], "slow.start_sd": 1}
 )
 NO_ASCENT = [lab.cut("gain", target=population) for population in ("slow.prediction", "slow.error")]
 SETTLED = 32  # samples
@@ -35,30 +35,30 @@ def settled_error(song, heard, variable):
 
 
 def main():
-    song, heard = listen()
-    runs = {"intact": (heard, BLUE), "ascent cut": (listen(interventions=NO_ASCENT)[1], VERMILION)}
-    figure, axes = plt.subplots(3, 2, figsize=(11, 7), layout="constrained")
-    for ax, variable, channel, label in zip(
-        axes[:, 0],
-        ("control", "fast", "song"),
-        (0, 0, 1),
-        ("Slow level:\ncontrol parameter", "Fast level:\nhidden state", "Senses:\nfrequency"),
-    ):
-        time, mean, sd = song["time"], heard.mean[variable][:, channel], heard.sd[variable][:, channel]
-        ax.plot(time, song[variable][:, channel], color="black", linewidth=2.5, alpha=0.3, label="singer")
-        ax.fill_between(time, mean - 1.645 * sd, mean + 1.645 * sd, color=BLUE, alpha=0.2, linewidth=0)
-        ax.plot(time, mean, color=BLUE, linewidth=1.2, label="listener, 90%")
-        ax.set(xlabel="Time (samples)", ylabel=label)
-    axes[0, 0].legend(frameon=False, ncols=2)
-
-    print(f"RMS error from sample {SETTLED}")
-    for ax, variable in zip(axes[:, 1], ("control", "fast")):
-        for name, (result, colour) in runs.items():
-            print(f"  {variable:8}{name:11}{settled_error(song, result, variable):7.2f}")
-            ax.semilogy(error(song, result, variable), color=colour, linewidth=1.2, label=name)
-        ax.set(xlabel="Time (samples)", ylabel=f"RMS error of {variable}")
-    axes[0, 1].legend(frameon=False, ncols=2, loc="lower left")
-    pcsim.plot.errors(heard, "song", samples=slice(SETTLED), ax=axes[2, 1])
+    figure, axes = plt.subplots(4, 2, figsize=(11, 8), layout="constrained", sharex=True, sharey="row")
+    rows = {
+        "control": "Slow level's\noutput",
+        "fast": "Fast level's\nhidden state",
+        "song": "Song's\namplitude",
+    }
+    for column, title, lesions in zip(axes.T, ("Intact", "Ascending errors cut"), ((), NO_ASCENT)):
+        song, heard = listen(interventions=lesions)
+        control, fast = (settled_error(song, heard, variable) for variable in ("control", "fast"))
+        print(
+            f"{title}: from sample {SETTLED}, RMS error {control:.2f} in control, {fast:.2f} in fast states"
+        )
+        for ax, variable in zip(column, rows):
+            mean, reach = heard.mean[variable][:, 0], 1.645 * heard.sd[variable][:, 0]
+            ax.plot(song["time"], song[variable][:, 0], color="black", linewidth=3, alpha=0.3, label="singer")
+            ax.fill_between(song["time"], mean - reach, mean + reach, color=BLUE, alpha=0.2, linewidth=0)
+            ax.plot(song["time"], mean, color=BLUE, linewidth=1.2, label="listener, with its 90% interval")
+        peaks = abs(heard.errors["song"]).groupby("time").max(...)
+        column[3].plot(peaks["time"], peaks, color=VERMILION, linewidth=1.2)
+        column[3].set_xlabel("Time (samples)")
+        column[0].set_title(title)
+    for ax, label in zip(axes[:, 0], [*rows.values(), "Peak sensory\nerror (s.d.)"]):
+        ax.set_ylabel(label)
+    axes[0, 0].legend(frameon=False, ncols=2, loc="lower right")
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)
     figure.savefig("birdsong.png", dpi=200)

@@ -9,3 +9,7 @@ LATENTS = 12_000  # states, and the states that realise smooth noise
 RECORDING_BYTES = 2_000_000_000
 TABLE_BYTES = 2_000_000_000  # of a CSV or TSV file
 SWEEP_RUNS = 100_000
+STREAM_GAP = 1_000_000  # usual intervals between two samples of a stream
+STORED_SAMPLES = 50_000  # of earlier days, kept for sleep beside the latest day
+DELAYED_STEPS = 20_000_000  # integration steps in a trial that has a delay
+NEURONS = 2_000_000

@@ -21,6 +21,7 @@ class Plan(ABC):
         shown: (presentation,), whether it appears in traces; those that only bridge a long interval do not.
         trace_steps: the steps of a presentation at which traces are recorded.
         constants: (sample,), what each sample adds to the free energy that `read` returns; set by `estimate`.
+        actions: (sample,), each sample's part of the free action; set likewise.
     """
 
     circuit: Circuit
@@ -31,6 +32,7 @@ class Plan(ABC):
     shown: np.ndarray
     trace_steps: tuple[int, ...]
     constants: np.ndarray
+    actions: np.ndarray
     lesioned = False
 
     @abstractmethod

@@ -22,12 +22,14 @@ def apart(interventions: Sequence[Intervention]) -> tuple[list[Intervention], li
 
 
 def intervened(
-    plan_for: Callable[[Model], Plan], model: Model, time: np.ndarray, interventions: Sequence[Intervention]
+    plan_for: Callable[..., Plan], model: Model, time: np.ndarray, interventions: Sequence[Intervention]
 ) -> Plan:
     """The plan for a trial with these sample times, under checked interventions."""
     scalings, lesions = apart(interventions)
     models, which = regimes(model, scalings, time)
     plans = [plan_for(each) for each in models]
+    if len(steps := {plan.circuit.steps for plan in plans}) > 1:  # a flow's stiffness follows its precisions
+        plans = [plan_for(each, steps=max(steps)) for each in models]
     plan = Switched(plans, which) if len(plans) > 1 else plans[0]
     if lesions:
         plan.excuse()

@@ -101,11 +101,8 @@ def _onsets(result: Result, trial: int, times: np.ndarray) -> np.ndarray:
     slack = rounding(time)
     for stray in times[~((times >= time[0] - slack) & (times <= time[-1] + slack))]:
         raise InputError(f"events: one is at {stray:g}. Give times of the data, {time[0]:g} to {time[-1]:g}.")
-    if estimate.held_sample is None:
-        raise result.lacks("neural time for its samples", "Leave record=True, or name a population")
-    period = 1000 * result.facts["sample_seconds"]
-    last = np.searchsorted(estimate.held_sample, np.searchsorted(time, times - slack), "right") - 1
-    return period * np.floor((1000 * np.asarray(estimate.neural_time)[last] - _SLACK) / period)
+    ends = estimate.series["neural_end"][np.searchsorted(time, times - slack)]
+    return 1000 * (ends - result.facts["sample_seconds"])
 
 
 def _traces(
@@ -159,7 +156,7 @@ def _spike_rates(
         own = spikes[spikes["trial"] == result.labels[index]] if result.labels else spikes
         bounds = _onsets(result, index, times[trial == index])[:, None] + edges
         counts = np.diff(np.searchsorted(np.sort(1000 * own["time"].to_numpy()), bounds + _SLACK))
-        end = 1000 * np.asarray(result.estimates[index].neural_time)[-1]
+        end = 1000 * result.estimates[index].series["neural_end"][-1]
         inside = (bounds[:, :-1] > -_SLACK) & (bounds[:, 1:] < end + _SLACK)
         rates[trial == index] = np.where(inside, 1000 * counts / (sizes[population] * np.diff(edges)), np.nan)
     return (edges[:-1] + edges[1:]) / 2, rates

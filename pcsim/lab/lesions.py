@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pcsim import limits
 from pcsim.circuit.network import Changes, Circuit, Population, Port, Projection, Reader
 from pcsim.circuit.plan import Plan
 from pcsim.errors import InputError
@@ -129,6 +130,11 @@ class Delay(Cut):
         super().__init__(plan, active, synapses)
         longest = max(phase.seconds / phase.steps for phase in plan.circuit.phases)
         self._split = split = math.ceil(2 * longest / seconds - 1e-9)
+        if (total := split * plan.circuit.steps * len(self.rows)) > limits.DELAYED_STEPS:
+            raise InputError(
+                f"delay: this trial would take {total:,} steps, past the limit of {limits.DELAYED_STEPS:,}. "
+                "Use a longer delay, fewer samples or a less stiff scheme."
+            )
         phases = tuple(phase._replace(steps=phase.steps * split) for phase in plan.circuit.phases)
         self.renumber(lambda step: split * step)
         self.circuit = circuit = self._with_axons(replace(plan.circuit, phases=phases))

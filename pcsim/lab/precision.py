@@ -67,7 +67,6 @@ class Switched(Altered):
             | dict(plan.circuit.modulators)
             for plan in plans
         ]
-        self._action = np.zeros(len(self.rows))
         self.circuit = _with_pause(first.circuit)
         self.renumber(lambda step: step + 1)
         self.steps = (0, *(step + 1 for step in self.steps))
@@ -95,10 +94,7 @@ class Switched(Altered):
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
         energies = np.array([plan.read(presentations, recorded) for plan in self.plans])
-        energy = energies[self.state[presentations], np.arange(energies.shape[1])]
-        time = self.circuit.time_of(np.array(self.trace_steps))
-        self._action[presentations] = np.trapezoid(energy, time) / np.ptp(time)
-        return energy
+        return energies[self.state[presentations], np.arange(energies.shape[1])]
 
     def estimate(self) -> Estimate:
         estimates, rows = [plan.estimate() for plan in self.plans], np.arange(len(self._which))
@@ -112,7 +108,7 @@ class Switched(Altered):
             spliced([estimate.mean for estimate in estimates], lag),
             spliced([estimate.sd for estimate in estimates], lag),
             {name: spliced([estimate.series[name] for estimate in estimates]) for name in first.series},
-            {"free_action": float(self._action[self.shown].sum() + self.constants.sum())},
+            {"free_action": float(spliced([plan.actions for plan in self.plans]).sum())},
             None if first.motion is None else spliced([estimate.motion for estimate in estimates]),
             facts=first.facts,
         )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from experiments import attention, birdsong, smoothness
+from experiments import attention, birdsong, end_stopping, smoothness
 
 
 @pytest.mark.parametrize("variable", ["sight", "sound", "place"])
@@ -30,3 +30,13 @@ def test_a_hierarchy_locks_on_to_a_song_unless_errors_cannot_ascend():
     assert birdsong.error(song, heard, "control")[0] > 10
     assert birdsong.settled_error(song, heard, "control") < 1
     assert birdsong.settled_error(*birdsong.listen(64, interventions=birdsong.NO_ASCENT), "control") > 4
+
+
+def test_end_stopping_is_lost_when_feedback_is_cut():
+    intact, cut = (
+        end_stopping.responses(lesions).values[:, -1] for lesions in ((), end_stopping.NO_FEEDBACK)
+    )
+    assert end_stopping.LENGTHS[intact.argmax()] == 3
+    assert end_stopping.end_stopping(intact) > 0.9
+    assert end_stopping.end_stopping(cut) < 0.01
+    assert cut[-1] > intact.max()

@@ -67,6 +67,63 @@ def test_with_smooth_noise_and_look_ahead_the_circuit_still_equals_the_reference
     np.testing.assert_allclose(circuit.sd["v"], exact.sd["v"], rtol=1e-6)
 
 
+@pytest.mark.parametrize("nudge", ["1e-12 * x^3", "1e-12 * t * x"])
+@pytest.mark.parametrize("solver", ["reference", "rate"])
+def test_models_that_are_barely_nonlinear_or_varying_give_the_same_answer(nudge, solver):
+    model = DECAY.updated({"equations": f"dx/dt = -x / 4 + {nudge}\ny = x"})
+    data = DATA.assign(y=DATA["y"] / 10)  # errors so small that a nonlinear circuit soon forgets nothing
+    scalings = [lab.scale_precision("x", 9, start=6, stop=10), lab.scale_precision("y", 0.1, **SPELL)]
+    result, exact = (
+        pcsim.infer(m, data, s, lookahead=1, interventions=scalings)
+        for m, s in ((model, solver), (DECAY, "reference"))
+    )
+    assert pcsim.compare(result, exact).loc["x", "largest_gap"] < 0.02
+    np.testing.assert_allclose(result.sd["x"][5:], exact.sd["x"][5:], rtol=0.01)
+    if solver == "reference":
+        assert result.log_evidence == pytest.approx(exact.log_evidence, abs=1e-3)
+
+
+@pytest.mark.parametrize("clock", [{}, {"dt": 1}])
+def test_each_independent_row_has_the_laplace_posterior_of_its_own_precision(clock):
+    model = pcsim.Model(
+        equations="v = 3\nu = v^2",
+        variables={"v": {"noise": 1}, "u": {"columns": ["u"], "noise": 1}},
+        **clock,
+    )
+    scaling = lab.scale_precision("u", 4, start=1, stop=2)
+    exact, circuit = (
+        pcsim.infer(model, {"u": [2.0] * 3}, s, interventions=scaling) for s in ("reference", "rate")
+    )
+    for row, precision in enumerate([1, 4, 1]):
+        mode = np.roots([2 * precision, 0, 1 - 4 * precision, -3]).real.max()
+        assert exact.mean["v"][row].item() == pytest.approx(mode, abs=0.003)
+        assert circuit.mean["v"][row].item() == pytest.approx(mode, abs=0.003)
+        curvature = 1 + precision * (6 * mode**2 - 4)
+        assert exact.sd["v"][row].item() == pytest.approx(curvature**-0.5, rel=0.003)
+
+
+@pytest.mark.parametrize("scheme", ["continuous", "local"])
+def test_a_flow_settles_where_it_would_with_that_precision_throughout_and_then_returns(scheme):
+    def settled(model, *interventions):
+        return pcsim.infer(model, {"y": np.ones(60)}, scheme=scheme, interventions=interventions).mean["x"]
+
+    spell = settled(DECAY, lab.scale_precision("y", 0.25, start=10, stop=35))
+    assert spell[34].item() == pytest.approx(settled(DECAY.updated({"y.noise": 1.4}))[-1].item(), rel=1e-3)
+    assert spell[-1].item() == pytest.approx(settled(DECAY)[-1].item(), rel=1e-3)
+    assert spell[34] < 0.95 * spell[-1]
+
+
+@pytest.mark.parametrize("scheme", ["sampled", "continuous"])
+def test_a_nonlinear_circuit_is_intact_until_a_lesion_and_is_not_corrected_for_it(scheme):
+    model = DECAY.updated({"equations": "dx/dt = -x^3 / 4\ny = x"})
+    lesion = lab.silence("x.prediction", **SPELL)
+    intact, lesioned = (
+        pcsim.infer(model, DATA, scheme=scheme, interventions=i).mean["x"] for i in ((), lesion)
+    )
+    np.testing.assert_allclose(lesioned[:4], intact[:4], atol=1e-12)
+    assert not lesioned[4:8].any()
+
+
 def test_a_factor_of_nearly_one_leaves_the_free_action_alone():
     scaled = pcsim.infer(DECAY, DATA, interventions=lab.scale_precision("y", 1 + 1e-9, **SPELL))
     assert scaled.free_action == pytest.approx(pcsim.infer(DECAY, DATA).free_action)

@@ -52,6 +52,8 @@ class Gains(ABC):
 
     def take_over(self, other: "Gains", read: Reader) -> None:
         """Between two samples, carry on from the covariance of a rule for the same circuit."""
+        other.close(read)
+        self.close(read)
         self.belief = other.belief
 
     def close(self, read: Reader) -> None:  # noqa: B027
