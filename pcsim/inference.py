@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pcsim.engines.brian import BrianCircuit
     from pcsim.running import Recorded
 
-SOLVERS = ("rate", "reference")
+SOLVERS = ("rate", "spiking", "reference")
 SCHEMES = {
     "sampled": ("pcsim.circuit.sampled.plan", "SampledPlan"),
     "continuous": ("pcsim.circuit.continuous.plan", "ContinuousPlan"),
@@ -50,13 +50,14 @@ def infer(
 
     Args:
         data: anything that `read_data` takes.
-        solver: "rate" for a circuit, or "reference" for the exact (if nonlinear, Laplace) posterior.
+        solver: "rate" or "spiking" for a circuit; "reference" for the exact (if nonlinear, Laplace) posterior.
         scheme: "sampled", "continuous" or "local".
         engine: "native" or "brian2".
         lookahead: how many later samples each estimate may use. The reference also takes "all".
         record: populations to trace, by name; True for errors and predictions, False for none.
         interventions: lesions and changes of precision, made with `pcsim.lab`.
-        settings: the scheme's own, such as `order` and `tau`.
+        settings: the scheme's own, such as `order` and `tau`; with spikes, `neurons`, `seed`, `headroom`,
+            `calibrate`, `delay`, `membrane_noise`, `killed`, `step` and `order`.
     """
     started = clock.perf_counter()
     check_model(model)
@@ -75,6 +76,10 @@ def infer(
             "engine": one_of("engine", engine, ENGINES),
             **settings,
         }
+        if chosen["solver"] == "spiking":
+            from pcsim.spiking.solver import infer_spiking
+
+            return infer_spiking(model, data, trials, chosen, settings, record, started)
         plan, samples = _planner(model, scheme, lookahead, settings), sum(map(len, trials))
         run = partial(_intervened, model, done) if done else _circuit
         estimates = [run(plan, trial, chosen["engine"], record, len(trial) / samples) for trial in trials]
@@ -102,11 +107,9 @@ def _reference(model: Model, trial: Trial, lookahead: int | str, interventions: 
         from pcsim.reference.exact import exact_posterior
 
         return exact_posterior(model, trial, ahead, later)
-    if later:
-        raise InputError("scale_precision: for a nonlinear model, the reference takes no start or stop. Remove them.")
     from pcsim.reference.laplace import laplace_posterior
 
-    return laplace_posterior(model, trial, ahead)
+    return laplace_posterior(model, trial, ahead, later)
 
 
 def _check_settings(settings: dict[str, Any], known: list[str], owner: str) -> None:

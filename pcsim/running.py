@@ -22,6 +22,9 @@ def _recordable(circuit: Circuit) -> dict[str, tuple[Port, np.ndarray]]:
     """Each population's values; "name.orders" has its derivatives too, channel by channel."""
     found = {}
     for name, population in circuit.populations.items():
+        if population.firing:
+            found[name.replace(".neurons", ".voltage")] = (Port(name, "voltage"), np.arange(population.size))
+            continue
         found[name] = (Port(name), np.arange(0, population.size, population.orders))
         if population.orders > 1:
             found[f"{name}.orders"] = (Port(name), np.arange(population.size))

@@ -36,7 +36,7 @@ class Population:
     """Units that share their equations, written in the model language with time in neural seconds.
 
     "dx/dt = ..." makes a state and "a = ..." an instantaneous value. Any other name is one of `constants`,
-    one of `held`, a modulator of the circuit, a phase (1 during it and otherwise 0; in rates only), or else
+    one of `held`, a modulator of the circuit, a phase (1 during it and otherwise 0; only to make rates), or else
     a synaptic input: the sum of the projections that end on it.
 
     Attributes:

@@ -63,8 +63,9 @@ class Program:
         self.order: dict[Port, None] = {}
         self._programs: list[tuple[int, int, int, int]] = []
         for phase in circuit.phases:
+            self._gated = {name: parse_unit(circuit, p, phase.name) for name, p in circuit.populations.items()}
             for write in (
-                partial(self._write_rates, phase.name),
+                self._write_rates,
                 partial(self._write_events, phase.name),
                 lambda: [self._need(p.port) for p in probes if p.port.variable != SPIKE],
             ):
@@ -167,9 +168,8 @@ class Program:
         self.each_step = self._write(partial(self._assign, assigned), scratch)
         self.size = max(self.size, *ends)
 
-    def _write_rates(self, phase: str) -> None:
-        for name, population in self.circuit.populations.items():
-            unit = parse_unit(self.circuit, population, phase)
+    def _write_rates(self) -> None:
+        for name, unit in self._gated.items():
             for state, rate in unit.rates.items():
                 self._add(self._rates + self.cells[Port(name, state)].start, name, unit, rate)
 
@@ -190,7 +190,7 @@ class Program:
         """Write whatever computes a port, unless this program already has. Returns its first cell."""
         if port not in self._done:
             self._done.add(port)
-            unit = self.units[port.population]
+            unit = self._gated[port.population]
             if port.variable in unit.instants:
                 self._add(self.cells[port].start, port.population, unit, unit.instants[port.variable])
                 self.order[port] = None

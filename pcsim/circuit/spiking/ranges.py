@@ -1,0 +1,94 @@
+"""What a rate circuit asks of its units, and the pools of neurons that can meet it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.plan import Plan
+from pcsim.circuit.spiking.code import FAST_TRACE, SLOW_TRACE, TOP_RATE, Pools, coded, integrates
+from pcsim.circuit.spiking.plan import Following
+from pcsim.errors import InputError
+
+START_UP = 8  # samples that may have coarser quanta of their own
+
+
+def stages(seen: np.ndarray) -> np.ndarray:
+    """For each sample, how far into start-up it is, counted in samples with any output `seen`."""
+    heard = np.maximum(np.cumsum(seen) - 1, 0)
+    return np.where(heard < min(START_UP, seen.sum() // 4), heard, START_UP)
+
+
+class Demand(NamedTuple):
+    """The drive that a population's pools must carry: what their spikes add per second, with no baseline.
+
+    Attributes:
+        lowest, highest: (stage, unit).
+        trace: the time constant of its trace in seconds, or 0 if it has no baseline.
+    """
+
+    lowest: np.ndarray
+    highest: np.ndarray
+    trace: float
+
+    def joined(self, other: "Demand") -> "Demand":
+        lowest, highest = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
+        return Demand(lowest, highest, self.trace)
+
+    @property
+    def middle(self) -> np.ndarray:
+        """(unit,), the drive that a baseline takes over: none, unless the settled drive keeps to one side."""
+        low, high = self.lowest[-1], self.highest[-1]
+        return np.where((low * high > 0) & (low <= high) & (self.trace > 0), (low + high) / 2, 0)
+
+    @property
+    def ranges(self) -> np.ndarray:
+        """(stage, unit), the most that is left for spikes, at that stage or later."""
+        middle = self.middle
+        reach = np.maximum(np.maximum(self.highest - middle, middle - self.lowest), 1e-9 * np.abs(middle))
+        return np.maximum.accumulate(np.maximum(reach, 1e-100)[::-1])[::-1]
+
+
+class Gauged(Following):
+    """A rate plan that measures its populations' `demands` as it runs. `stage` is by presentation."""
+
+    def __init__(self, plan: Plan, stage: np.ndarray) -> None:
+        super().__init__(plan)
+        self._stage, every = stage, np.arange(self.circuit.steps + 1)
+        self._seconds = np.diff(self.circuit.time_of(every))[:, None]
+        self.demands: dict[str, Demand] = {}
+        for population in coded(self.circuit):
+            nothing = np.full((START_UP + 1, population.size), 1e100)
+            self.demands[population.name] = Demand(nothing, -nothing, SLOW_TRACE * integrates(population))
+            self.probes.append(Probe(Port(population.name), tuple(every.tolist())))
+
+    def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
+        for demand, values in zip(self.demands.values(), recorded[len(self.plan.probes) :]):
+            drive = values / (demand.trace or FAST_TRACE)
+            if demand.trace:
+                motion = np.diff(values, axis=1) / np.where(self._seconds > 0, self._seconds, np.inf)
+                drive = (drive[:, 1:] + drive[:, :-1]) / 2 + motion
+            np.minimum.at(demand.lowest, self._stage[presentations], drive.min(1))
+            np.maximum.at(demand.highest, self._stage[presentations], drive.max(1))
+        return super().read(presentations, recorded)
+
+
+def share_out(neurons: int, claims: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Pairs of neurons for each unit, in proportion to its claim, and up to 2 for even the least."""
+    claim, pairs = np.concatenate(list(claims.values())), neurons // 2
+    if pairs < len(claim):
+        raise InputError(
+            f"neurons: this circuit has {len(claim):,} units, and each needs an ON and an OFF neuron. "
+            f"Give at least {2 * len(claim):,}, and for accuracy about {30 * len(claim):,}."
+        )
+    least = 2 if pairs >= 4 * len(claim) else 1
+    edges = np.rint(np.cumsum(claim) / claim.sum() * (pairs - least * len(claim))).astype(int)
+    counts = least + np.diff(edges, prepend=0)
+    return dict(zip(claims, np.split(counts, np.cumsum([len(each) for each in claims.values()])[:-1])))
+
+
+def pools_for(demand: Demand, pairs: np.ndarray, headroom: float, least: np.ndarray | float = 0.0) -> Pools:
+    """Quanta (stage, unit) with which the top rate carries `headroom` times the range, or times `least`."""
+    quantum = headroom * np.maximum(demand.ranges, least) / (pairs * TOP_RATE)
+    return Pools(pairs, quantum, demand.middle * demand.trace)

@@ -1,0 +1,71 @@
+"""Setting the neurons' ranges, by running the rate circuit that they will replace."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcsim import simulation
+from pcsim.circuit.plan import Plan
+from pcsim.circuit.spiking.code import Pools
+from pcsim.circuit.spiking.held import Held
+from pcsim.circuit.spiking.ranges import Demand, Gauged, pools_for, share_out
+from pcsim.circuit.spiking.shares import held_claims
+from pcsim.data.trial import Trial
+from pcsim.errors import ModelError
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.varying import VaryingSystem
+from pcsim.model.model import Model
+from pcsim.result.estimate import Estimate
+
+_RUNS, _SAMPLES = 10, 3000  # simulated runs, or fewer once they hold this many samples
+
+
+class Survey(NamedTuple):
+    """What rate runs asked of each population, and the `spread` of each reported channel."""
+
+    demands: dict[str, Demand]
+    least: dict[str, np.ndarray | float]
+    spread: np.ndarray
+    latents: Latents
+
+    @classmethod
+    def of(cls, runs: Sequence[tuple[Gauged, Held]], estimates: Sequence[Estimate]) -> "Survey":
+        names, floors = runs[0][0].demands, [held.least_ranges() for _, held in runs]
+        mean, sd = (np.concatenate([getattr(each, part) for each in estimates]) for part in ("mean", "sd"))
+        return cls(
+            {name: reduce(Demand.joined, (gauged.demands[name] for gauged, _ in runs)) for name in names},
+            {name: reduce(np.maximum, (floor[name] for floor in floors)) for name in names},
+            mean.std(0) + np.nan_to_num(np.median(sd, axis=0), posinf=0),
+            runs[0][1].gains.latents,
+        )
+
+    def pairs(self, neurons: int) -> dict[str, np.ndarray]:
+        ranges = {name: np.maximum(d.ranges, self.least[name])[-1] for name, d in self.demands.items()}
+        return share_out(neurons, held_claims(self.latents, ranges, self.spread))
+
+    def pools(self, pairs: Mapping[str, np.ndarray], headroom: float) -> dict[str, Pools]:
+        """With quanta (stage, unit)."""
+        return {name: pools_for(d, pairs[name], headroom, self.least[name]) for name, d in self.demands.items()}
+
+
+def imagined(model: Model, trials: Sequence[Trial]) -> list[Trial]:
+    """Runs of the model at the trials' times, with their known inputs and their gaps. No output is read."""
+    kinds, runs = sorted(trials, key=len, reverse=True), []
+    while len(runs) < _RUNS and sum(map(len, runs)) < _SAMPLES:
+        trial, random = kinds[len(runs) % len(kinds)], np.random.default_rng((len(runs), 2**40))
+        clock, blank = Clock(trial.time), replace(trial, observed=np.zeros(trial.observed.shape))
+        latents = Latents(model, clock.tick, order=None)
+        if VaryingSystem(latents).start(latents.drives(trial)[0][0])[2].any():
+            raise ModelError(
+                'calibrate: a state\'s start is diffuse, so the model does not say how large it is. Give its start_sd, '
+                'or use calibrate="recording".'
+            )
+        draw = simulation._invariant if model.dynamics.invariant else simulation._varying
+        sensed = draw(latents, blank, clock, random)[1]
+        sensed += random.standard_normal(sensed.shape) @ latents.sensor.T
+        runs.append(replace(trial, observed=np.where(np.isnan(trial.observed), np.nan, sensed)))
+    return runs

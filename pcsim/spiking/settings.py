@@ -1,0 +1,53 @@
+"""The spiking solver's settings, checked."""
+
+from typing import Any, NamedTuple
+
+from pcsim import limits
+from pcsim.checks import number, whole_number
+from pcsim.circuit.spiking.code import Biology
+from pcsim.errors import InputError
+
+DEFAULTS: dict[str, Any] = {
+    "neurons": 1000,
+    "seed": 0,
+    "headroom": 1.5,
+    "calibrate": "recording",
+    "delay": 0.0,
+    "membrane_noise": 0.0,
+    "killed": 0.0,
+    "step": Biology.step,
+    "order": None,
+}
+
+
+class Settings(NamedTuple):
+    """`calibrate` is "recording", "model" or data, and `order` is None to let the number of neurons decide."""
+
+    neurons: int
+    headroom: float
+    calibrate: Any
+    order: int | None
+    biology: Biology
+    described: dict[str, Any]
+
+
+def checked(given: dict[str, Any]) -> Settings:
+    for name in given.keys() - DEFAULTS.keys():
+        raise InputError(f"{name}: the spiking solver has no such setting. Its settings are: {', '.join(DEFAULTS)}.")
+    every = DEFAULTS | given
+    source = every["calibrate"]
+    named = isinstance(source, str) and source in ("recording", "model")
+    if not named and (source is None or isinstance(source, bool | int | float) or (isinstance(source, str) and "." not in source)):
+        raise InputError(f'calibrate: there is no {source!r:.40}. Use "recording" or "model", or give data.')
+    plain: dict[str, Any] = {
+        "seed": whole_number("seed", every["seed"]),
+        "delay": number("delay (in seconds)", every["delay"], 0, 0.005),
+        "membrane_noise": number("membrane_noise", every["membrane_noise"], 0, 1),
+        "killed": number("killed", every["killed"], 0, 1),
+        "step": number("step (in seconds)", every["step"], 5e-5, 5e-4),
+    }
+    neurons = whole_number("neurons", every["neurons"], 2, limits.NEURONS)
+    headroom = number("headroom", every["headroom"], 0.1, 100)
+    order = None if every["order"] is None else whole_number("order", every["order"], 0, 16)
+    described = {"neurons": neurons, "headroom": headroom, "calibrate": source if named else "data", **plain}
+    return Settings(neurons, headroom, source, order, Biology(**plain), described)

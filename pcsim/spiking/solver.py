@@ -1,0 +1,135 @@
+"""Inference by spiking neurons."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pcsim.checks import whole_number
+from pcsim.circuit.plan import Plan
+from pcsim.circuit.sampled.plan import SampledPlan
+from pcsim.circuit.spiking.code import Pools
+from pcsim.circuit.spiking.held import HeldInference
+from pcsim.circuit.spiking.held_wiring import chain_order, sweep_for
+from pcsim.circuit.spiking.plan import SpikingPlan
+from pcsim.circuit.spiking.ranges import Gauged
+from pcsim.data.trial import Trial
+from pcsim.data.trials import as_trials
+from pcsim.inference import _circuit
+from pcsim.model.model import Model
+from pcsim.result.estimate import Estimate
+from pcsim.running import Recorded, run_plan
+from pcsim.spiking.calibration import Survey, imagined
+from pcsim.spiking.settings import Settings, checked
+from pcsim.result.result import Result, assemble
+from pcsim.spiking.verdict import check_followed, describe
+
+
+def infer_spiking(
+    model: Model,
+    data: Any,
+    trials: Sequence[Trial],
+    chosen: dict[str, Any],
+    given: dict[str, Any],
+    record: Recorded,
+    started: float,
+) -> Result:
+    """As `infer`, which has `chosen` the scheme, engine and so on; `given` are the spiking settings."""
+    settings = checked(given)
+    solver = Spiking(model, trials, chosen["lookahead"], settings, chosen.get("interventions", ()))
+    estimates, rates = solver.run(chosen["engine"], record)
+    shared = {key: value for key, value in chosen.items() if key not in given}
+    shared |= {"lookahead": solver.lookahead, "order": solver.order}
+    rate = assemble(model, data, trials, rates, shared | {"solver": "rate", "engine": "native"})
+    seconds = time.perf_counter() - started
+    return assemble(model, data, trials, estimates, shared | settings.described, rate=rate, seconds=seconds)
+
+
+class Spiking:
+    """A circuit's neurons, shared out and ranged for these trials. Every trial runs on the same neurons.
+
+    The rate circuit runs twice on the calibrating data: first to learn how noisy its spikes will be, and
+    then with gains that allow for that noise.
+    """
+
+    def __init__(
+        self, model: Model, trials: Sequence[Trial], lookahead: int, settings: Settings, interventions: Sequence = ()
+    ) -> None:
+        self.model, self.trials, self.settings, self._interventions = model, trials, settings, interventions
+        self.lookahead = whole_number("lookahead", lookahead)
+        self.order = chain_order(model, settings.neurons) if settings.order is None else settings.order
+        self._refined: dict[str, Any] = {}
+        self._jitter: dict[str, np.ndarray] | None = None
+        source = settings.described["calibrate"]
+        self._calibrating = (
+            trials
+            if source == "recording"
+            else imagined(model, trials)
+            if source == "model"
+            else as_trials(model, settings.calibrate)
+        )
+        first = self._run_rate(self._calibrating, False)[0]
+        self._pairs = first.pairs(settings.neurons)
+        rough = first.pools(self._pairs, settings.headroom)
+        self._jitter = {name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()}
+
+    def _plan(self, trial: Trial, sweep_steps: int = 0) -> tuple[Plan, HeldInference]:
+        made = []
+
+        def held(model: Model) -> Plan:
+            steps, slowness = sweep_for(model, trial, self.order, sweep_steps)
+            plan = SampledPlan(model, trial, self.lookahead, order=self.order, tau=0.005, sweep_steps=steps)
+            made.append(HeldInference(plan, slowness, self._jitter))
+            return made[-1]
+
+        if not self._interventions:
+            return held(self.model), made[0]
+        from pcsim.lab.applying import intervened
+
+        return intervened(held, self.model, trial.time, self._interventions), made[0]
+
+    def _run_rate(self, trials: Sequence[Trial], record: Recorded) -> tuple[Survey, list[Estimate]]:
+        runs: dict[int, tuple[Gauged, HeldInference]] = {}
+
+        def gauged(number: int, trial: Trial, **refined: Any) -> Plan:
+            plan, held = self._plan(trial, **refined)
+            runs[number] = Gauged(plan, held.stage[held.rows]), held
+            return runs[number][0]
+
+        samples = sum(map(len, trials))
+        estimates = [
+            _circuit(partial(gauged, number), trial, "native", record, len(trial) / samples, self._refined)
+            for number, trial in enumerate(trials)
+        ]
+        return Survey.of(list(runs.values()), estimates), estimates
+
+    def calibrate(self, record: Recorded = False) -> list[Estimate]:
+        """Set the ranges. Returns the rate circuit's estimates for the trials."""
+        if not isinstance(record, bool):
+            names = [record] if isinstance(record, str) else record
+            record = [name for name in names if not str(name).endswith(".voltage")]
+        survey, estimates = self._run_rate(self.trials, record)
+        if self._calibrating is not self.trials:
+            survey = self._run_rate(self._calibrating, False)[0]
+        self.pools = survey.pools(self._pairs, self.settings.headroom)
+        return estimates
+
+    def plan(self, number: int, every_step: bool = False) -> tuple[SpikingPlan, HeldInference]:
+        """The calibrated circuit, set up for one of the trials."""
+        plan, held = self._plan(self.trials[number], **self._refined)
+        stage = held.stage[held.rows]
+        pools = {name: code._replace(quantum=code.quantum[stage]) for name, code in self.pools.items()}
+        return SpikingPlan(plan, pools, self.settings.biology, number, every_step), held
+
+    def run(self, engine: str, record: Recorded) -> tuple[list[Estimate], list[Estimate]]:
+        """Each trial's estimate from the spikes, and from the rate circuit."""
+        record = record if isinstance(record, bool | str) else list(record)
+        rates, estimates, samples = self.calibrate(record), [], sum(map(len, self.trials))
+        for number, (trial, rate) in enumerate(zip(self.trials, rates)):
+            plan, held = self.plan(number, every_step=".voltage" in str(record))
+            estimates.append(run_plan(plan, engine, trial.time, record, len(trial) / samples))
+            check_followed(self.model, trial.time, estimates[-1], rate, held)
+            describe(estimates[-1], rate.facts["wiring"], plan, self.settings)
+        return estimates, rates
