@@ -1,5 +1,6 @@
 """A model's equations and their exact time derivatives, written over a circuit's units."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -88,6 +89,29 @@ def generalise(
         for name in states:
             motions[name][:, 0] += flows[name] * tick
     return Equations(drives, motions, errors, free)
+
+
+def is_redrawn(noise: Noise) -> bool:
+    """Whether it is a white cause that only the states feel, so that each draw shows after its sample."""
+    return noise.form == "integral" and noise.variable.role == "cause" and not noise.variable.smoothness
+
+
+def as_redrawn(
+    model: Model, graph: Graph, noises: Mapping[str, Noise], errors: Table, units: Table, ahead: int
+) -> Table:
+    """The reported channels, with each such cause at its mean over the coming interval, if that was seen."""
+    dynamics, departures = model.dynamics, {}
+    for name, noise in noises.items():
+        means = [bool(ahead) / math.factorial(k + 1) for k in range(noise.orders)]
+        departures[name] = np.full(noise.variable.size, graph.constant(0))
+        departures[name][noise.channels] = [
+            graph.total(orders, means if is_redrawn(noise) else [1.0]) for orders in errors[name]
+        ]
+    computed = dynamics.reported.keys() - dynamics.states.keys()
+    given = {name: table[:, 0] for name, table in units.items() if name not in computed}
+    sides = dynamics.right_sides(graph, _with_time(given, graph.constant(0)), model.weights, departures)
+    causes = {v.name: sides[v.name] + departures.get(v.name, 0.0) for v in model.having("cause")}
+    return {name: (sides | causes | given)[name] for name in dynamics.reported}
 
 
 def _with_time(given: Table, zero: Sum) -> Table:

@@ -16,9 +16,9 @@ from pcsim.gaussian.roots import narrow
 
 REFRESHES = 16  # of the gain in each presentation, until it has settled
 _SETTLED = 1e-5
-_WOBBLE = 0.5
-MODE=1
-FK=1
+_WOBBLE = 1.5
+MODE = 1
+FK = 1
 
 
 class Gains(FlowRule):
@@ -83,9 +83,13 @@ class Gains(FlowRule):
     def _listen(self, read: Reader) -> None:
         """Tell the forgetting how large the errors of the senses' values were at the last sample."""
         if self._forgetting and self._open is not None:
-            squares = np.concatenate([read(port) for port in self.wiring.sensory]) ** 2 / self.precision.shares
+            squares = (
+                np.concatenate([read(port) for port in self.wiring.sensory]) ** 2 / self.precision.shares
+            )
             values = slice(None, None, self.wiring.orders if MODE else 1)
-            self._forgetting.hear(squares[values].sum(), np.count_nonzero(self.precision.whiten.diagonal()[values]))
+            self._forgetting.hear(
+                squares[values].sum(), np.count_nonzero(self.precision.whiten.diagonal()[values])
+            )
 
     def _follow_units(self, sample: int, step: int, read: Reader) -> np.ndarray:
         units, signals = self._read(read)
@@ -129,7 +133,7 @@ class Gains(FlowRule):
         if self._forgetting and self._forgetting.rate:
             widening = self._forgetting.widening(self._states, self._root[heads])
             parts.append(np.zeros_like(self._root))
-            parts[-1][heads] = widening * math.sqrt(step*FK)
+            parts[-1][heads] = widening * math.sqrt(step * FK)
         return count * self._absorb(narrow(np.hstack(parts)), self._errors, step, self._cap / REFRESHES)
 
     def _settle(self) -> np.ndarray:

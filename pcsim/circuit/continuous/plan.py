@@ -7,11 +7,13 @@ import numpy as np
 from pcsim.checks import number, whole_number
 from pcsim.circuit.continuous.descent import Descent
 from pcsim.circuit.continuous.gains import Gains
+from pcsim.circuit.continuous.noises import Shape
 from pcsim.circuit.continuous.rules import FlowRule
 from pcsim.circuit.continuous.windows import Presentations
 from pcsim.circuit.continuous.wiring import Wiring
 from pcsim.circuit.network import Port, Probe
 from pcsim.circuit.plan import Plan
+from pcsim.circuit.sampled.wiring import READOUT
 from pcsim.data.trial import Trial
 from pcsim.gaussian.latents import Clock
 from pcsim.model.model import Model
@@ -23,18 +25,17 @@ _LARGE = 60  # hidden channels
 _TRACE_POINTS = 16
 
 
-def _shape(model: Model, lookahead: int, order: int | None) -> tuple[int, int, int]:
-    """The order of the errors, and how many earlier and later samples the senses interpolate."""
+def _shape(model: Model, lookahead: int, order: int | None) -> Shape:
     if model.static:
-        return 0, 0, 0
+        return Shape(0, 0, 0)
     ahead = min(lookahead, _MOST_AHEAD)
     if order is not None:
         order = whole_number("order", order, 0, 8)
-        return order, max(ahead, 1, order - ahead), ahead
+        return Shape(order, max(ahead, 1, order - ahead), ahead)
     order = max(1, 2 * ahead)
     if not model.dynamics.invariant or sum(v.size for v in model.having("state", "cause")) > _LARGE:
         order = min(order, _MODEST_ORDER)
-    return order, max(ahead, 1), ahead
+    return Shape(order, max(ahead, 1), ahead)
 
 
 class _FlowPlan(Plan):
@@ -43,11 +44,9 @@ class _FlowPlan(Plan):
     def _lay_out(
         self, model: Model, trial: Trial, lookahead: int, order: int | None, tau: float, local: bool
     ) -> tuple[Wiring, Trial, Clock, Presentations, np.ndarray]:
-        order, behind, ahead = _shape(model, lookahead, order)
+        _, behind, ahead = shape = _shape(model, lookahead, order)
         self.model, self.trial, self.clock = model, trial, Clock(trial.time)
-        self.wiring = wiring = Wiring(
-            model, self.clock.tick, order, behind + ahead, number("tau", tau, 1e-5, 0.004), local
-        )
+        self.wiring = wiring = Wiring(model, self.clock.tick, shape, number("tau", tau, 1e-5, 0.004), local)
         self.presentations = shown = Presentations(
             self.clock, ~np.isnan(trial.observed), behind, ahead, model.static
         )
@@ -99,7 +98,10 @@ class _FlowPlan(Plan):
         self._groups = [
             [Probe(port._replace(variable="drive"), traced) for port in ports]
             for ports in (wiring.sensory, wiring.hidden)
-        ] + [[Probe(port, (steps,)) for port in ports] for ports in (reported, wiring.own, wiring.signals)]
+        ] + [
+            [Probe(port, (steps,)) for port in ports]
+            for ports in (reported + [READOUT] * wiring.redrawn, wiring.own, wiring.signals)
+        ]
         self.probes = [probe for group in self._groups for probe in group]
         self._motion = np.empty((len(self.trial), wiring.orders, rule.sd.shape[1]))
         self._series = np.empty(
@@ -121,6 +123,8 @@ class _FlowPlan(Plan):
         for (name, span), values in zip(self.model.dynamics.reported.items(), reported):
             by_order = values.reshape(len(shown), self.model.variables[name].size, -1)
             self._motion[rows, :, span] = by_order[shown, :, : self.wiring.orders].swapaxes(1, 2)
+        if self.wiring.redrawn:
+            self._motion[rows, 0] = reported[-1][shown, 0]
         self._final = [
             np.concatenate([np.empty(0), *(part[-1, 0] for part in group)]) for group in (own, signals)
         ]
@@ -133,11 +137,12 @@ class _FlowPlan(Plan):
         energy = sensory + hidden + constant
         accuracy = self.trial.log_jacobian - sensory - rule.inaccuracy
         lengths = self.presentations.lengths[self.shown]
+        self.actions = np.where(lengths > 0, lengths * (mean + constant), energy)
         return Estimate(
             self._motion[:, 0].copy(),
             rule.sd,
             {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy},
-            {"free_action": float(np.where(lengths > 0, lengths * (mean + constant), energy).sum())},
+            {"free_action": float(self.actions.sum())},
             self._motion / self.clock.tick ** np.arange(self.wiring.orders)[:, None],
         )
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.continuous.noises import correlation, derivative_root, has_derivatives
+from pcsim.circuit.continuous.noises import correlation, derivative_root, has_derivatives, sampled_power
 from pcsim.circuit.continuous.windows import Presentations, Window
 from pcsim.circuit.continuous.wiring import Slopes, Wiring
+from pcsim.gaussian.exponential import discretise
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Latents, per_channel
 from pcsim.gaussian.roots import narrow
+from pcsim.model.dynamics import spans
 
 _EARLIER = np.array([-1.0, -0.75, -0.5, -0.25])  # points of the interval before a sample
 _HORIZON = 32.0  # ticks over which a state's amplitude is judged
@@ -89,9 +91,7 @@ class SensorNoise:
         for v in self.outputs:
             span, tick = self.wiring.model.dynamics.observed[v.name], self.wiring.tick
             if span.start <= channel < span.stop and v.smoothness and v.name not in self.wiring.noises:
-                step = max(length, v.smoothness / tick / 8)
-                total = step * correlation(v, tick, step * np.arange(-200, 201)).sum()
-                power += total * (v.mixing[channel - span.start] ** 2).sum()
+                power += sampled_power(v, tick, length) * (v.mixing[channel - span.start] ** 2).sum()
         return power
 
     def textbook(self, window: Window) -> Precision:
@@ -121,49 +121,75 @@ class ModelledError:
         move = system.transition(0.0, min(_HORIZON, 2 / growth) if growth > 0 else _HORIZON)
         self.amplitude = narrow(np.column_stack([move.matrix @ start[1], move.matrix @ start[0], move.noise]))
         arguments = latents.arguments()
-        self._observe = system.observe.latent @ arguments
-        hidden = [np.zeros((0, latents.size))]
-        for name, (variable, channels, _, root, *_) in wiring.noises.items():
-            rows = [
-                arguments[wiring.model.dynamics.parts["noises"]][wiring.model.dynamics.noises[name]][channels]
-            ]
-            while len(rows) < len(root):
-                rows.append(rows[-1] @ system.drift * wiring.tick)
-            hidden.append(
-                np.stack(rows, 1).reshape(-1, latents.size) * wiring.tick ** (variable.role == "state")
-            )
-        units = np.zeros((len(wiring.free), latents.size))
-        units[wiring.heads], units[~wiring.heads] = np.eye(latents.size)[latents.states], np.vstack(hidden)
-        self._truth = (slopes.outputs @ units).reshape(len(self._observe), wiring.orders, latents.size)
+        self._observe, self._outputs = system.observe.latent @ arguments, slopes.outputs
+        # The latents, then the integral of each noise that is estimated through it; all per tick.
+        self._noises = {
+            name: arguments[len(system.state_matrix) :][wiring.model.dynamics.noises[name]][noise.channels]
+            * wiring.tick ** (noise.variable.role == "state")
+            for name, noise in wiring.noises.items()
+        }
+        summed = {name: noise for name, noise in wiring.noises.items() if noise.form == "integral"}
+        self._sums = spans({"": latents.size} | {name: len(noise.channels) for name, noise in summed.items()})
+        drift = np.vstack([system.drift * wiring.tick, *(self._noises[name] for name in summed)])
+        self._drift = np.pad(drift, [(0, 0), (0, len(drift) - latents.size)])
+        white = [latents.white[wiring.model.dynamics.noises[name]][n.channels] for name, n in summed.items()]
+        chains = np.pad(latents.noise_flow()[1], [(0, len(drift) - latents.size), (0, 0)])
+        self._diffusion = np.hstack([chains, np.vstack([system.white, *white])]) * math.sqrt(wiring.tick)
+        self._step = lru_cache(32)(self._make_step)
+
+    def _make_step(self, gap: float) -> tuple[np.ndarray, np.ndarray]:
+        matrix, noise, _, _ = discretise(self._drift, self._diffusion, np.zeros((len(self._drift), 0)), gap)
+        return matrix, noise
 
     def _paths(self, window: Window, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Joint roots (time, latent, draw) at the window's rows, and at `points`."""
-        used, held = window.times[window.nodes.any(0)], self.system.latents.held
+        """Joint roots (time, latent or integral, draw) at the window's rows, and at `points`."""
+        used, held, size = window.times[window.nodes.any(0)], self.system.latents.held, len(self._drift)
         rows = np.clip(np.nan_to_num(window.times), used.min(), used.max())
         times, which = np.unique(np.round(np.concatenate([rows, points]), 9), return_inverse=True)
-        moves = [self.system.transition(0.0, gap) for gap in np.round(np.diff(times), 9)]
-        ends = np.cumsum([len(self.amplitude)] + [move.noise.shape[1] for move in moves])
-        roots = np.zeros((len(times), len(self.amplitude), ends[-1]))
-        roots[0, :, : ends[0]] = self.amplitude
-        for k, move in enumerate(moves):
-            roots[k + 1, :, : ends[k]] = move.matrix @ roots[k, :, : ends[k]]
-            roots[k + 1, :, ends[k] : ends[k + 1]] = move.noise
-            if k + 1 not in which[: len(rows)]:
-                roots[k + 1, held] = roots[k, held]
+        width = size + len(held)
+        roots = np.zeros((len(times), size, len(times) * width))
+        roots[0, : len(self.amplitude), : len(self.amplitude)] = self.amplitude
+        for k, gap in enumerate(np.round(np.diff(times), 9), 1):
+            matrix, roots[k, :, k * width : k * width + size] = self._step(gap)
+            roots[k, :, : k * width] = matrix @ roots[k - 1, :, : k * width]
+            if k in which[: len(rows)]:
+                roots[k, held] = np.eye(len(held), roots.shape[2], k * width + size)
         return roots[which[: len(rows)]], roots[which[len(rows) :]]
+
+    def _true_outputs(self, weights: np.ndarray, rows: np.ndarray, now: np.ndarray) -> np.ndarray:
+        """What the circuit would predict if each unit held just what it stands for. `weights` is (order, row)."""
+        wiring, latents = self.noise.wiring, self.system.latents
+        hidden = [now[:0]]
+        for name, noise in wiring.noises.items():
+            head = self._noises[name]
+            if noise.form == "own":
+                heads = [head]
+                while len(heads) < noise.orders:
+                    heads.append(heads[-1] @ self._drift[: latents.size, : latents.size])
+                orders = np.array(heads) @ now[: latents.size]
+            elif noise.form == "values":
+                orders = np.tensordot(weights[: noise.orders], head @ rows[:, : latents.size], 1)
+            else:
+                orders = np.tensordot(weights[1 : noise.orders + 1], rows[:, self._sums[name]], 1)
+            hidden.append(orders.swapaxes(0, 1).reshape(-1, now.shape[1]))
+        on_states, on_noises = self._outputs[:, wiring.heads], self._outputs[:, ~wiring.heads]
+        outputs = on_states @ now[latents.states] + on_noises @ np.vstack(hidden)
+        return outputs.reshape(len(self._observe), wiring.orders, -1)
 
     def __call__(self, presentation: int, window: Window) -> Precision:
         (_, weights, shares), latents = self.noise.of(window), self.system.latents
-        active, states = window.active(self.noise.wiring.orders), latents.states
+        orders, times = self.noise.wiring.orders, window.length * np.append(_EARLIER, 0)
+        active, states = window.active(orders), latents.states
         if not active.any():
             return Precision(np.zeros((active.size, active.size)), shares, self.amplitude[states, :0])
-        rows, points = self._paths(window, window.length * np.append(_EARLIER, 0))
-        smooth = weights @ (self._observe @ rows).swapaxes(0, 1) - self._truth @ points[:, None]
+        rows, points = self._paths(window, times)
+        fullest = window.nodes[[window.nodes.sum(1).argmax()]]
+        best = [window.derivatives(time, orders + 1, fullest)[0] for time in times]
+        truth = [self._true_outputs(fit, rows, now) for fit, now in zip(best, points)]
+        smooth = weights @ (self._observe @ rows[:, : latents.size]).swapaxes(0, 1) - truth
         white = weights @ per_channel(latents.sensor, np.eye(len(rows))).reshape(len(active), len(rows), -1)
         whiten = _inverse(_over_interval(np.concatenate([smooth, white], axis=3)), active)
-        best = window.derivatives(-window.length / 2, 1)[window.nodes.sum(1).argmax(), 0]
-        strayed = np.tensordot(best, rows[:, states], 1) - points[2, states]
-        wobble = narrow(strayed) if self._truth.shape[1] > 1 else strayed[:, :0]
+        wobble = narrow(np.tensordot(best[2][0], rows[:, states], 1) - points[2, states])
         return Precision(np.sqrt(shares)[:, None] * whiten, shares, wobble)
 
 

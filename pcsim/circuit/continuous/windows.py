@@ -33,7 +33,7 @@ class Window(NamedTuple):
         nodes = self.nodes if nodes is None else nodes
         weights = np.zeros((len(nodes), orders, len(self.times)))
         for channel, used in enumerate(nodes):
-            fitted = _derivatives(tuple(self.times[used] - time))[:orders]
+            fitted = derivative_weights(tuple(self.times[used] - time))[:orders]
             weights[channel][: len(fitted), used] = fitted
         return weights
 
@@ -43,7 +43,8 @@ class Window(NamedTuple):
 
 
 @lru_cache(4096)
-def _derivatives(times: tuple[float, ...]) -> np.ndarray:
+def derivative_weights(times: tuple[float, ...]) -> np.ndarray:
+    """(order, sample): the derivatives at time 0 of the polynomial through samples at these times."""
     factorials = [math.factorial(k) for k in range(len(times))]
     return np.linalg.inv(np.vander(times, increasing=True) / factorials)
 

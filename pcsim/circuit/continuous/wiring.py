@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcsim.circuit.builder import Builder
-from pcsim.circuit.continuous.equations import Equations, Table, generalise
-from pcsim.circuit.continuous.noises import Noise, hidden_noises
+from pcsim.circuit.continuous.equations import Equations, Table, as_redrawn, generalise, is_redrawn
+from pcsim.circuit.continuous.noises import Noise, Shape, hidden_noises
 from pcsim.circuit.network import Circuit, Phase, Population, Port
-from pcsim.circuit.sampled.wiring import error_population
+from pcsim.circuit.sampled.wiring import READOUT, error_population
 from pcsim.gaussian.latents import per_channel
 from pcsim.model.algebra import Sum
 from pcsim.model.model import Model
@@ -47,11 +47,12 @@ class Wiring:
         lower: the pattern of the "precision" synapses.
     """
 
-    def __init__(self, model: Model, tick: float, order: int, degree: int, tau: float, local: bool) -> None:
-        self.model, self.tick, self.orders, self.carried = model, tick, order + 1, degree + 1
+    def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool) -> None:
+        self.model, self.tick = model, tick
+        self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
         self.tau, self.local = tau, local
         self._builder = builder = Builder(np.empty(0))
-        self.noises = hidden_noises(model, tick, order)
+        self.noises = hidden_noises(model, tick, shape)
         self.signals: dict[Port, int] = {}
         known, lines = self._add_signals()
         own = self._add_predictions()
@@ -77,6 +78,13 @@ class Wiring:
         outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
         noiseless = values | {name: equations.drives[name] for name in model.dynamics.observed}
         report = _joined({name: noiseless[name][:, 0] for name in own})
+        self.redrawn = any(map(is_redrawn, self.noises.values()))
+        if self.redrawn:
+            report = _joined(
+                as_redrawn(model, builder.graph, self.noises, equations.errors, own | known, shape.ahead)
+            )
+            self._add(READOUT.population, len(report), "readout", "value = drive", "")
+            builder.wire("readout", [READOUT._replace(variable="drive")], list(report))
         symbols = list(_joined(own)[self.free])
         parts = [hidden, outputs, list(_joined(equations.motions)[self.free]), list(report)]
         self._ends = np.cumsum([len(part) for part in parts])[:-1]
