@@ -168,11 +168,11 @@ def _trains(result: Result, estimate: Estimate, convert: Callable[[np.ndarray], 
     """A train for every neuron, silent ones included, so that mean rates are right."""
     if estimate.spikes is None:
         return []
-    trains = []
-    for population, size in result.facts["neurons"].items():
+    trains, sizes = [], {each["name"]: each["size"] for each in result.facts["wiring"]["populations"]}
+    for population in result.facts["pools"]:
         own = estimate.spikes["population"] == population
         neurons, seconds = estimate.spikes["neuron"][own], convert(estimate.spikes["time"][own])
         order = np.lexsort((seconds, neurons))
-        parts = np.split(seconds[order], np.searchsorted(neurons[order], np.arange(1, size)))
+        parts = np.split(seconds[order], np.searchsorted(neurons[order], np.arange(1, sizes[population])))
         trains += [Train(population, neuron, part) for neuron, part in enumerate(parts)]
     return trains

@@ -77,6 +77,39 @@ def test_nwb_is_valid_and_lays_trials_end_to_end(trials, tmp_path):
         assert json.loads(file.data_collection)["model"] == MODEL.to_toml()
 
 
+@pytest.fixture(scope="module")
+def spiking():
+    return pcsim.infer(MODEL, [drawn(EVEN[:3]), drawn(EVEN[:2])], solver="spiking", neurons=300, seed=0)
+
+
+@pytest.mark.parametrize(("time_unit", "duration"), [(None, 0.6), ("s", 6.0)])
+def test_elephant_finds_each_neurons_rate(spiking, time_unit, duration):
+    from elephant.statistics import isi, mean_firing_rate
+
+    trains = spiking.to_neo(time_unit).segments[0].spiketrains
+    spikes = spiking.spikes.query("trial == 0").groupby(["population", "neuron"])["time"]
+    counts = spikes.size().to_dict()
+    expected = [counts.get((t.annotations["population"], t.annotations["neuron"]), 0) for t in trains]
+    assert len(trains) == spiking.facts["neurons"] and sum(expected) == sum(counts.values()) > 0
+    rates = [mean_firing_rate(train).rescale("Hz").item() if len(train) else 0 for train in trains]
+    np.testing.assert_allclose(rates, np.array(expected) / duration)
+    busiest = max(trains, key=len)
+    own = spikes.get_group((busiest.annotations["population"], busiest.annotations["neuron"]))
+    np.testing.assert_allclose(isi(busiest).rescale("s").magnitude, np.diff(own) * duration / 0.6)
+
+
+def test_nwb_holds_every_spike_in_its_trial(spiking, tmp_path):
+    spiking.save(tmp_path / "spikes.nc")
+    pcsim.load_result(tmp_path / "spikes.nc").to_nwb(tmp_path / "spikes.nwb")
+    assert pynwb.validate(path=tmp_path / "spikes.nwb") == []
+    with pynwb.NWBHDF5IO(tmp_path / "spikes.nwb") as reader:
+        units = reader.read().units.to_dataframe().set_index(["population", "neuron"])
+    assert len(units) == spiking.facts["neurons"]
+    assert units["spike_times"].map(len).sum() == len(spiking.spikes)
+    for neuron, own in spiking.spikes.groupby(["population", "neuron"]):
+        np.testing.assert_allclose(units["spike_times"][neuron], own["time"] + 0.6 * own["trial"])
+
+
 def test_the_command_writes_the_reference_to_nwb(tmp_path):
     pcsim.write_data(drawn(EVEN), MODEL, tmp_path / "data.csv")
     MODEL.save(tmp_path / "model.toml")

@@ -48,6 +48,16 @@ def test_a_row_is_what_the_public_calls_give():
     assert len(table) == 8 and table["x.gap"].max() < 1e-4
 
 
+def test_a_runs_seed_draws_its_spikes():
+    data = pcsim.simulate(MODEL, 3, inputs=np.sin)
+    table = pcsim.sweep(
+        MODEL, data, over={"neurons": 200, "killed": 0.1}, seeds=[3, 4], solver="spiking", workers=0
+    )
+    alone = pcsim.infer(MODEL, data, solver="spiking", neurons=200, killed=0.1, seed=4)
+    assert table.loc[1, "spikes"] == len(alone.spikes)
+    assert table.loc[0, "x.gap"] != table.loc[1, "x.gap"]
+
+
 def test_evidence_on_given_data_is_the_closed_form():
     model = pcsim.Model(
         equations="v = 0\ny = v", variables={"v": {"noise": 1}, "y": {"columns": "y", "noise": 1}}
