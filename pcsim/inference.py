@@ -205,10 +205,10 @@ def to_brian2(
     model: Model, data: Any, *, scheme: str = "sampled", lookahead: int = 0, **settings: Any
 ) -> "BrianCircuit":
     """That circuit as Brian2 objects, ready to run on the data's first trial."""
-    from pcsim.engines.brian import BrianCircuit
+    from pcsim.engines.brian import build
 
     plan = _first_plan(model, data, scheme, lookahead, settings)
-    return BrianCircuit(plan.circuit, plan.inputs, plan.rule)
+    return build(plan.circuit, plan.inputs, plan.rule)
 
 
 def predict(

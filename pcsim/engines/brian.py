@@ -317,6 +317,14 @@ class BrianCircuit:
         return rows
 
 
+def build(circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None) -> BrianCircuit:
+    """The objects, checked by a run of no length. Building them needs no compiler."""
+    with _target("numpy"):
+        built = BrianCircuit(circuit, inputs, rule)
+        built.network.run(0 * b2.second, namespace={})
+    return built
+
+
 def run(
     circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None, probes: Sequence[Probe]
 ) -> Iterator[list[np.ndarray]]:

@@ -11,6 +11,7 @@ from pcsim.engines.program import Program
 
 _FLOPS_PER_CELL = 30  # matrix products do about this much work in the time the stepper takes per cell
 _LARGEST = 6000
+_LARGE = 2.0**100  # a basis vector's length, at which constant terms cost no digits
 
 
 def worth_composing(program: Program, samples: int) -> bool:
@@ -43,10 +44,11 @@ class Composition:
         ) -> np.ndarray:
             columns = np.empty((kept + 1, len(rows)))
             for k in range(kept + 1):
-                work[:kept], work[program.shared["1"]] = 0, k == kept
-                work[k] = 1
+                work[:kept] = 0
+                work[k] = _LARGE if k < kept else 1
                 act(code, number, work, weights, *more)
                 columns[k] = work[rows]
+            columns[:kept] = (columns[:kept] - columns[kept]) / _LARGE
             return columns.T
 
         own = np.arange(kept + 1)  # the cell after the kept ones holds 1

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pcsim.data.trial import Trial
+from pcsim.errors import NumericalError
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.passes import Steps
@@ -32,6 +33,7 @@ def exact_posterior(
         return steps_of[models[bisect_right(rows, block.start)]](block)
 
     mean, sd, surprise = condition(steps, len(trial), start, width, lookahead, rows)
+    _check_finite(model, trial, mean, sd)
     surprise -= trial.log_jacobian
     return Estimate(
         mean,
@@ -40,3 +42,15 @@ def exact_posterior(
         {"log_evidence": -float(surprise.sum())},
         facts={"posterior": "exact"},
     )
+
+
+def _check_finite(model: Model, trial: Trial, mean: np.ndarray, sd: np.ndarray) -> None:
+    """An infinite s.d. is a diffuse state's; one that grows past all bounds is a divergence."""
+    if np.abs(mean).max() < 1e150 and sd.max() < 1e150:
+        return
+    failed = ~((np.abs(mean) < 1e150) & ((sd < 1e150) | np.isinf(sd)))
+    for row, channel in np.argwhere(failed)[:1]:
+        name = next(name for name, span in model.dynamics.reported.items() if channel < span.stop)
+        raise NumericalError(
+            f'at time {trial.time[row]:g}, "{name}" diverged. Check that its equation is stable, or observe it.'
+        )

@@ -1,69 +1,92 @@
 """Gains for models whose slopes depend on the circuit's own path, or on time."""
 
+import copy
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from pcsim.circuit.network import Changes, Port, Reader
 from pcsim.circuit.plan import Refine
+from pcsim.circuit.sampled.descent import Descent
 from pcsim.circuit.sampled.forgetting import Forgetting
 from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR
 from pcsim.data.trial import Trial
 from pcsim.gaussian.kalman import predict, update
 from pcsim.gaussian.varying import Interval, VaryingSystem
 
 _STRAY = 0.05  # prior s.d. that a sweep may stray from the model's flow
-_UNSETTLED = 0.25  # posterior s.d. that may be left to descend when a hold ends
+_SETTLED, _UNSETTLED = 1e-13, 2e-3  # nats left to descend: when units rest, and the most that they may leave
 
 
 class PathGains(Gains):
     """Linearises the flow along the path that the units are about to sweep, and the outputs where they stand.
 
     With nonlinear outputs the gains are refreshed at every step of the hold, so the units' fixed point is
-    the mode of the nonlinear free energy.
+    the mode of the nonlinear free energy. The modulator "relax" slows them where it curves sharply. The
+    error units keep their first precision until the others rest, so that their past stays comparable.
     """
+
+    strict = True  # whether a circuit that does not follow its model is refined
 
     def follow(self, system: VaryingSystem, trial: Trial) -> None:
         self.system, self.observed = system, trial.observed
         self._now, self._start, self._end = self.latents.drives(trial)
         self._sweep, self._hold = self.wiring.circuit.phases
         dynamics, total = system.dynamics, self.wiring.circuit.steps
-        self.steps = (
-            0,
-            *range(self._sweep.steps, self._sweep.steps + 1 if dynamics.linear_outputs else total),
-        )
+        last = self._sweep.steps if dynamics.linear_outputs else total - self._hold.steps // 4
+        self.steps = (0, *range(self._sweep.steps, last + 1))
         start_sd = self.belief.root.diagonal()[self.latents.states]
         self.forgetting = None if dynamics.linear or not dynamics.states else Forgetting(start_sd)
         self._pending: int | None = None
-        self._errors = [Port(f"{name}.error") for name in dynamics.observed]
+        self._descent: Descent | None = None
+        errors = [f"{name}.error" for name in dynamics.observed]
+        self._errors = [[Port(name, part) for name in errors] for part in ("value", "explained")]
 
     def _latent(self, read: Reader) -> np.ndarray:
-        return np.concatenate([np.empty(0), *map(read, self.wiring.latents)])
+        return _joined(read, self.wiring.latents)
+
+    def _innovations(self, read: Reader) -> np.ndarray:
+        return _joined(read, self._errors[0]) + _joined(read, self._errors[1])
 
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
-        row, latent = self.schedule.rows[sample], self._latent(read)
+        row = self.schedule.rows[sample]
         if step == 0:
             if self.schedule.departs[sample]:
-                if self.forgetting and self._pending is not None:
-                    errors = np.concatenate([read(port) + read(port._replace(variable="explained")) for port in self._errors])
-                    self.forgetting.hear(errors @ errors, int(self.seen[self._pending].sum()))
-                self.settle(latent)
-                self._look_ahead(row, latent, self.schedule.pieces[sample])
+                self.close(read)
+                self._look_ahead(row, self._latent(read), self.schedule.pieces[sample])
             return self._pacing(sample)
-        if not self.schedule.arrives[sample]:
+        if not self.schedule.arrives[sample] or (step > self._sweep.steps and self._descent is None):
             return {}
+        latent = self._latent(read)
         if step == self._sweep.steps:
             self._arrive(row, latent)
-        elif not self._follow_units(row, latent):
-            return {}
+        value, self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])
         self._step = update(self._root, self._flat, self._slope, self.latents.sensor, self.seen[row])
-        return self._weights(self._step, self._slope, self._white(self._move.held, row))
+        weights = self._weights(self._step, self._slope, self._white(self._move.held, row))
+        if self.system.dynamics.linear_outputs:
+            return weights
+        if step == self._sweep.steps:
+            self._begin_descent(row)
+        return weights | self._descend(row, step == self.steps[-1], latent, value, weights["gain"], read)
+
+    def close(self, read: Reader) -> None:
+        if self.forgetting and self._pending is not None:
+            errors = self._innovations(read)
+            self.forgetting.hear(errors @ errors, int(self.seen[self._pending].sum()))
+        self.settle(self._latent(read))
+
+    def take_over(self, other: Gains, read: Reader) -> None:
+        super().take_over(other, read)
+        if isinstance(other, PathGains):
+            self.forgetting = copy.copy(other.forgetting)
 
     def _look_ahead(self, row: int, latent: np.ndarray, pieces: int) -> None:
         length = self.clock.lengths[row]
         self._move = self.system.move(latent, Interval(0.0, length, self._start[row], self._end[row]))
         needed = self._move.substeps / pieces
-        if needed > 3 * self._sweep.steps:
+        if self.strict and needed > 3 * self._sweep.steps:
             raise self._too_coarse(row, math.ceil(needed))
 
     def _too_coarse(self, row: int, steps: int) -> Refine:
@@ -77,48 +100,74 @@ class PathGains(Gains):
         latents, move, belief = self.latents, self._move, self.belief
         if self.clock.lengths[row]:
             latent[latents.held] = 0
-        self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])[1]
         noise = move.noise
         if self.forgetting and self.forgetting.rate:
             extra, states = np.zeros((latents.size, latents.size)), latents.states
-            extra[states] = self.forgetting.widening(latent[states], move.matrix[states] @ belief.root[: latents.size])
+            extra[states] = self.forgetting.widening(
+                latent[states], move.matrix[states] @ belief.root[: latents.size]
+            )
             noise = np.hstack([noise, extra])
         self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
         stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
-        if stray.any() and not self._flat.any():
+        if self.strict and stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
-        self._pending, self._prior, self._anchor = row, latent, latent
-        self._last_move, self._eagerness = np.zeros(latents.size), 1.0
-        self._scale = 1 / np.where(spread > 0, spread, np.inf)
+        self._pending, self._prior = row, latent
 
-    def _follow_units(self, row: int, latent: np.ndarray) -> bool:
-        """Move the point of linearisation towards the units; less eagerly each time they turn back."""
-        move = (latent - self._anchor) * self._scale
-        if move @ move < 1e-18:
-            return False
-        if move @ self._last_move < -0.5 * self._last_move @ self._last_move:
-            self._eagerness /= 2
-        self._last_move, self._anchor = move, self._anchor + self._eagerness * (latent - self._anchor)
-        self._slope = self.system.view(self.system.dynamics.observe, self._anchor, 0.0, self._now[row])[1]
-        return True
+    def _begin_descent(self, row: int) -> None:
+        latents, system, seen = self.latents, self.system, self.seen[row]
+        arguments, known = latents.arguments().T, np.append(self._now[row], system.weights)
+
+        def expect(points: np.ndarray) -> np.ndarray:
+            return system.dynamics.observe(np.hstack([points @ arguments, np.tile(known, (len(points), 1))]))
+
+        self._descent = Descent(expect, self.observed[row], latents.sensor, self.wiring.support)
+        self._whiten = self._step.whiten
+        self._colour = np.linalg.inv(self._whiten + np.diag(~seen)) * seen
+
+    def _descend(
+        self,
+        row: int,
+        last: bool,
+        latent: np.ndarray,
+        value: np.ndarray,
+        gain: np.ndarray | float,
+        read: Reader,
+    ) -> Changes:
+        assert self._descent is not None
+        support, moved = self.wiring.support, latent - self._prior
+        gain = np.reshape(gain, (-1, len(value))) @ self._step.whiten
+        pull = np.concatenate([gain[: len(latent)], gain[len(gain) - len(support) :]])
+        prior_error = read(PRIOR) if len(support) else np.empty(0)
+        where, standing = (latent, moved, prior_error, self._slope), np.append(moved, prior_error)
+        target = pull @ (np.where(self.seen[row], self.observed[row] - value, 0) + self._slope @ moved)
+        left = self._descent.along(*where, target - standing)[0].max()
+        if last and left > _UNSETTLED and self.strict:
+            raise Refine(
+                f"at time {self._now[row, -1]:g}, the units did not settle: {left:.2g} nats were left to descend. "
+                "Check the outputs' equations, and that their noise is not far too small.",
+                {"tau": max(PHASE_SECONDS / self._hold.steps / 3, 1e-5)},
+            )
+        if last or left < _SETTLED:
+            self._descent = None
+            return {"relax": 0.0}
+        # The error units lag, so over one step the others are drawn to a blend of old and new.
+        lagging = self._colour @ _joined(read, self._errors[0]) + self._slope @ moved
+        blend = 0.4 * target + 0.6 * pull @ lagging
+        return {
+            "precision": self._whiten[self._lower],
+            "explained": (self._whiten @ self._slope)[:, support].ravel(),
+            "gain": (gain @ self._colour).ravel(),
+            "relax": self._descent.safe_rate(*where, blend - standing),
+        }
 
     def settle(self, latent: np.ndarray) -> None:
         """Close the last sample's hold, which ended with the units at `latent`."""
-        if (row := self._pending) is None:
-            return
-        dynamics, self._pending = self.system.dynamics, None
-        self._commit(
-            row, self._step, self._lost, self.system.view(dynamics.readout, latent, 0.0, self._now[row])[1]
-        )
-        if dynamics.linear_outputs:
-            return
-        value, slope = self.system.view(dynamics.observe, latent, 0.0, self._now[row])
-        again = update(self._root, self._flat, slope, self.latents.sensor, self.seen[row])
-        moved, size = latent - self._prior, self.latents.size
-        innovation = np.where(self.seen[row], self.observed[row] - value, 0) + slope @ moved
-        left = again.gain[:size] @ (again.whiten @ innovation) - moved
-        self.left = max(
-            getattr(self, "left", 0),
-            (np.abs(left) / (np.sqrt((again.root[:size] ** 2).sum(1)) + 1e-300)).max(initial=0),
-        )
+        if (row := self._pending) is not None:
+            report = self.system.view(self.system.dynamics.readout, latent, 0.0, self._now[row])[1]
+            self._commit(row, self._step, self._lost, report)
+            self._pending = None
+
+
+def _joined(read: Reader, ports: Sequence[Port]) -> np.ndarray:
+    return np.concatenate([np.empty(0), *map(read, ports)])

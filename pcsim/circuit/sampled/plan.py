@@ -26,7 +26,7 @@ class SampledPlan(Plan):
     """Settings:
 
     order: how many derivatives each Gaussian-kernel noise carries.
-    tau: the units' time constant in seconds. Each sample is held for 0.1 s.
+    tau: the units' time constant in seconds: 0.004, or 0.002 with nonlinear outputs. A hold lasts 0.1 s.
     sweep_steps: integration steps between samples; by default as many as the model's rates need.
     """
 
@@ -39,11 +39,14 @@ class SampledPlan(Plan):
         lookahead: int,
         *,
         order: int = 8,
-        tau: float = 0.004,
+        tau: float | None = None,
         sweep_steps: int = 0,
     ) -> None:
         self.model, self.trial, self.lag = model, trial, min(lookahead, len(trial) - 1)
-        tau, dynamics = number("tau", tau, 1e-5, 0.008), model.dynamics
+        dynamics = model.dynamics
+        tau = number(
+            "tau", (0.004 if dynamics.linear_outputs else 0.002) if tau is None else tau, 1e-5, 0.008
+        )
         clock = Clock(trial.time)
         self.latents = latents = Latents(model, clock.tick, whole_number("order", order, 0, 16))
         self.schedule = schedule = timing.Schedule(clock, bridge=not model.static)
@@ -56,14 +59,11 @@ class SampledPlan(Plan):
         sweep = whole_number("sweep_steps", sweep_steps) or max(needed, 0 if dynamics.invariant else 16)
         hold = math.ceil(PHASE_SECONDS / tau - 1e-9)
         start = linear.start(self.drive[0]) if linear else latents.given_start()
-        self.wiring = wiring = wire_sampled(latents, start[0], self.lag, tau, sweep, hold)
+        self.wiring = wiring = wire_sampled(latents, start[0], self.lag, tau, sweep, hold, self.drive[0])
         self.circuit = wiring.circuit
-        if linear and dynamics.invariant:
-            self.rule = InvariantGains(latents, wiring, trial, clock, schedule, start, self.lag)
-            self.rule.follow(linear)
-        else:
-            self.rule = PathGains(latents, wiring, trial, clock, schedule, start, self.lag)
-            self.rule.follow(VaryingSystem(latents, tolerance=1e-6), trial)
+        self._system = linear if linear and dynamics.invariant else VaryingSystem(latents, tolerance=1e-6)
+        self._start = start
+        self.rule = self.rule_for(trial, clock)
         self.inputs = self._inputs()
 
         self.trace_steps = held = tuple(range(sweep, sweep + hold + 1))
@@ -98,6 +98,20 @@ class SampledPlan(Plan):
         self._noise_orders = [arguments]
         while len(self._noise_orders) < self._motion.shape[1]:
             self._noise_orders.append(self._noise_orders[-1] @ drift)
+
+    def excuse(self) -> None:
+        super().excuse()
+        if isinstance(self.rule, PathGains):
+            self.rule.strict = False
+
+    def rule_for(self, trial: Trial, clock: Clock) -> Gains:
+        """A rule at the model's start, for a trial that is presented on `schedule`."""
+        parts = self.latents, self.wiring, trial, clock, self.schedule, self._start, self.lag
+        if isinstance(self._system, InvariantSystem):
+            (fixed := InvariantGains(*parts)).follow(self._system)
+            return fixed
+        (varying := PathGains(*parts)).follow(self._system, trial)
+        return varying
 
     def _inputs(self) -> dict[Port, np.ndarray]:
         dynamics, schedule, rows = self.model.dynamics, self.schedule, self.rows
@@ -168,6 +182,7 @@ class SampledPlan(Plan):
         self._mean[count:] = self._last
         sensory, prior, normaliser, action = self._series
         self.constants = constant = rule.constant - self.trial.log_jacobian
+        self.actions = action + constant
         energy, accuracy = (
             sensory + prior + constant,
             self.trial.log_jacobian - sensory - normaliser - rule.blur,
@@ -176,6 +191,6 @@ class SampledPlan(Plan):
             self._mean[self.lag :],
             rule.finish(),
             {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy},
-            {"free_action": float((action + constant).sum())},
+            {"free_action": float(self.actions.sum())},
             self._motion,
         )

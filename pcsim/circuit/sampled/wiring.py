@@ -24,6 +24,7 @@ _MOVED = f"dmoved/dt = {_SETTLE.format('moved')}"
 _FLOWING = f"dvalue/dt = sweep * pace * (drive + noise) + {_SETTLE.format('moved')}\n{_MOVED}"
 _STILL = f"dvalue/dt = {_SETTLE.format('moved')}\n{_MOVED}"
 _CLEARED = f"dvalue/dt = {_SETTLE.format('value')}"
+_RAMP = "dvalue/dt = sweep * slope"
 _SENSORY = """
 dvalue/dt = hold * (drive - value) / tau
 dexplained/dt = hold * (feedback - explained) / tau
@@ -54,13 +55,25 @@ def error_population(variable: Variable) -> str:
 
 
 def wire_sampled(
-    latents: Latents, start: np.ndarray, lag: int, tau: float, sweep_steps: int, hold_steps: int
+    latents: Latents,
+    start: np.ndarray,
+    lag: int,
+    tau: float,
+    sweep_steps: int,
+    hold_steps: int,
+    drive: np.ndarray,
 ) -> Wiring:
+    """`start` is the latents' mean at the first sample, and `drive` is [inputs, time] there."""
     model = latents.model
     dynamics, builder, timing = model.dynamics, Builder(model.weights), {"tau": tau}
 
     def add(name: str, size: int, role: str, equations: str, variable: str = "", **more: Any) -> Port:
         constants = timing if "tau" in equations else {}
+        if not dynamics.linear_outputs:
+            # The slope behind `feedback` changes as units move, so its past values would mislead them.
+            equations = equations.replace("hold * (gain", "hold * relax * (gain").replace(
+                "+ explained", "+ feedback"
+            )
         return Port(
             builder.add(Population(name, size, role, equations, variable, constants=constants, **more))
         )
@@ -72,7 +85,8 @@ def wire_sampled(
     for name, (population, size) in known.items():
         variable = name if name in model.variables else ""
         held, jump = ("slope", "sample"), {"hold": "value = sample"}
-        port = add(population, size, "sense", "dvalue/dt = sweep * slope", variable, held=held, on_enter=jump)
+        first = {"value": drive[dynamics.inputs.get(name, slice(-1, None))]}
+        port = add(population, size, "sense", _RAMP, variable, held=held, on_enter=jump, start=first)
         given[name] = builder.symbols(port)
 
     latent_ports = []
@@ -174,7 +188,10 @@ def wire_sampled(
     )
 
     phases = [Phase("sweep", PHASE_SECONDS, sweep_steps), Phase("hold", PHASE_SECONDS, hold_steps)]
-    circuit = builder.circuit(phases, {"pace": 0.0, "departs": 1.0, "arrives": 1.0})
+    modulators = {"pace": 0.0, "departs": 1.0, "arrives": 1.0} | (
+        {} if dynamics.linear_outputs else {"relax": 1.0}
+    )
+    circuit = builder.circuit(phases, modulators)
     return Wiring(circuit, latent_ports, reported, support, builder.formulas)
 
 
