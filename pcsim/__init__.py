@@ -16,6 +16,8 @@ _HOMES = {
     "simulate": "simulation",
     "infer": "inference",
     "predict": "inference",
+    "wake": "learning.waking",
+    "sleep": "learning.sleeping",
     "build_circuit": "inference",
     "to_brian2": "inference",
     "Circuit": "circuit.network",
@@ -24,6 +26,7 @@ _HOMES = {
     "load_result": "result.storage",
     "fit": "reference.fit",
     "Learnt": "result.learnt",
+    "Stream": "streaming.stream",
     "sweep": "sweeps.sweep",
     "load_sweep": "sweeps.sweep",
 }

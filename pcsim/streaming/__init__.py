@@ -1,0 +1,1 @@
+"""The `sampled` circuit, fed one sample at a time."""

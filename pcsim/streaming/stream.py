@@ -1,0 +1,185 @@
+"""Inference on samples as they come, in constant memory."""
+
+import math
+from collections import deque
+from statistics import median_high
+from typing import Any
+
+import numpy as np
+
+from pcsim import limits
+from pcsim.checks import check_model, number, whole_number
+from pcsim.circuit.network import Diverged
+from pcsim.circuit.plan import Refine
+from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.schedule import LONGEST
+from pcsim.errors import DataError, InputError, NumericalError
+from pcsim.inference import REFINEMENTS, scheme_with
+from pcsim.model.model import Model
+from pcsim.running import explained
+from pcsim.streaming.reading import Reading, Spread, Taken
+from pcsim.streaming.samples import SampleReader
+from pcsim.streaming.settled import Settled
+from pcsim.streaming.window import WindowPlan, same_interval
+
+
+class Stream:
+    """A running `sampled` circuit. `push` gives it a sample, and returns what `infer` would for it.
+
+    Args:
+        lookahead: how many later samples each estimate waits for.
+        interval: the usual time between samples; by default the model's `dt`, or else judged as they come.
+        settings: the scheme's own, such as `order` and `tau`.
+    """
+
+    def __init__(
+        self, model: Model, *, lookahead: int = 0, interval: float | None = None, **settings: Any
+    ) -> None:
+        check_model(model)
+        scheme_with("sampled", settings)
+        channels = sum(model.variables[name].size for name in model.dynamics.reported)
+        self.model, self.lookahead = (
+            model,
+            whole_number("lookahead", lookahead, 0, limits.LATENTS // channels),
+        )
+        if interval is not None and model.time is None:
+            raise InputError("interval: the model has no time column, so it sets its own. Remove it.")
+        self._step = None if model.time else model.dt or 1.0
+        self._interval = self._step if interval is None else number("interval", interval, 1e-100, 1e100)
+        self._settings, self._reader = settings, SampleReader(model)
+        self._taken: deque[Taken] = deque(maxlen=self.lookahead + 1)
+        self._gaps: deque[float] = deque(maxlen=15)
+        self._origin, self._count = 0.0, 0  # a sample with no time comes `count` steps after `origin`
+        self._plan: WindowPlan | None = None
+        self._rule: Gains | None = None
+        self._settled: Settled | None = None
+        self._last_settled: Settled | None = None
+
+    def push(self, sample: Any, time: float | None = None) -> Reading | None:
+        """Take a sample, and return the reading for the one `lookahead` earlier, or None if there is none.
+
+        A sample that raises an error leaves the stream as it was.
+
+        Args:
+            sample: the data's columns in the model's order, or a dict by variable or column. NaN is missing,
+                and None is a sample with nothing observed.
+            time: its time, unless the dict holds it or the model has no time column.
+        """
+        named, row, taken = self._reader.read(sample), self._reader.row, self._taken
+        given = named if time is None else time
+        if counted := given is None and self._step is not None or self.model.static:
+            row[-1] = now = self._origin + self._count * (self._step or 1.0)
+        else:
+            row[-1] = now = self._checked_time(given)
+        settled = self._settled
+        if (
+            settled
+            and (same_interval(now - taken[-1][0], settled.interval, now))
+            and (record := settled.advance(row)) is not None
+        ):
+            latest = (now, row.copy(), record, taken[-1][3])
+        else:
+            latest = self._unsettled(now)
+        if not counted:
+            self._origin, self._count = now, 0
+        self._count += 1
+        taken.append(latest)
+        return (
+            Reading(taken[0], latest, self.lookahead, latest[3].sd) if len(taken) > self.lookahead else None
+        )
+
+    def pending(self) -> list[Reading]:
+        """Readings for the samples that `push` has not yet returned, given all so far. Pushing may go on."""
+        if not self._rule or not self.lookahead:
+            return []
+        taken, spreads = list(self._taken)[-self.lookahead :], self._rule.finish()
+        return [Reading(taken[-1 - k], taken[-1], k, spreads[-1 - k]) for k in reversed(range(len(taken)))]
+
+    def __repr__(self) -> str:
+        return f"<Stream, {f'at time {self._taken[-1][0]:g}' if self._taken else 'not started'}>"
+
+    def _checked_time(self, given: Any) -> float:
+        try:
+            time = math.nan if isinstance(given, np.datetime64 | np.timedelta64) else float(given)
+        except (TypeError, ValueError):
+            time = math.nan
+        if not math.isfinite(time):
+            raise DataError(
+                f"time: it is {given!r:.40}. Give the sample's time, as a number in the model's unit."
+            )
+        if self._taken and time <= self._taken[-1][0]:
+            raise DataError(
+                f"time: {time:.12g} is not after {self._taken[-1][0]:.12g}. Push samples in order."
+            )
+        return time
+
+    def _unsettled(self, now: float) -> Taken:
+        """Take the reader's row with the rule's help."""
+        before = self._taken[-1][1] if self._taken else None
+        row, settled = self._reader.check(before), self._settled
+        if before is None:
+            self._first = before = row
+        gap = now - before[-1]
+        if settled:
+            if same_interval(gap, settled.interval, now) and (record := settled.advance(row)) is not None:
+                return now, row, record, self._taken[-1][3]  # only a held input was missing
+            settled.leave()
+            self._settled = None
+        plan, rule, record, length = self._present(before, row, gap)
+        self._plan, self._rule = plan, rule
+        if gap:
+            self._gaps.append(gap)
+        if 0 < length <= LONGEST and rule.idle_until(1) > 1:
+            missing, settled = np.isnan(row), self._last_settled
+            if not (settled and settled.suits(plan, length, missing)):
+                settled = Settled(plan, length, missing)
+            settled.enter(row)
+            self._settled = self._last_settled = settled
+        return now, row, record, Spread(plan, self._reader, rule.sd[-1], rule.constant[-1])
+
+    def _present(
+        self, before: np.ndarray, row: np.ndarray, gap: float
+    ) -> tuple[WindowPlan, Gains, np.ndarray, float]:
+        """Run the sample, on a finer circuit if it needs one. A failure puts the units back."""
+        tick = self._tick(gap)
+        length = gap / tick if gap else 0.0
+        if not length <= limits.STREAM_GAP:
+            raise DataError(
+                f"time: {row[-1]:.12g} is over {limits.STREAM_GAP:,} usual intervals after the last. "
+                "Check it, or start a new stream."
+            )
+        if round(length) and same_interval(gap, round(length) * tick, row[-1]):
+            length = float(round(length))
+        elif self._last_settled and same_interval(gap, self._last_settled.length * tick, row[-1]):
+            length = self._last_settled.length
+        plan, settings = self._plan, self._settings
+        saved = None if plan is None else plan.machine.cells[: plan.machine.program.kept].copy()
+        longest = LONGEST if length > 1 else 1.0
+        if plan and (plan.tick != tick or plan.longest < longest):
+            plan = None
+        for _ in range(REFINEMENTS):
+            if plan is None:
+                plan = WindowPlan(self.model, self._first, self.lookahead, tick, longest, **settings)
+                if saved is not None:
+                    plan.machine.cells[: len(saved)] = saved
+            try:
+                rule, record = plan.present(before, row, length, self._rule)
+            except BaseException as problem:
+                if saved is not None:
+                    plan.machine.cells[: len(saved)] = saved
+                if isinstance(problem, Diverged):
+                    raise explained(problem, plan.circuit, row[-1]) from None
+                if not isinstance(problem, Refine):
+                    raise
+                plan, settings, reason = None, settings | problem.settings, str(problem)
+            else:
+                self._settings = settings
+                return plan, rule, record, length
+        raise NumericalError(reason)
+
+    def _tick(self, gap: float) -> float:
+        """The usual interval, which sets how finely sweeps are stepped. It is 0 until there has been one."""
+        if self._interval or not self._plan:
+            return self._interval or 0.0
+        tick, usual = self._plan.tick, median_high([*self._gaps, gap])
+        return tick if tick / 4 <= usual <= tick * LONGEST else usual

@@ -1,0 +1,107 @@
+"""The `sampled` plan on a window of two samples, the last one and the new one, that slides along a stream."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.plan import SampledPlan
+from pcsim.circuit.sampled.schedule import Schedule
+from pcsim.data.trial import Trial
+from pcsim.engines.native import Machine
+from pcsim.errors import InputError
+from pcsim.gaussian.latents import Clock
+from pcsim.model.model import Model
+
+
+class _GivenClock(Clock):
+    def __init__(self, tick: float, lengths: np.ndarray) -> None:
+        self.tick, self.lengths, self.ticks = tick, lengths, np.cumsum(lengths)
+
+
+class WindowPlan(SampledPlan):
+    """A circuit that starts at the row `first`, and whose sweep can cross `longest` intervals of `tick`.
+
+    A row is [observed channels, known inputs, time]. A record is what the units hold as a sample's hold ends.
+    """
+
+    def __init__(
+        self, model: Model, first: np.ndarray, lookahead: int, tick: float, longest: float, **settings: Any
+    ) -> None:
+        self.outputs, self.tick, self.longest = sum(v.size for v in model.having("output")), tick, longest
+        if not tick:  # the first sample has no interval to sweep
+            tick, settings = 1.0, {"sweep_steps": 1} | settings
+        rows = np.tile(first, (lookahead + 4, 1))
+        timed = any("t" in equation.uses for equation in model.dynamics.equations.values())
+        rows[:, -1] = timed * first[-1] + tick * np.append(np.arange(len(rows) - 1), len(rows) - 2 + longest)
+        super().__init__(model, self._trial(rows), lookahead, **settings)
+        stationary = any(v.start_sd is None for v in model.having("state")) and not self.rule.belief.flat.size
+        if not self.tick and stationary and len(self.latents.held):
+            raise InputError(
+                "interval: this model's stationary start depends on how long a white cause is held. "
+                "Give Stream the usual interval, or give the states start_sd."
+            )
+
+        end = self.trace_steps[-1:]
+        groups = {name: group for name, group in self._groups.items() if name != "latent"} | {
+            name: [Probe(Port(name), end, np.arange(0, population.size, population.orders))]
+            for name, population in self.circuit.populations.items()
+            if name.endswith(".error")
+        }
+        probes = [probe._replace(steps=end) for group in groups.values() for probe in group]
+        self.machine = Machine(self.circuit, list(self.inputs), probes)
+        edges = [0, *(columns.stop for columns in self.machine.program.columns)]
+        counts = np.cumsum([0, *map(len, groups.values())])
+        self.parts = {name: slice(edges[a], edges[b]) for name, a, b in zip(groups, counts, counts[1:])}
+        self.width = edges[-1]
+
+    def _trial(self, rows: np.ndarray) -> Trial:
+        return Trial(rows[:, -1], rows[:, : self.outputs], rows[:, self.outputs : -1], np.zeros(len(rows)))
+
+    def _load(self, rows: np.ndarray, lengths: np.ndarray) -> tuple[Clock, np.ndarray]:
+        """Make these rows the plan's trial. Returns its clock, and the circuit's inputs by presentation."""
+        clock = _GivenClock(self.latents.tick, lengths)
+        self.trial, self.schedule = self._trial(rows), Schedule(clock, bridge=not self.model.static)
+        self.rows = self.schedule.rows
+        return clock, np.concatenate(list(self._inputs().values()), axis=1)
+
+    def present(
+        self, before: np.ndarray, row: np.ndarray, length: float, last_rule: Gains | None
+    ) -> tuple[Gains, np.ndarray]:
+        """Run the units on from `before` to `row`, `length` ticks later. Returns the rule and the record.
+
+        The new sample is the rule's last row.
+        """
+        clock, inputs = self._load(np.array([before, row]), np.array([0.0, length]))
+        rule, record = self.rule_for(self.trial, clock), np.empty((1, self.width))
+        if last_rule:
+            rule.take_over(last_rule, self.machine.read)
+        for presentation in range(1, len(inputs)):
+            self.machine.present(rule, presentation, inputs[presentation : presentation + 1], record)
+        rule.close(self.machine.read)
+        return rule, record[0]
+
+    def feed(self, length: float) -> np.ndarray:
+        """The matrix from [a row with no gaps, the inputs and time before it] to the circuit's inputs."""
+        size = self.outputs + self.drive.shape[1]
+        basis = np.eye(2 * size - self.outputs)
+        pairs = np.zeros((len(basis), 2, size))
+        pairs[:, 1], pairs[:, 0, self.outputs :] = basis[:, :size], basis[:, size:]
+        return self._load(pairs.reshape(-1, size), np.full(2 * len(basis), length))[1][1::2].T
+
+    def beliefs(self, record: np.ndarray) -> np.ndarray:
+        """(1 + lag, channel): the means for the record's own sample, then for those before it."""
+        return record[self.parts["now"].start : self.parts["earlier"].stop].reshape(1 + self.lag, -1)
+
+    def half_squares(self, record: np.ndarray, row: np.ndarray) -> float:
+        """A sample's free energy, less its constants."""
+        mismatch, prior, moved = (record[self.parts[name]] for name in ("mismatch", "prior", "moved"))
+        sensory = self._sensory(mismatch[None, None], ~np.isnan(row[None, : self.outputs]))[0]
+        return sensory.item() + 0.5 * prior @ moved
+
+
+def same_interval(gap: float, usual: float, time: float) -> bool:
+    """Whether they differ by no more than the rounding of times near `time`."""
+    return abs(gap - usual) <= 1e-7 * usual + 4 * math.ulp(time)
