@@ -40,7 +40,7 @@ class PathGains(Gains):
         start_sd = self.belief.root.diagonal()[self.latents.states]
         self.forgetting = None if dynamics.linear or not dynamics.states else Forgetting(start_sd)
         self._pending: int | None = None
-        self._descent: Descent | None = None
+        self._next_look = 0  # the step of this hold at which the outputs are next linearised
         errors = [f"{name}.error" for name in dynamics.observed]
         self._errors = [[Port(name, part) for name in errors] for part in ("value", "explained")]
 
@@ -57,7 +57,7 @@ class PathGains(Gains):
                 self.close(read)
                 self._look_ahead(row, self._latent(read), self.schedule.pieces[sample])
             return self._pacing(sample)
-        if not self.schedule.arrives[sample] or (step > self._sweep.steps and self._descent is None):
+        if not self.schedule.arrives[sample] or self._sweep.steps < step < self._next_look:
             return {}
         latent = self._latent(read)
         if step == self._sweep.steps:
@@ -69,7 +69,7 @@ class PathGains(Gains):
             return weights
         if step == self._sweep.steps:
             self._begin_descent(row)
-        return weights | self._descend(row, step == self.steps[-1], latent, value, weights["gain"], read)
+        return weights | self._descend(row, step, latent, value, weights["gain"], read)
 
     def close(self, read: Reader) -> None:
         if self.forgetting and self._pending is not None:
@@ -128,13 +128,13 @@ class PathGains(Gains):
     def _descend(
         self,
         row: int,
-        last: bool,
+        step: int,
         latent: np.ndarray,
         value: np.ndarray,
         gain: np.ndarray | float,
         read: Reader,
     ) -> Changes:
-        assert self._descent is not None
+        last = step == self.steps[-1]
         support, moved = self.wiring.support, latent - self._prior
         gain = np.reshape(gain, (-1, len(value))) @ self._step.whiten
         pull = np.concatenate([gain[: len(latent)], gain[len(gain) - len(support) :]])
@@ -149,16 +149,19 @@ class PathGains(Gains):
                 {"tau": max(PHASE_SECONDS / self._hold.steps / 3, 1e-5)},
             )
         if last or left < _SETTLED:
-            self._descent = None
+            self._next_look = self.steps[-1] + 1
             return {"relax": 0.0}
         # The error units lag, so over one step the others are drawn to a blend of old and new.
         lagging = self._colour @ _joined(read, self._errors[0]) + self._slope @ moved
         blend = 0.4 * target + 0.6 * pull @ lagging
+        relax = self._descent.safe_rate(*where, blend - standing)
+        coasting = left < _UNSETTLED and relax == 0.5
+        self._next_look = min(step + (4 if coasting else 1), self.steps[-1])
         return {
             "precision": self._whiten[self._lower],
             "explained": (self._whiten @ self._slope)[:, support].ravel(),
             "gain": (gain @ self._colour).ravel(),
-            "relax": self._descent.safe_rate(*where, blend - standing),
+            "relax": relax,
         }
 
     def settle(self, latent: np.ndarray) -> None:
