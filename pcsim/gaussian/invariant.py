@@ -73,6 +73,10 @@ class InvariantSystem:
     def rates(self) -> np.ndarray:
         return np.linalg.eigvals(self.state_matrix)
 
+    @property
+    def stable(self) -> bool:
+        return bool(self.rates.real.max() < -1e-9 * np.abs(self.rates).max())
+
     def transition(self, begin: float, length: float) -> Transition:
         """The interval of `length` ticks from `begin`; with length 0, nothing happens."""
         return self._transition(begin if self.latents.bumps else 0.0, length)
@@ -160,7 +164,7 @@ class InvariantSystem:
         """
         latents = self.latents
         mean, root, flat = latents.given_start()
-        if not flat.shape[1] or self.rates.real.max() >= -1e-9 * np.abs(self.rates).max():
+        if not flat.shape[1] or not self.stable:
             return mean, root, flat
         resting = -np.linalg.solve(self.state_matrix, self.flow.forced(drive))
         for state in latents.model.having("state"):
