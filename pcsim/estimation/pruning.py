@@ -1,6 +1,7 @@
 """Prune, regrow and refit, until the wiring repeats."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ def prune(
 
     Args:
         protect: (entry,), candidates that stay, or come back.
+        inclusion_rate: the prior probability that a candidate is present. A learnt one is at most 0.5.
     """
     unknowns = optimum.unknowns
     candidates = unknowns.prunable if protect is None else unknowns.prunable & ~protect
@@ -60,12 +62,10 @@ def prune(
 
     def merit(point: Optimum) -> float:
         present, count = point.kept[candidates].sum(), candidates.sum()
-        prior = (
-            betaln(present + 1, count - present + 1)
-            if inclusion_rate == "learn"
-            else present * logit(inclusion_rate)
-        )
-        return point.log_evidence + prior
+        if inclusion_rate != "learn":
+            return point.log_evidence + present * logit(inclusion_rate)
+        present = min(present, count / 2)
+        return point.log_evidence + betaln(present + 1, count - present + 1)
 
     for rounds in range(1, _ROUNDS + 1):
         proposal = propose(optimum, candidates, inclusion_rate)
@@ -111,7 +111,8 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
         "bij,bj->bi", precision, padded(vector)
     )
     proper = unknowns.precision > 0
-    best = bmr.search(
+    search = partial(
+        bmr.search,
         bmr.Likelihood(precision, information),
         bmr.Gaussian(
             padded(np.where(proper, unknowns.mean, vector)),
@@ -119,8 +120,12 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
         ),
         protect=~padded(candidates),
         start=padded(optimum.kept),
-        inclusion_rate=inclusion_rate,
     )
+    best = search(inclusion_rate=inclusion_rate)
+    if (
+        inclusion_rate == "learn" and best.inclusion_rate > 0.5
+    ):  # or it would keep what the data speak against
+        best = search(inclusion_rate=0.5)
     evidence = np.where(candidates, unpadded(best.evidence), np.nan)
     return Proposal(
         unpadded(best.kept) | ~candidates, unpadded(best.posterior.mean), evidence, best.inclusion_rate

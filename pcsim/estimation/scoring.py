@@ -19,7 +19,9 @@ ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over t
 FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
-_STALLED = 0.3  # posterior s.d. that may be left when no step gains
+_SECANTS = 60
+# Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
+_CREEPING, _KINKED = 0.3, 1.0
 
 
 @dataclass(eq=False)
@@ -109,7 +111,7 @@ def maximise(
     """
     kept = np.ones(unknowns.size, bool) if kept is None else kept
     point = guide = Optimum(unknowns, vector * kept, kept, score(vector * kept))
-    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=12)
+    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
     size, damping, climb = max(kept.sum(), 1), 0.0, [point.log_joint]
     with track("Learning", None) as advance, np.errstate(all="ignore"):
         while True:
@@ -117,16 +119,18 @@ def maximise(
                 return point
             newton = _Newton(point, guide, 0.0)
             distance = math.sqrt(max(point.slope @ newton(point.slope), 0) / size)
-            creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.01 * math.sqrt(size)
-            point.converged = distance < (_STALLED if creeping else tolerance)
+            creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.002 * size
+            point.converged = distance < (_CREEPING if creeping else tolerance)
             if point.converged or point.iterations >= iterations:
                 return point
+            if not point.iterations and point.score.costly and distance > _SHORT:
+                damping = max(damping, 0.3)
             better, damping = _step(score, point, newton, damping, secants, tolerance**2 / 100)
             if better is None and guide is not point:
                 guide, damping = point, 0.0
                 continue
             if better is None:
-                point.converged = distance < _STALLED
+                point.converged = distance < _KINKED
                 return point
             moved, fall = better.vector - point.vector, point.slope - better.slope
             # Secants, and an earlier point's curvature, hold here only while steps are short.
@@ -153,7 +157,7 @@ def _step(
     while damping < 1e12:
         step = (_Newton(point, newton.guide, damping) if damping else newton)(point.slope, secants)
         step /= max(1.0, np.abs(step[point.unknowns.logarithmic]).max(initial=0) / (3 * _LOG_STEP))
-        for share in (1.0, 0.3):
+        for share in (1.0, 0.35, 0.1):
             promised = share * (point.slope @ step)
             if promised < least and not secants:
                 return None, damping
@@ -162,8 +166,8 @@ def _step(
                 trial = Optimum(point.unknowns, vector, point.kept, score(vector), point.iterations + 1)
                 gain = (trial.log_joint - point.log_joint) / promised
                 if gain > 0.05 and promised > 0 and np.isfinite(trial.slope).all():
-                    eased = damping / 10 if damping > 1e-6 else 0.0
-                    return trial, max(2 * damping, 1e-4) if share < 1 else eased if gain > 0.25 else damping
+                    eased = damping / (5 if gain > 0.5 else 2) if damping > 1e-7 else 0.0
+                    return trial, eased if share == 1 else max(damping / math.sqrt(share), 1e-5)
             except NumericalError:
                 continue
         damping = damping if secants else max(10 * damping, 1e-2)

@@ -39,7 +39,7 @@ def extended_innovations(
     for first, last in zip(edges, edges[1:]):
         length, rows = clock.lengths[first], slice(first, last)
         steps = math.ceil(substeps * length - 1e-9)
-        along = after = np.zeros((0, 0))
+        along, after = np.zeros((0, 0)), np.zeros((latents.states.start, 0))
         if steps:
             along, after = system.segment(Interval(0.0, length, begin[first], end[first]), steps)
         done, root, flat = _filter(

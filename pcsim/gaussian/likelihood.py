@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from pcsim.data.trial import Trial
 from pcsim.errors import ModelError, NumericalError
-from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
+from pcsim.gaussian.innovations import Innovations, Start, first_sample, invariant_innovations
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.score import Replay, Score
@@ -61,7 +61,8 @@ class TrialsLikelihood:
         self._open = [state.name for state in model.having("state") if state.start_sd is None]
         # "wide" is a provisional start that suits stable and unstable values alike.
         self.start: Start | Literal["wide"] | None = None if self._open else "diffuse"
-        self._tried_wide = False
+        if self._open and model.dynamics.weights and not resume:
+            self.start = "wide"
         costly = unknowns.size * self._seconds(model, 4) > _TRACE_SECONDS * (40 if model.static else 1)
         sweeps = model.dynamics.invariant and costly and unknowns.size > 12
         self.method = method or ("sweep" if sweeps else "traces")
@@ -97,7 +98,7 @@ class TrialsLikelihood:
     def __call__(self, vector: np.ndarray) -> Score:
         try:
             with np.errstate(all="ignore"):
-                self.start = self.start or self._first_start(vector)
+                self.start = self.start or self._final_start(vector)
                 score = self._score(vector)
         except (ModelError, np.linalg.LinAlgError) as problem:
             raise NumericalError(str(problem)) from None
@@ -108,17 +109,19 @@ class TrialsLikelihood:
 
     def _score(self, vector: np.ndarray) -> Score:
         model = self._model(vector)
-        replayed = [self.replay(model, trial, self.order) for trial in self.trials] if self.replay else None
         if self.method == "traces":
-            errors = [each.errors for each in replayed or []]
+            errors = []
+            for trial, clock in zip(self.trials, self._clocks) if self.replay else ():
+                start = first_sample(Latents(model, clock.tick, self.order), trial, self._start)
+                errors.append(self.replay(model, trial, self.order, start).errors)  # type: ignore[misc]
             return TraceScore(self.innovations, vector, self.weights, self._steps, self._largest, errors)
-        return self._swept(model, self.order, replayed)
+        return self._swept(model, self.order, self.replay)
 
-    def _swept(self, model: Model, order: int, replayed: list | None = None) -> Score:
+    def _swept(self, model: Model, order: int, replay: Replay | None = None) -> Score:
         from pcsim.gaussian.swept import SweptScore
 
         record = self.trials, self.weights, order, self._start, 1e3 * self._scale
-        return SweptScore(self.unknowns, model, self._dependences, *record, replayed)
+        return SweptScore(self.unknowns, model, self._dependences, *record, replay)
 
     @cached_property
     def _dependences(self) -> list:
@@ -208,8 +211,10 @@ class TrialsLikelihood:
 
         `log_likelihood` is the present one there, or NaN if it failed.
         """
-        if self._open and self._revise_start(vector):
-            return True
+        if self._open and self.start != "stationary" and math.isfinite(log_likelihood):
+            before, self.start = self.start, self._final_start(vector)
+            if self.start != before:
+                return True
         model = self.unknowns.model
         if self.replay and (self._order_is_free or not model.dynamics.invariant):
             log_likelihood = self._value(vector, self.order, self.substeps)
@@ -231,26 +236,7 @@ class TrialsLikelihood:
             return True
         return False
 
-    def _decay(self, vector: np.ndarray) -> float:
-        """How many times over the slowest mode dies away within the longest trial; 0 if it does not."""
+    def _final_start(self, vector: np.ndarray) -> Start:
         drive = np.append(self.trials[0].inputs[0], self.trials[0].time[0])
-        rates = InvariantSystem(Latents(self.unknowns.at(vector), 1.0, 0), drive).rates
-        if rates.real.max() >= -1e-9 * np.abs(rates).max():
-            return 0.0
-        return -rates.real.max() * max(
-            np.ptp(trial.time) + c.tick for trial, c in zip(self.trials, self._clocks)
-        )
-
-    def _first_start(self, vector: np.ndarray) -> Start | Literal["wide"]:
-        if self._decay(vector):
-            return "stationary"
-        self._tried_wide = True
-        return "wide" if self.unknowns.model.dynamics.weights else "diffuse"
-
-    def _revise_start(self, vector: np.ndarray) -> bool:
-        before = self.start
-        if self.start == "wide":
-            self.start = "stationary" if self._decay(vector) else "diffuse"
-        elif self.start == "stationary" and not self._tried_wide and self._decay(vector) < 1:
-            self.start, self._tried_wide = "wide", True  # it may be pressing against the edge of stability
-        return self.start != before
+        system = InvariantSystem(Latents(self.unknowns.at(vector), 1.0, 0), drive)
+        return "stationary" if system.stable else "diffuse"

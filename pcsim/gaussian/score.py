@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,5 +50,6 @@ class Replayed(NamedTuple):
     latents: np.ndarray
 
 
-# Takes the model at the present values, a trial and the order of the noise chains.
-Replay = Callable[[Model, Trial, int], Replayed]
+# Takes the model at the present values, a trial, the order of the noise chains, and the start: the latents'
+# mean, root and flat directions, or else their mean and the `SettledGains` that follow from it.
+Replay = Callable[[Model, Trial, int, Any], Replayed]

@@ -151,14 +151,15 @@ class Sweep:
 
     def surprise(self, errors: np.ndarray) -> np.ndarray:
         """(trial,), in nats."""
-        return self._constant - self.widened + 0.5 * np.einsum("skc,skc->k", errors, errors)
+        constant = sum(run.constant * (run.rows.stop - run.rows.start) for run in self.gains)
+        return constant - self.widened + 0.5 * np.einsum("skc,skc->k", errors, errors)
 
     def forwards(self) -> tuple[np.ndarray, np.ndarray]:
         """The whitened errors and the updated latents, by the filter."""
         latents, slope = self.system.latents, self.gains.slope
         targets = np.nan_to_num(self.observed - self.system.observe.forced(self.now[..., :-1]))
         errors, means = np.empty(targets.shape), np.zeros((*targets.shape[:2], latents.size))
-        last, self._constant = self.first, 0.0
+        last = self.first
         for run in self.gains:
             matrix, seeing = self.system.transition(0.0, run.length).matrix, run.whiten @ slope
             forced, ahead = (
@@ -174,7 +175,6 @@ class Sweep:
                 _recur(here, matrix.T - ahead @ run.gain.T)
             errors[run.rows] = news - _times(np.concatenate([last[None], here[:-1]]), ahead)
             last = here[-1]
-            self._constant += run.constant * len(here)
         return errors, means
 
     def dream(self, errors: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pcsim.gaussian.coactivity import Products, Spectrum, information
 from pcsim.gaussian.innovations import Start
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.score import Replayed, Score
+from pcsim.gaussian.score import Replay, Score
 from pcsim.gaussian.signals import Dependence, Signals
 from pcsim.gaussian.sweep import Gradient, Sweep
 from pcsim.model.model import Model
@@ -28,7 +28,7 @@ class SweptScore(Score):
         model: `unknowns.at` the vector.
         dependences: of the flow and of the outputs.
         wide: the s.d. that stands in for a diffuse start.
-        replayed: a circuit's errors and latents for each trial, in place of the filter's.
+        replay: runs a circuit, whose errors and latents take the place of the filter's.
     """
 
     whole, costly = 2000, True
@@ -43,7 +43,7 @@ class SweptScore(Score):
         order: int,
         start: Start,
         wide: float,
-        replayed: Sequence[Replayed] | None = None,
+        replay: Replay | None = None,
     ) -> None:
         self._unknowns, self._model, self._dependences = unknowns, model, dependences
         alike: dict[tuple, tuple[Clock, list[int]]] = {}
@@ -60,9 +60,14 @@ class SweptScore(Score):
         self.log_likelihood, self.errors = 0.0, [np.empty(0)] * len(trials)
         for (tick, *_), (clock, members) in alike.items():
             sweep = Sweep(self._systems[tick], [trials[k] for k in members], clock, start, wide)
-            errors, means = sweep.forwards()
-            if replayed:
-                errors, means = (np.stack([replayed[k][part] for k in members], 1) for part in (0, 1))
+            if replay:
+                runs = [
+                    replay(model, trials[k], order, (first, sweep.gains))
+                    for k, first in zip(members, sweep.first)
+                ]
+                errors, means = (np.stack(part, 1) for part in zip(*runs))
+            else:
+                errors, means = sweep.forwards()
             self._passes.append((sweep, errors, means, weights[members]))
             self.log_likelihood -= float(weights[members] @ sweep.surprise(errors))
             for k, number in enumerate(members):
