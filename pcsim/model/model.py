@@ -161,6 +161,11 @@ class Model:
         with replacing(path) as scratch:
             scratch.write_text(self.to_toml(), encoding="utf-8")
 
+    def __copy__(self) -> "Model":
+        model = object.__new__(type(self))
+        model.__dict__.update(self.__dict__)
+        return model
+
     def __reduce__(self) -> tuple:
         return Model.from_toml, (self.to_toml(),)
 

@@ -1,0 +1,1 @@
+"""Learning in the circuit: plasticity while awake, replay and pruning in sleep."""

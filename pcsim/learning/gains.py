@@ -1,0 +1,124 @@
+"""Gain rules for a circuit whose model changes as it runs."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.plan import Refine
+from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.path_gains import PathGains
+from pcsim.data.trial import Trial
+from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.gaussian.kalman import Update, predict, update
+from pcsim.gaussian.latents import Latents
+from pcsim.gaussian.varying import VaryingSystem
+from pcsim.learning.activity import Activity
+from pcsim.model.noise import Chain
+
+
+class Loop(NamedTuple):
+    """The circuit over its latest sample, as a linear filter.
+
+    Attributes:
+        matrix: (latent, latent), the sweep.
+        held: (state, noise channel), the states' response to a steady unit of each noise.
+        slope: (output channel, latent).
+        root: a root of the latents' covariance as the hold begins.
+    """
+
+    matrix: np.ndarray
+    held: np.ndarray
+    slope: np.ndarray
+    root: np.ndarray
+
+
+class BlockGains(Gains):
+    """For a linear model. After a change of weights, gains adapt until they move by less than `tolerance`.
+
+    Attributes:
+        latest, loop: of the latest sample.
+    """
+
+    steps = (0,)
+    tolerance = 1e-6
+    loop: Loop
+
+    def retune(self, latents: Latents) -> None:
+        self.latents, self.system = latents, InvariantSystem(latents)
+        self._slope = self.system.observe.latent @ latents.arguments()
+        self._situation: tuple | None = None
+        self._gains = np.empty(0), np.empty(0)
+        self._settled = False
+        fastest = max(np.abs(self.system.rates).max(initial=0), _fastest_chain(latents))
+        _check_sweep(self, fastest)
+
+    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+        changes, row = self._pacing(sample), self.schedule.rows[sample]
+        situation = (self.clock.lengths[row], self.schedule.arrives[sample], self.seen[row].tobytes())
+        repeats, self._situation = situation == self._situation, situation
+        if not self.schedule.arrives[sample]:
+            return changes
+        if repeats and self._settled:
+            return {}
+        move = self.system.transition(0.0, self.clock.lengths[row])
+        root, flat, _ = predict(self.belief.root, self.belief.flat, move.matrix, move.noise)
+        after = update(root, flat, self._slope, self.latents.sensor, self.seen[row])
+        self.belief, self.latest = self.belief._replace(root=after.root, flat=after.flat), after
+        gains, before = (after.gain, after.whiten), self._gains
+        self._settled = repeats and not flat.any() and all(map(self._close, gains, before))
+        self._gains = gains
+        self.loop = Loop(move.matrix, move.held @ self.system.noise_matrix, self._slope, root)
+        return changes | self._weights(after, self._slope, self._white(self.loop.held, row))
+
+    def _close(self, new: np.ndarray, old: np.ndarray) -> bool:
+        return bool((((new - old) ** 2).sum(1) <= self.tolerance**2 * (new**2).sum(1)).all())
+
+
+class PlasticPathGains(PathGains):
+    """For any other model. It never widens its covariance, since large errors are what learning needs."""
+
+    def retune(self, latents: Latents) -> None:
+        self.latents, self.system = latents, VaryingSystem(latents, tolerance=1e-6)
+        self.forgetting = None
+        _check_sweep(self, _fastest_chain(latents))
+
+    def follow(self, system: VaryingSystem, trial: Trial) -> None:
+        super().follow(system, trial)
+        self._rewhitening: dict[int, np.ndarray] = {}
+
+    def _descend(self, row: int, *more: Any) -> Changes:  # type: ignore[override]
+        changes = super()._descend(row, *more)
+        self._rewhitening[row] = self._step.whiten @ self._colour
+        return changes
+
+    def rewhiten(self, activity: Activity) -> None:
+        """Error units keep a hold's first precision. Scale their values, in place, to its last."""
+        for row, errors in enumerate(activity.errors, activity.first):
+            if row in self._rewhitening:
+                errors[:] = self._rewhitening.pop(row) @ errors
+
+    @property
+    def latest(self) -> Update:
+        return self._step
+
+    @property
+    def loop(self) -> Loop:
+        return Loop(self._move.matrix, self._move.held, self._slope, self._root)
+
+
+def _fastest_chain(latents: Latents) -> float:
+    drifts = [source.form.drift for source in latents.sources if isinstance(source.form, Chain)]
+    return max((np.abs(np.linalg.eigvals(drift)).max() for drift in drifts), default=0.0)
+
+
+def _check_sweep(gains: Gains, fastest: float) -> None:
+    """Ask for more steps if learning has made a rate too fast for the sweep."""
+    turns = fastest * gains.schedule.lengths.max() * gains.clock.tick
+    if turns > 0.7 * gains.wiring.circuit.phases[0].steps:
+        raise Refine(
+            "learning has made the states or their noise too fast for the circuit to follow between samples. "
+            "Narrow the priors, or sample more often.",
+            {"sweep_steps": math.ceil(4 * turns)},
+        )

@@ -1,0 +1,116 @@
+"""Stored trials run through the circuit again, with the senses cut off and the weights held still."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pcsim.circuit.network import Changes, Probe, Reader
+from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.schedule import sweep_steps
+from pcsim.data.trial import Trial
+from pcsim.errors import NumericalError
+from pcsim.gaussian.innovations import Carried
+from pcsim.gaussian.kalman import Update
+from pcsim.gaussian.latents import Latents
+from pcsim.gaussian.score import Replayed
+from pcsim.gaussian.settled import SettledGains
+from pcsim.inference import _circuit
+from pcsim.learning.activity import as_activity
+from pcsim.learning.gains import PlasticPathGains
+from pcsim.learning.plans import PrunedPlan
+from pcsim.learning.synapses import Synapses
+from pcsim.model.model import Model
+from pcsim.model.unknowns import Unknowns
+from pcsim.running import run_plan
+
+_QUICK_TAU = 0.008  # seconds: halves the hold's steps, and leaves large networks' units right to 1e-4
+_MOST_STEPS = 20_000
+
+
+class Replayer:
+    """A `Replay` for a likelihood of `unknowns`. A weight of exactly 0 has no synapse in its circuits.
+
+    Attributes:
+        samples: how many it has replayed.
+    """
+
+    def __init__(self, unknowns: Unknowns, engine: str) -> None:
+        self.unknowns, self.engine, self.samples = unknowns, engine, 0
+        self._refined: dict[str, Any] = {}
+        self._wired: dict[tuple[int, int], PrunedPlan] = {}
+
+    def __call__(
+        self, model: Model, trial: Trial, order: int, start: Carried | tuple[np.ndarray, SettledGains]
+    ) -> Replayed:
+        plans = []
+
+        def fresh(trial: Trial, **settings: Any) -> PrunedPlan:
+            plans.append(PrunedPlan(model, trial, model.weights != 0, start, order=order, **settings))
+            return _checked(plans[-1])
+
+        if isinstance(start[1], SettledGains):
+            plans.append(_checked(self._with_gains(trial, order, start[0], start[1])))
+            run_plan(plans[-1], self.engine, trial.time, False)
+        else:
+            refined = dict(self._refined)
+            _circuit(fresh, trial, self.engine, False, 1, refined)
+            self._refined = refined
+        self.samples += len(trial)
+        activity = as_activity(0, np.concatenate(plans[-1].readings), start[0])
+        if isinstance(plans[-1].rule, PlasticPathGains):
+            plans[-1].rule.rewhiten(activity)
+        return Replayed(activity.errors, activity.after)
+
+    def _with_gains(self, trial: Trial, order: int, mean: np.ndarray, gains: SettledGains) -> PrunedPlan:
+        """The trial's circuit, which is wired once, with new weights and these gains."""
+        if (key := (id(trial), order)) not in self._wired:
+            model = self.unknowns.at(self.unknowns.init() + 1e-9 * np.minimum(self.unknowns.sd, 1))
+            self._wired[key] = PrunedPlan(model, trial, model.weights != 0, order=order, tau=_QUICK_TAU)
+        plan, latents = copy.copy(self._wired[key]), gains.system.latents
+        weights = latents.model.weights
+        circuit = Synapses(plan.wiring, weights, weights != 0).tuned(latents)
+        longest = plan.schedule.lengths.max() * latents.tick
+        sweep = circuit.phases[0]._replace(steps=sweep_steps(latents, gains.system.rates, longest))
+        plan.circuit = replace(circuit, phases=(sweep, *circuit.phases[1:]))
+        plan.start_at(mean)
+        plan.probes = [Probe(probe.port, (plan.circuit.steps,)) for probe in plan.probes]
+        plan.rule, plan.readings = _GivenGains(plan.rule, latents, gains), []
+        return plan
+
+
+def _checked(plan: PrunedPlan) -> PrunedPlan:
+    if plan.circuit.steps > _MOST_STEPS:
+        raise NumericalError(
+            "the states or their noise are too fast for the circuit to replay. Narrow the priors."
+        )
+    return plan
+
+
+class _GivenGains(Gains):
+    """Sets gains that the covariance recursion has already worked out, and rests while they are settled."""
+
+    steps = (0,)
+
+    def __init__(self, like: Gains, latents: Latents, gains: SettledGains) -> None:
+        vars(self).update(vars(like))
+        self.latents, self._gains, self._runs = latents, gains, iter(gains)
+        self._stop = self._idle_until = 0
+
+    def idle_until(self, sample: int) -> int:
+        return max(sample, self._idle_until)
+
+    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+        changes, row, system = self._pacing(sample), self.schedule.rows[sample], self._gains.system
+        if not self.schedule.arrives[sample]:
+            return changes
+        if row >= self._stop:
+            self._run = next(self._runs)
+            self._stop = self._run.rows.stop
+        if self.schedule.pieces[sample] == 1:
+            self._idle_until = sample + self._stop - row
+        run, nothing = self._run, np.empty((0, 0))
+        after = Update(run.after, nothing, nothing, run.gain, run.whiten, self.seen[row] * 1.0, run.constant)
+        white = self._white(system.transition(0.0, run.length).held @ system.noise_matrix, row)
+        return changes | self._weights(after, self._gains.slope, white)

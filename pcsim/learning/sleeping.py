@@ -1,0 +1,57 @@
+"""Sleep: replay what was stored, prune the synapses that it does not support, and regrow those that it does."""
+
+import time
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from pcsim.checks import number, one_of
+from pcsim.errors import InputError
+from pcsim.estimation import pruning
+from pcsim.estimation.scoring import converge
+from pcsim.estimation.summary import summarise
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.learning.replay import Replayer
+from pcsim.result.learnt import Learnt
+from pcsim.running import ENGINES
+
+
+def sleep(
+    learnt: Learnt,
+    *,
+    prune: bool = True,
+    protect: Any = None,
+    inclusion_rate: float | Literal["learn"] = "learn",
+    engine: str = "native",
+) -> Learnt:
+    """The posterior given the stored trials and the original prior, under the most probable wiring.
+
+    What `wake` learnt is replayed through the circuit, whose errors drive every change. What `fit` learnt
+    is pruned by the reference instead. Sleeping again on the same store adds no evidence.
+
+    Args:
+        prune: False to replay without changing the wiring.
+        protect: candidates that stay: names of parameters or entries, or a boolean array by name.
+        inclusion_rate: the prior probability that a candidate is present; by default it is learnt.
+        engine: "native" or "brian2", for the replay.
+    """
+    started = time.perf_counter()
+    if not isinstance(learnt, Learnt):
+        raise InputError(f"sleep: it was given {learnt!r:.40}. Give the result of pcsim.wake or pcsim.fit.")
+    unknowns, protected = learnt.unknowns, learnt.unknowns.select(protect)
+    if inclusion_rate != "learn":
+        inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
+    engine, settings = one_of("engine", engine, ENGINES), learnt.settings | {"slept": True}
+    replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
+    likelihood = TrialsLikelihood(
+        unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=settings
+    )
+    optimum, pruned = converge(likelihood, learnt.vector, learnt.present), None
+    if prune and unknowns.prunable.any():
+        pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)
+        optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
+    if replay:
+        settings |= {"method": "sleep", "engine": engine, "replayed": replay.samples}
+    slept = summarise(likelihood, optimum, settings, pruned, learnt.present)
+    return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)

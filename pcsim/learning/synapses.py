@@ -1,0 +1,49 @@
+"""The synapses of a `sampled` circuit that hold what a model learns."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pcsim.circuit.network import Circuit
+from pcsim.circuit.sampled.wiring import Wiring
+from pcsim.gaussian.latents import Latents, per_channel
+
+
+class Synapses:
+    """A circuit without its pruned synapses: those with no weight whatever the `kept` weights (a mask) are."""
+
+    def __init__(self, wiring: Wiring, weights: np.ndarray, kept: np.ndarray) -> None:
+        self._formulas, projections = wiring.formulas, dict(wiring.circuit.projections)
+        other = np.random.default_rng(0).uniform(0.5, 2, len(weights)) * kept
+        trials = np.array([weights, other, -other])
+        self._present = {name: formula(trials).any(0) for name, formula in wiring.formulas.items()}
+        for name, present in self._present.items():
+            whole = projections.pop(name)
+            if present.any():
+                projections[name] = replace(
+                    whole, pre=whole.pre[present], post=whole.post[present], weights=whole.weights[present]
+                )
+        self.circuit = replace(wiring.circuit, projections=projections)
+
+    def weights(self, latents: Latents) -> dict[str, np.ndarray]:
+        """By projection, the weights for the model that `latents` lay out."""
+        learnt, projections = latents.model.weights, self.circuit.projections
+        weights = {
+            name: formula(learnt)[self._present[name]]
+            for name, formula in self._formulas.items()
+            if name in projections
+        }
+        drift = latents.noise_flow()[0]
+        for variable, form, mixing, span in latents.sources:
+            matrices = {"noise": per_channel(mixing, np.eye(1, form.size)), "motion": drift[span, span]}
+            for part, matrix in matrices.items():
+                if projection := projections.get(f"{variable.name}.{part}"):
+                    weights[projection.name] = matrix[projection.post, projection.pre]
+        return weights
+
+    def tuned(self, latents: Latents) -> Circuit:
+        """The circuit with those weights."""
+        projections = dict(self.circuit.projections)
+        for name, weights in self.weights(latents).items():
+            projections[name] = replace(projections[name], weights=weights)
+        return replace(self.circuit, projections=projections)

@@ -1,0 +1,91 @@
+"""Exact eligibility traces: each entry's is how the circuit's beliefs would differ were it slightly larger."""
+
+import copy
+import math
+
+import numpy as np
+
+from pcsim.data.trial import Trial
+from pcsim.gaussian.extended import extended_innovations
+from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
+from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.traces import Traces
+from pcsim.gaussian.varying import Interval, VaryingSystem
+from pcsim.learning.activity import Activity
+from pcsim.learning.gains import Loop
+from pcsim.model.unknowns import Unknowns
+
+_STEP = 1e-6
+
+
+class TwinTraces:
+    """The traces of `entries`. Each block of samples starts them from the prediction units."""
+
+    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int) -> None:
+        self.unknowns, self.entries, self.order = unknowns, entries, order
+        self._steps = _STEP * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
+
+    def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None:
+        """Clear the traces for a new trial."""
+        self._trial, self._clock = trial, clock
+        dynamics, drive = latents.model.dynamics, np.append(trial.inputs[0], trial.time[0])
+        stationary = dynamics.linear and not InvariantSystem(latents, drive).start(drive)[2].shape[1]
+        self._start: Start = "stationary" if stationary else "diffuse"
+        self._traces = np.zeros((len(self.entries), latents.size))
+        self._behind = np.zeros(latents.size)
+        self._roots: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def follow(self, change: np.ndarray) -> None:
+        """Note how far the units now lag behind where the new weights would have led them."""
+        self._behind += change[self.entries] @ self._traces
+
+    def gather(
+        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Error times trace summed over these samples (entry,), and their Fisher information."""
+        trial, clock = self._stretch(activity.rows)
+        substeps = 0 if latents.model.dynamics.invariant else self._substeps(activity, latents)
+
+        def run(twin: Latents, offset: np.ndarray | float, number: int) -> Innovations:
+            start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
+            if substeps:
+                return extended_innovations(twin, trial, clock, start, substeps)
+            return invariant_innovations(InvariantSystem(twin), trial, clock, start)
+
+        base, caught_up = run(latents, 0.0, -1), run(latents, self._behind, -1)
+        errors = caught_up.errors - base.errors
+        errors[-len(scored) :] += activity.errors
+        leaning, slope, parts, roots = Traces(base, errors), np.zeros(self.unknowns.size), [], []
+        for k, (entry, step) in enumerate(zip(self.entries, self._steps)):
+            moved = vector.copy()
+            moved[entry] += step
+            twin = run(Latents(self.unknowns.at(moved), latents.tick, self.order), step * self._traces[k], k)
+            slope[entry], part = leaning.lean(twin, step)
+            self._traces[k] = (twin.last[0] - base.last[0]) / step
+            parts.append(part)
+            roots.append(twin.last[1:])
+        self._roots, self._behind = [*roots, base.last[1:]], caught_up.last[0] - base.last[0]
+        stacked = np.array(parts)
+        return slope, [stacked @ stacked.T]
+
+    def _stretch(self, rows: slice) -> tuple[Trial, Clock]:
+        """These rows, led by the row before them with nothing seen and no time passing."""
+        whole, clock, lead = self._trial, copy.copy(self._clock), min(rows.start, 1)
+        rows = slice(rows.start - lead, rows.stop)
+        observed, clock.lengths, clock.ticks = (
+            array[rows].copy() for array in (whole.observed, clock.lengths, clock.ticks)
+        )
+        observed[:lead], clock.lengths[0] = np.nan, 0
+        return Trial(whole.time[rows], observed, whole.inputs[rows], whole.log_jacobian[rows]), clock
+
+    def _substeps(self, activity: Activity, latents: Latents) -> int:
+        """Runge-Kutta steps per tick: the most needed at a few of these samples."""
+        system, needed = VaryingSystem(latents, tolerance=1e-4), 1
+        for k in range(0, len(activity.errors), max(1, len(activity.errors) // 4)):
+            row = activity.first + k
+            if length := self._clock.lengths[row]:
+                ends = [np.append(self._trial.inputs[r], self._trial.time[r]) for r in (row - 1, row)]
+                moved = system.move(activity.before[k], Interval(0.0, length, *ends))
+                needed = max(needed, math.ceil(moved.substeps / length))
+        return needed

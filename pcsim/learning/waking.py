@@ -1,0 +1,213 @@
+"""One pass over data, learning by plasticity in the running circuit."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pcsim.checks import check_model, number, one_of, whole_number
+from pcsim.circuit.plan import Plan
+from pcsim.data.labels import Labels, channel_dim, labelled
+from pcsim.data.trial import Trial
+from pcsim.data.trials import as_trials
+from pcsim.errors import DataError, InputError, ModelError
+from pcsim.estimation.summary import covariance
+from pcsim.gaussian.latents import Latents
+from pcsim.inference import _circuit
+from pcsim.learning.evidence import Evidence
+from pcsim.learning.local_traces import LocalTraces
+from pcsim.learning.plans import SMALL, WakingPlan
+from pcsim.learning.plasticity import Eligibility, Learner, Record
+from pcsim.learning.store import Store
+from pcsim.learning.twin_traces import TwinTraces
+from pcsim.model.model import Model
+from pcsim.model.unknowns import Unknowns
+from pcsim.result.estimate import Estimate
+from pcsim.result.learnt import Learnt
+from pcsim.result.result import Result
+from pcsim.result.whiteness import whiteness
+from pcsim.running import ENGINES, Recorded
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_EXACT_WORK = 100_000  # entries times squared latents, past which traces are local
+_JOINT_ENTRIES = 200  # past this, each unit keeps its own precision
+_HISTORY_VALUES = 5_000_000
+
+
+def wake(
+    model: Model | Learnt,
+    data: Any,
+    *,
+    forgetting: float = 1.0,
+    engine: str = "native",
+    traces: str | None = None,
+    order: int | None = None,
+    record: Recorded = True,
+    seed: int = 0,
+    convert: Callable[[WakingPlan], Plan] | None = None,
+) -> Learnt:
+    """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
+
+    The posterior is provisional: `sleep` works it out again from the stored data.
+
+    Args:
+        model: a model, or a learnt result to go on from. Its pruned synapses stay out until the next sleep.
+        data: anything that `read_data` takes.
+        forgetting: the weight left to all that the learnt result had heard, from 0 to 1.
+        engine: "native" or "brian2".
+        traces: "exact", or "local" for cheap ones; by default exact while the model is small.
+        order: how many derivatives each Gaussian-kernel noise carries; by default fewer in large models.
+        record: as for `infer`. The error populations among them make up `errors`.
+        seed: of the nudge that a model's starting weights are given.
+        convert: turns each trial's plan into the one that is run, such as a spiking one with the same rule.
+    """
+    started = time.perf_counter()
+    earlier = model if isinstance(model, Learnt) else None
+    if earlier is None:
+        check_model(model)
+    unknowns = Unknowns(model) if isinstance(model, Model) else model.unknowns
+    forgetting, engine = number("forgetting", forgetting, 0, 1), one_of("engine", engine, ENGINES)
+    if earlier is None and forgetting != 1:
+        raise InputError(
+            "forgetting: a model has no earlier days. Give a learnt result, or set the model's memory."
+        )
+    trials = as_trials(unknowns.model, data)
+    _check_learnable(unknowns, trials)
+    stored = Store(earlier.trials, earlier.trial_weights) if earlier else Store([], np.empty(0))
+    past = stored.faded(forgetting, trials)
+
+    kept = earlier.present if earlier else np.ones(unknowns.size, bool)
+    vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
+    learner, kind = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order)
+    if earlier and past.samples:
+        learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
+    learner, records, estimates = _run(learner, trials, engine, record, convert)
+
+    settings = {"method": "wake", "engine": engine, "traces": kind, "waking order": learner.order}
+    resumed = {
+        key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings
+    }
+    jacobian = sum(trial.log_jacobian.sum() for trial in trials)
+    log_probability = float(jacobian - sum(each.surprise for each in records))
+    shown = Result(unknowns.model, trials, estimates, settings, trials.labels)
+    innovations = {
+        name: ((channel_dim(name),), [each.errors[:, span] for each in records])
+        for name, span in unknowns.model.dynamics.observed.items()
+    }
+    store, evidence = past.followed_by(trials), learner.evidence
+    return Learnt(
+        unknowns=unknowns,
+        vector=evidence.vector,
+        blocks=evidence.blocks,
+        covariances=[covariance(precision) for precision in evidence.precisions],
+        log_likelihood=log_probability,
+        log_evidence=log_probability,
+        trials=store.trials,
+        trial_weights=store.weights,
+        whiteness=whiteness(unknowns.model, [each.errors for each in records]),
+        settings=settings | resumed,
+        history=_history(unknowns, records, trials, trials.labels),
+        errors=shown.errors if any(name.endswith(".error") for name in estimates[0].traces) else None,
+        innovations=labelled(innovations, [trial.time for trial in trials], trials.labels),
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _check_learnable(unknowns: Unknowns, trials: Sequence[Trial]) -> None:
+    if not unknowns.size:
+        raise ModelError(
+            "model: it has nothing to learn. Give a parameter a prior, as in { mean = 0, sd = 1 }, "
+            "or a noise, as in { about = 1, factor = 10 }."
+        )
+    if all(np.isnan(trial.observed).all() for trial in trials):
+        raise DataError(
+            "data: every output is missing, so there is nothing to learn from. Check the columns."
+        )
+
+
+def _learner(
+    unknowns: Unknowns,
+    vector: np.ndarray,
+    kept: np.ndarray,
+    age: float,
+    samples: int,
+    kind: str | None,
+    order: int | None,
+) -> tuple[Learner, str]:
+    """A learner that suits the model's size, and the kind of its traces."""
+    model, entries = unknowns.model, np.flatnonzero(kept)
+    if order is None:
+        order = next((order for order in (8, 4) if _latents(model, order) <= SMALL), 2)
+    size = Latents(model, 1.0, order := whole_number("order", order, 0, 16)).size
+    if kind is None:
+        kind = "exact" if size and len(entries) * (size + 8) ** 2 <= _EXACT_WORK else "local"
+    exact = one_of("traces", kind, ("exact", "local")) == "exact"
+    blocks = [entries] if exact or len(entries) <= _JOINT_ENTRIES else unknowns.blocks(kept)
+    traces: Eligibility = TwinTraces(unknowns, entries, order) if exact else LocalTraces(unknowns, blocks)
+    # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
+    vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
+    share, least, youth = (
+        (1 / 16, 1, 128) if not size else (1 / 8, 1, 128) if size <= SMALL else (1 / 5, 16, 256)
+    )
+    dynamics = model.dynamics
+    degree = dynamics.graph.degree(dynamics.observe.outputs, dynamics.arguments[dynamics.parts["weights"]])
+    if not size and degree <= 1 and unknowns.size == len(model.weights):
+        youth = 0  # a linear regression's evidence never goes stale
+    youth = min(youth, int(age + samples) // 4)
+    learner = Learner(Evidence(unknowns, vector, blocks), traces, order, share, least, youth, age)
+    return learner, "exact" if exact else "local"
+
+
+def _latents(model: Model, order: int) -> float:
+    try:
+        return Latents(model, 1.0, order).size
+    except ModelError:
+        return np.inf
+
+
+def _run(
+    learner: Learner,
+    trials: Sequence[Trial],
+    engine: str,
+    record: Recorded,
+    convert: Callable[[WakingPlan], Plan] | None,
+) -> tuple[Learner, list[Record], list[Estimate]]:
+    """The learner after every trial, and each trial's record and traces."""
+    records, estimates, samples, latest = [], [], sum(map(len, trials)), []
+    refined: dict[str, Any] = {}
+
+    def plan(trial: Trial, **settings: Any) -> Plan:
+        fresh = copy.copy(learner)  # a refined plan starts the trial again
+        fresh.evidence = copy.copy(learner.evidence)
+        latest[:] = [WakingPlan(fresh, trial, **settings)]
+        return convert(latest[0]) if convert else latest[0]
+
+    for trial in trials:
+        estimates.append(_circuit(plan, trial, engine, record, len(trial) / samples, refined))
+        records.append(latest[0].rule.record)
+        learner = latest[0].rule.learner
+    return learner, records, estimates
+
+
+def _history(
+    unknowns: Unknowns, records: Sequence[Record], trials: Sequence[Trial], labels: Labels
+) -> "xr.Dataset":
+    """Each quantity after every sample; or after fewer, if that would take too much memory."""
+    stride = -(-sum(map(len, trials)) * unknowns.size // _HISTORY_VALUES)
+    values, times = [], []
+    for record, trial in zip(records, trials):
+        rows = np.arange(len(trial))[::-stride][::-1]
+        values.append(
+            unknowns.values(np.array(record.vectors)[np.searchsorted(record.changed, rows, "right")])
+        )
+        times.append(trial.time[rows])
+    axes = {0: (), 1: ("channel",), 2: ("row", "column")}
+    fields = {
+        key: (tuple(f"{key}.{axis}" for axis in axes[quantity.index.ndim]), [each[key] for each in values])
+        for key, quantity in unknowns.quantities.items()
+    }
+    return labelled(fields, times, labels)
