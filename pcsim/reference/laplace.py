@@ -1,5 +1,7 @@
 """The posterior of a model that is nonlinear, or whose matrices change: Laplace's, or exact where it is linear."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from pcsim.data.trial import Trial
@@ -18,16 +20,18 @@ Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, 
 _WHOLE_TOLERANCE = 1e-4  # posterior s.d.
 
 
-def laplace_posterior(model: Model, trial: Trial, lookahead: int) -> Estimate:
+def laplace_posterior(
+    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None
+) -> Estimate:
     """Each row's posterior given the next `lookahead` samples too, and the evidence.
 
     The mean is the most probable path. The s.d.s and evidence come from the Hessian there, which has the
-    exact curvature of the outputs, and leaves out that of the flow.
+    exact curvature of the outputs, and leaves out that of the flow. `later` is as for `exact_posterior`.
     """
     if model.linear:
-        mean, sd, surprise = _linear(Problem(model, trial, 1e-9), lookahead)
+        mean, sd, surprise = _linear(Problem(model, trial, 1e-9, later), lookahead)
     else:
-        mean, sd, surprise = _nonlinear(Problem(model, trial, 1e-6), lookahead)
+        mean, sd, surprise = _nonlinear(Problem(model, trial, 1e-6, later), lookahead)
     surprise = surprise - trial.log_jacobian
     facts = {"posterior": "exact" if model.linear else "laplace"}
     return Estimate(mean, sd, {"surprise": surprise}, {"log_evidence": -float(surprise.sum())}, facts=facts)
@@ -38,10 +42,19 @@ def _nonlinear(problem: Problem, lookahead: int) -> Moments:
     with np.errstate(all="ignore"):  # a trial step may overflow; the searches check for that
         # An output that other equations feel is all but a constraint, which only the window's search can follow.
         if static and all(source.variable.role == "cause" for source in problem.latents.sources):
-            return static_posterior(problem)
-        if lookahead >= len(problem.trial) - 1 and not static:
-            return _whole(problem)
-        return _moving(problem, 0 if static else lookahead)
+            return _static(problem)
+        whole = lookahead >= len(problem.trial) - 1 and not static
+        mean, sd, surprise = _whole(problem) if whole else _moving(problem, 0 if static else lookahead)
+    return mean, sd, surprise - (np.log(problem.sharpness) * ~np.isnan(problem.trial.observed)).sum(1)
+
+
+def _static(problem: Problem) -> Moments:
+    moments = static_posterior(problem)
+    for other in set(problem.under) - {problem}:
+        rows = problem.under == other
+        for spliced, part in zip(moments, static_posterior(other)):
+            spliced[rows] = part[rows]
+    return moments
 
 
 def _moving(problem: Problem, lookahead: int) -> Moments:
@@ -74,12 +87,12 @@ def _whole(problem: Problem) -> Moments:
 
 
 def _linear(problem: Problem, lookahead: int) -> Moments:
-    system, dynamics, trial = problem.system, problem.dynamics, problem.trial
+    dynamics, trial, under = problem.dynamics, problem.trial, problem.under
     # Any point gives the same steps. One with no zeros shows the integrator every coefficient that changes.
     probe = np.random.default_rng(0).standard_normal(problem.latents.size)
 
     def steps(block: slice) -> Steps:
-        matrices, constants = [], []
+        matrices, constants, system = [], [], under[block.start].system
         for row in range(len(trial))[block]:
             move, at = (
                 system.move(probe, problem.interval(row)),
@@ -90,9 +103,10 @@ def _linear(problem: Problem, lookahead: int) -> Moments:
             matrices.append((move.matrix, move.noise, slope, report))
             constants.append((move.mean - move.matrix @ probe, trial.observed[row] - sensed, baseline))
         offset, target, baseline = map(np.array, zip(*constants))
-        return stacked_steps(matrices, problem.latents.sensor, target)._replace(
+        return stacked_steps(matrices, system.latents.sensor, target)._replace(
             offset=offset, baseline=baseline
         )
 
     width = len(dynamics.readout.outputs)
-    return condition(steps, len(trial), system.start(problem.drives[0]), width, lookahead)
+    breaks = (1 + np.flatnonzero(under[1:] != under[:-1])).tolist()
+    return condition(steps, len(trial), problem.system.start(problem.drives[0]), width, lookahead, breaks)

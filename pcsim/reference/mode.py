@@ -1,16 +1,18 @@
 """The most probable path through a stretch, by Gauss-Newton steps with a line search, and the spread about it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.reference.linearised import Bends, Linearised, Solution, Spread, linearise
 from pcsim.reference.path import Path, Stretch
+from pcsim.reference.search import ClosedSearch, Search, close
 
-MOST_ITERATIONS = 200
-_SHORTEST_STEP = 1e-6
+MOST_ITERATIONS, _USUAL_ITERATIONS = 300, 40
+_FIRST_TETHER, _TETHERS = 1000.0, 16  # its precision over the prior's, and how many are tried
+_OPEN_ITERATIONS = 12  # after these, the search keeps to closed paths as soon as it can
+_MEMORY = 12  # of earlier steps, from which the flow's curvature is learnt
 _PATIENCE = 6  # iterations that must gain next to nothing
 _KINK_SLACK = 0.05  # s.d. by which a path that cannot be improved may still disobey the model
 _FASTER = 1.5  # a leg's steps are chosen afresh once its flow is this much faster
@@ -31,10 +33,6 @@ class Mode(NamedTuple):
     def path(self) -> Path:
         return self.linear.path
 
-    @property
-    def action(self) -> float:
-        return 0.5 * float(self.solution.shocks @ self.solution.shocks)
-
     def bends(self) -> Bends:
         """The outputs' curvature, weighted by their errors: what Gauss-Newton leaves out of the Hessian."""
         problem, points = self.path.stretch.problem, self.path.points
@@ -42,132 +40,106 @@ class Mode(NamedTuple):
         rows = np.zeros((len(points), len(curved), problem.varied))
         if not len(curved):
             return Bends(rows, rows[..., 0])
-        hessians = problem.curvature(points, -self.solution.pulls)
+        hessians = problem.curvature(points, -self.solution.pulls * self.path.stretch.sharpness)
         sizes, axes = np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0))
         rows[..., curved] = axes.swapaxes(1, 2) * np.sqrt(np.abs(sizes))[..., None]
         return Bends(rows, np.where(sizes < 0, -1.0, 1.0))
 
 
-def find_mode(path: Path, scales: np.ndarray, tolerance: float) -> Mode | None:
+def find_mode(path: Path, scales: np.ndarray, tolerance: float, ceiling: float = np.inf) -> Mode | None:
     """Iterate until a step is below `tolerance` posterior s.d.; None if that does not happen.
 
-    `scales` (sample, state) are rough s.d.s of the states, by which their defects are judged.
+    `scales` (sample, state) are rough s.d.s of the states, by which their defects are judged. It gives up early
+    if the action seems sure to stay above `ceiling`.
     """
-    strain, gains, earlier = np.zeros(len(scales)), [], None
+    mode = _descend(path, scales, tolerance, _USUAL_ITERATIONS, ceiling)
+    if mode or np.isfinite(ceiling):
+        return mode
+    eased = _eased(path, scales)
+    mode = _descend(
+        eased, scales, tolerance, MOST_ITERATIONS, open_for=_OPEN_ITERATIONS if eased is path else 0
+    )
+    return mode and mode._replace(strain=np.ones(len(scales)))
+
+
+def _eased(path: Path, scales: np.ndarray) -> Path:
+    """A path nearer the mode, found with the first states tethered to where they are, ever more loosely.
+
+    Where the data say little about a state, a Gauss-Newton step in it is as long as its prior is broad,
+    and far longer than the linearisation holds.
+    """
+    given, tether = path.stretch, _FIRST_TETHER
+    states = slice(given.problem.first, len(given.mean))
+    for _ in range(_TETHERS):
+        share, anchor = (1 + tether) ** -0.5, path.shocks[states] * tether / (1 + tether)
+        root, shocks = given.root.copy(), path.shocks.copy()
+        root[:, states] *= share
+        shocks[states] *= share
+        tied = Stretch(given.problem, given.mean + given.root[:, states] @ anchor, root, path.stretch.legs)
+        mode = _descend(Path(tied, shocks, path.states), scales, 0.03, _OPEN_ITERATIONS)
+        if mode is None:
+            tether *= 8
+            continue
+        shocks = mode.path.shocks.copy()
+        shocks[states] = anchor + share * shocks[states]
+        path = Path(
+            Stretch(given.problem, given.mean, given.root, mode.path.stretch.legs), shocks, mode.path.states
+        )
+        tether /= 4
+        if tether < 0.1:
+            break
+    return path
+
+
+def _descend(
+    path: Path,
+    scales: np.ndarray,
+    tolerance: float,
+    iterations: int,
+    ceiling: float = np.inf,
+    open_for: int = _OPEN_ITERATIONS,
+) -> Mode | None:
+    strain, first, closed = np.zeros(len(scales)), (path.points, path.points), False
+    earlier: list[np.ndarray] = []
+    gains: list[float] = []
     scales = scales + 1e-9 * np.abs(path.states).max(0) + 1e-300
-    for iteration in range(MOST_ITERATIONS):
-        refined = _refined(path)
-        path, earlier = refined, earlier if refined is path else None
+    for iteration in range(iterations):
+        if (refined := _refined(path)) is not path:
+            path, earlier, closed = refined, [], False
         if not path.finite:
             return None
         STATS["it"] += 1
-        search = _Search(linearise(path), penalty=1 + iteration / 4)
+        search = (ClosedSearch if closed else Search)(linearise(path), penalty=1 + iteration / 4)
         # At a kink, or along a flat valley, the steps do not shrink, but they stop paying.
-        stalled = len(gains) >= _PATIENCE and sum(gains[-_PATIENCE:]) < 0.1 * tolerance
+        recent = sum(gains[-_PATIENCE:]) if len(gains) >= _PATIENCE else np.inf
+        stalled = recent < tolerance * max(0.1, iteration / 20)
         slack = _KINK_SLACK if stalled else tolerance
         obeys = np.linalg.norm(search.errors) < slack and (np.abs(path.defects) <= slack * scales).all()
         if obeys and (stalled or np.linalg.norm(search.step.shocks) < tolerance):
-            return Mode(search.linear, search.solution, strain)
+            # A step that was mostly taken back, as at a kink, strains nothing.
+            kept = np.nan_to_num(np.abs((path.points - first[0]) / (first[1] - first[0])), posinf=0).max(1)
+            return Mode(search.linear, search.solution, strain * np.minimum(kept, 1) ** 2)
+        if path.action - 3 * recent > ceiling:
+            return None
         if not iteration:
-            strain = _strain(search.full, scales)
-        way = search.conjugate(*earlier) if earlier and iteration > 2 else search.step
+            strain, first = _strain(search.full, scales), (path.points, search.full.points)
+        way = search.direction(earlier) if earlier and search.level and iteration > 2 else search.step
         path, gain = search.along(way)
-        if not gain and way is search.step:
-            gains += [0.0] * _PATIENCE
-            if stalled:
+        stuck = not gain and way is search.step
+        gains += [gain] * (_PATIENCE if stuck else 1)
+        earlier = [*earlier[-_MEMORY:], search.mark] if gain and search.level else []
+        if not closed and (stuck or iteration >= open_for):
+            allowed = np.inf if stuck else path.action + 0.1 * (iteration - open_for + 3) ** 2
+            if (shut := close(search.linear, path, path.action)).action < allowed:
+                path, earlier, closed, gains = shut, [], True, []
+            elif stuck and stalled:
                 return None
-        gains.append(gain)
-        earlier = (search.step, way) if gain else None
     return None
-
-
-class _Way(NamedTuple):
-    shocks: np.ndarray
-    states: np.ndarray
-
-
-class _Search:
-    """A line search from a linearised path, whose merit is an augmented Lagrangian.
-
-    It judges defects and misses by the prediction errors that they cause, so neither the model's units nor
-    a precise sensor shortens the steps.
-    """
-
-    def __init__(self, linear: Linearised, penalty: float) -> None:
-        self.linear, self.penalty, self.path = linear, penalty, linear.path
-        self.solution, self.errors = linear.solve(), linear.whiten(self.path.defects, self.path.misses)
-        self.step = _Way(self.solution.shocks - self.path.shocks, self.solution.states - self.path.states)
-        self._broken = float((self.errors**2).sum())
-
-    @cached_property
-    def full(self) -> Path:
-        return self._moved(self.step, 1)
-
-    def conjugate(self, last_step: _Way, last_way: _Way) -> _Way:
-        """Polak and Ribière's direction, which learns the curvature that Gauss-Newton steps ignore."""
-        step = self.step.shocks
-        share = step @ (step - last_step.shocks) / (last_step.shocks @ last_step.shocks + 1e-300)
-        way = _Way(*(new + share * old for new, old in zip(self.step, last_way)))
-        fits = share > 0 and self._broken < 0.1 * step @ step and way.shocks @ step > 0.2 * step @ step
-        return way if fits else self.step
-
-    def along(self, way: _Way) -> tuple[Path, float]:
-        """A path that way, and how much lower its merit is; 0 if none is lower."""
-        slope, length = self.step.shocks @ way.shocks + self.penalty * self._broken, 1.0
-        if slope < 1e-12 and self.full.finite:
-            return self.full, 1e-12
-        best, rise = self._attempt(way, length, slope)
-        while not rise <= -0.1 * length * slope:
-            length *= min(max(_lowest(length, rise, slope), 0.1), 0.6)
-            if length < _SHORTEST_STEP:
-                return self.path, 0.0
-            best, rise = self._attempt(way, length, slope)
-        stretch = _lowest(length, rise, slope)
-        if not 0.7 < stretch < 1.5 and self._broken < 0.1 * slope:
-            other, lower = self._attempt(way, length * stretch, slope)
-            best, rise = (other, lower) if lower < rise else (best, rise)
-        return best, -rise
-
-    def _moved(self, way: _Way, length: float) -> Path:
-        STATS["paths"] += 1
-        shocks, states = self.path.shocks + length * way.shocks, self.path.states + length * way.states
-        return Path(self.path.stretch, shocks, states)
-
-    def _attempt(self, way: _Way, length: float, slope: float) -> tuple[Path, float]:
-        """The path at `length`, mended if a bend in the model's constraints spoils it, and its merit's rise."""
-        best = self.full if way is self.step and length == 1 else self._moved(way, length)
-        rise, penalised = self._rise(best)
-        for _ in range(2):
-            if not 0.1 * length * slope < penalised < np.inf or rise < -0.3 * length * slope:
-                break
-            STATS["paths"] += 1
-            lower, penalised = self._rise(mended := self.linear.mend(best))
-            if not lower < rise:
-                break
-            best, rise = mended, lower
-        return best, rise
-
-    def _rise(self, path: Path) -> tuple[float, float]:
-        """How much higher a path's merit is, and the penalty that it includes."""
-        if not path.finite:
-            return np.inf, np.inf
-        errors, change = self.linear.whiten(path.defects, path.misses), path.shocks - self.path.shocks
-        action = (
-            change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
-        )
-        penalised = 0.5 * self.penalty * (errors**2).sum()
-        return action + penalised - 0.5 * self.penalty * self._broken, penalised
-
-
-def _lowest(length: float, rise: float, slope: float) -> float:
-    """Where a parabola that starts down at `slope` and has this `rise` is lowest, in units of `length`."""
-    fall = slope * length
-    return 0.5 * fall / max(rise + fall, fall / 16) if np.isfinite(rise) else 0.0
 
 
 def _strain(path: Path, scales: np.ndarray) -> np.ndarray:
     if not path.finite:
-        return np.full(len(scales), np.inf)
+        return np.ones(len(scales))
     outputs = path.stretch.problem.latents.model.having("output")
     noise = np.concatenate([np.linalg.norm(output.mixing, axis=1) for output in outputs])
     return np.abs(np.hstack([path.defects / scales, path.misses / noise])).max(1)

@@ -1,7 +1,9 @@
 """A stretch of a trial as a shooting problem: the unknowns are every noise's draws and each sample's states."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +50,16 @@ class Leg:
 
 
 class Problem:
-    """What every stretch of one trial shares."""
+    """What every stretch of one trial shares. `later` is as for `exact_posterior`.
 
-    def __init__(self, model: Model, trial: Trial, tolerance: float) -> None:
+    Attributes:
+        under: by row, the problem whose noises hold there.
+        sharpness: (sample, output), this model's sensor noise over that row's. Errors are scaled by it.
+    """
+
+    def __init__(
+        self, model: Model, trial: Trial, tolerance: float, later: Mapping[int, Model] | None = None
+    ) -> None:
         self.trial, self.dynamics, self.clock = trial, model.dynamics, Clock(trial.time)
         self.latents = Latents(model, self.clock.tick, order=None)
         self.system = VaryingSystem(self.latents, tolerance)
@@ -62,6 +71,12 @@ class Problem:
         self._heads = lru_cache(64)(
             lambda ticks: self.latents.arguments(ticks)[self.states :, : self.first].copy()
         )
+        later, sensor = later or {}, self.latents.sensor.diagonal()
+        others = {other: Problem(other, trial, tolerance) for other in set(later.values())}
+        self.under, self.sharpness = np.full(len(trial), self), np.ones(trial.observed.shape)
+        for row, end in pairwise([*sorted(later), len(trial)]):
+            self.under[row:end] = other = others[later[row]]
+            self.sharpness[row:end] = sensor / other.latents.sensor.diagonal()
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -73,6 +88,8 @@ class Problem:
 
     def leg(self, row: int, latent: np.ndarray, at_least: int = 0) -> tuple[Leg, np.ndarray]:
         """The leg to `row`, with enough steps to follow the flow from `latent`, and where that leads."""
+        if self.under[row] is not self:
+            return self.under[row].leg(row, latent, at_least)
         interval = self.interval(row)
         move = self.system.move(latent, interval)
         substeps = max(move.substeps, at_least)
@@ -127,7 +144,8 @@ class Stretch:
         ends = np.cumsum([len(mean)] + [leg.wiring.draws for leg in legs]).tolist()
         self.draws = [slice(*pair) for pair in zip(ends, ends[1:])]
         self.rows = slice(legs[0].row, legs[-1].row + 1)
-        self.observed = problem.trial.observed[self.rows]
+        self.sharpness = problem.sharpness[self.rows]
+        self.observed = problem.trial.observed[self.rows] * self.sharpness
         self.seen = ~np.isnan(self.observed)
         self.sensed = slice(ends[-1], ends[-1] + self.observed.size)
 
@@ -144,6 +162,16 @@ class Stretch:
     @cached_property
     def quiet(self) -> "Noises":
         return self.noises(np.zeros(self.sensed.stop))
+
+    @cached_property
+    def _inverse_sensors(self) -> list[np.ndarray]:
+        sensor = self.problem.latents.sensor
+        scales = sensor.diagonal()
+        return [np.linalg.pinv(sensor[seen] / scales[seen, None]) / scales[seen] for seen in self.seen]
+
+    def as_sensed(self, errors: np.ndarray) -> list[np.ndarray]:
+        """Each sample's least sensor shocks that make these errors (sample, output) where they are seen."""
+        return [inverse @ row[seen] for inverse, row, seen in zip(self._inverse_sensors, errors, self.seen)]
 
     def points(self, states: np.ndarray, noises: "Noises") -> np.ndarray:
         """The arguments of the model's functions at each sample."""
@@ -177,19 +205,33 @@ class Path:
         slopes: (sample, output, [states, noises]), of the outputs.
     """
 
-    def __init__(self, stretch: Stretch, shocks: np.ndarray, states: np.ndarray) -> None:
-        self.stretch, self.shocks, self.states = stretch, shocks, states
-        problem, self.noises = stretch.problem, stretch.noises(shocks)
-        self.before = [self.noises.start, *states[:-1]]
-        shots = [problem.shoot(*each) for each in zip(stretch.legs, self.noises.given, self.before)]
-        ends, self._stages = zip(*shots)
-        self.defects = np.array(ends) - states
-        self.points = stretch.points(states, self.noises)
+    def __init__(self, stretch: Stretch, shocks: np.ndarray, states: np.ndarray | None = None) -> None:
+        """With no `states`, the path is closed: the states follow the flow, and the sensors take what is left."""
+        self.stretch, self.shocks, self.noises = stretch, shocks, stretch.noises(shocks)
+        problem, ends, self.before, self._stages = stretch.problem, [], [self.noises.start], []
+        for k, (leg, given) in enumerate(zip(stretch.legs, self.noises.given)):
+            end, stages = problem.shoot(leg, given, self.before[k])
+            ends.append(end)
+            self._stages.append(stages)
+            self.before.append(end if states is None else states[k])
+        self.states = np.array(ends) if states is None else states
+        self.defects = np.array(ends) - self.states
+        self.points = stretch.points(self.states, self.noises)
         values, slopes = problem.dynamics.observe.linearise(self.points)
-        self.sensed = shocks[stretch.sensed].reshape(values.shape) @ problem.latents.sensor.T
+        values, slopes = values * stretch.sharpness, slopes * stretch.sharpness[..., None]
+        if states is None:
+            self.shocks = np.concatenate(
+                [shocks[: stretch.sensed.start], *stretch.as_sensed(stretch.observed - values)]
+            )
+        self.sensed = self.shocks[stretch.sensed].reshape(values.shape) @ problem.latents.sensor.T
         self.misses = np.where(stretch.seen, stretch.observed - values - self.sensed, 0.0)
         self.slopes = np.where(stretch.seen[..., None], slopes[..., : problem.varied], 0.0)
         self.finite = bool(np.isfinite(self.defects.sum() + self.misses.sum() + self.slopes.sum()))
+
+    @property
+    def action(self) -> float:
+        """Half the summed squares of the shocks, in nats."""
+        return 0.5 * float(self.shocks @ self.shocks) if self.finite else np.inf
 
     @cached_property
     def rates(self) -> list[float]:

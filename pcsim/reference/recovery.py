@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.reference.path import Problem
-from pcsim.reference.window import SHORTEST, Prior, Summary, Window
+from pcsim.reference.window import SHORTEST, Prior, Summary, Visit, Window
 
-_LOOSENESS = (0.03, 0.15)  # the extra noise per sample, as a share of each state's range
+_PAIRS, _RECENT = 3, 10  # pairs of opposite random starts, and how many samples back they lie
 _SPACING, _KEPT = 16, 12  # of the earlier priors that a search can start from
 _REACH = 32  # samples back, at a first attempt
 
@@ -41,8 +41,14 @@ class RecoveringWindow(Window):
         early = next((p for p in reversed(self._priors) if p.row <= row - reach), self._priors[0])
         self._attempts += 1
         self._due = row + 2**self._attempts
-        for looseness in _LOOSENESS:
-            other = self._restarted(early, row, looseness, wanted)
+        visits = [self.visits[k] for k in range(early.row, row + 1)]
+        for guess in _guesses(self.problem, visits):
+            # The visits hold the sensors' and noises' shares of the present path's action.
+            ceiling = early.path(self.problem, visits).action + _gain_needed(summary)
+            try:
+                other = self._summarise(early, guess, wanted, ceiling)
+            except NumericalError:
+                continue
             if other and (not summary or _total(early, other) < _total(prior, summary) - 1):
                 prior, summary = early, other
                 while self._priors[-1].row > early.row:
@@ -51,19 +57,34 @@ class RecoveringWindow(Window):
                     break
         return prior, summary
 
-    def _restarted(self, prior: Prior, row: int, looseness: float, wanted: Sequence[int]) -> Summary | None:
-        visits = [self.visits[k] for k in range(prior.row, row + 1)]
+
+def _gain_needed(summary: Summary | None) -> float:
+    return (summary.mode.solution.errors[-1] ** 2).sum() if summary else np.inf
+
+
+def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
+    """Paths that end as a looser model's do: the likeliest from random starts a little way back, then a long one."""
+    states, random = np.array([visit.states for visit in visits]), np.random.default_rng(visits[-1].leg.row)
+    ranges = np.hypot(states.std(0), problem.latents.given_start()[1].diagonal()[problem.first :])
+
+    def followed(count: int, start: np.ndarray, looseness: float) -> tuple[float, list[Visit]]:
+        rows = slice(visits[-count].leg.row, visits[-1].leg.row + 1)
+        loose = Window(_loosened(problem, rows, start, ranges, looseness), 0, tolerance=0.1)
         try:
-            loose = Window(_loosened(self.problem, prior, np.array([v.states for v in visits]), looseness), 0)
-            for k in range(len(visits)):
+            for k in range(count):
                 loose.add(k, [])
-            guess = [
-                visit._replace(draws=0 * visit.draws, states=loose.visits[k].states)
-                for k, visit in enumerate(visits)
-            ]
-            return self._summarise(prior, guess, wanted)
         except NumericalError:
-            return None
+            return np.inf, visits
+        tail = [
+            v._replace(draws=0 * v.draws, states=loose.visits[k].states)
+            for k, v in enumerate(visits[-count:])
+        ]
+        return loose.surprise, visits[:-count] + tail
+
+    count, offsets = min(len(visits), _RECENT), ranges * random.standard_normal((_PAIRS, len(ranges)))
+    starts = states.mean(0) + np.concatenate([offsets, -offsets])
+    yield min((followed(count, start, 0.01) for start in starts), key=lambda each: each[0])[1]
+    yield followed(len(visits), states[0], 0.1)[1]
 
 
 def _total(prior: Prior, summary: Summary) -> float:
@@ -76,21 +97,17 @@ def _plausible(summary: Summary) -> bool:
     return (summary.mode.solution.errors[-SHORTEST:] ** 2).sum() < count + 4 * np.sqrt(2 * count) + 9
 
 
-def _loosened(problem: Problem, prior: Prior, states: np.ndarray, looseness: float) -> Problem:
-    """The samples of `states` under a model whose states have so much white noise that they follow the data."""
-    model, rows = copy.copy(problem.latents.model), slice(prior.row, prior.row + len(states))
-    ranges = np.hypot(states.std(0), problem.latents.given_start()[1].diagonal()[problem.first :])
+def _loosened(
+    problem: Problem, rows: slice, start: np.ndarray, ranges: np.ndarray, looseness: float
+) -> Problem:
+    """Some `rows`, under a model whose states gain white noise of `looseness` times their `ranges` per sample."""
+    model = copy.copy(problem.latents.model)
     model.variables = dict(model.variables)
     for state in model.having("state"):
-        span, tick = model.dynamics.states[state.name], problem.clock.tick
+        span = model.dynamics.states[state.name]
         own = state.noise * np.sqrt(2 * np.sqrt(np.pi) * state.smoothness or 1)
-        noise = np.hypot(own, looseness * ranges[span] / np.sqrt(tick))
+        noise = np.hypot(own, looseness * ranges[span] / np.sqrt(problem.clock.tick))
         model.variables[state.name] = replace(
-            state, noise=noise, smoothness=0.0, start=states[0, span], start_sd=ranges[span]
+            state, noise=noise, smoothness=0.0, start=start[span], start_sd=ranges[span]
         )
-    trial = problem.trial
-    return Problem(
-        model,
-        Trial(trial.time[rows], trial.observed[rows], trial.inputs[rows], trial.log_jacobian[rows]),
-        1e-3,
-    )
+    return Problem(model, Trial(*(part[rows] for part in vars(problem.trial).values())), 1e-3)

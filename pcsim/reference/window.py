@@ -13,7 +13,6 @@ from pcsim.reference.mode import Mode, describe, find_mode
 from pcsim.reference.path import Leg, Path, Problem, Stretch
 
 SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
-TOLERANCE = 0.003  # posterior s.d.
 _SETTLED = 1e-3  # the strain, in s.d., below which a sample's linearisation is frozen
 _STRAIN_MEMORY = 0.7  # per sample
 
@@ -37,9 +36,11 @@ class Summary(NamedTuple):
     surprise: np.ndarray
 
 
-def summarise(path: Path, scales: np.ndarray, tolerance: float, wanted: Sequence[int]) -> Summary | None:
+def summarise(
+    path: Path, scales: np.ndarray, tolerance: float, wanted: Sequence[int], ceiling: float = np.inf
+) -> Summary | None:
     """The Laplace posterior of a stretch at its `wanted` samples, searching from `path`."""
-    mode = find_mode(path, scales, tolerance)
+    mode = find_mode(path, scales, tolerance, ceiling)
     if mode is None:
         return None
     mean, spread = describe(mode, wanted, bends := mode.bends())
@@ -49,7 +50,7 @@ def summarise(path: Path, scales: np.ndarray, tolerance: float, wanted: Sequence
         shocks = path.shocks + 0.3 * random.standard_normal(len(path.shocks))
         pushed = Path(path.stretch, shocks, path.states + scales * random.standard_normal(scales.shape[1]))
         other = find_mode(pushed, scales, 0.1 * tolerance)
-        if other is not None and other.action < mode.action:
+        if other is not None and other.path.action < mode.path.action:
             mode = other._replace(strain=np.full(len(scales), 1.0))
             mean, spread = describe(mode, wanted, bends := mode.bends())
     if spread is None:
@@ -97,8 +98,8 @@ class Window:
         surprise: of all the samples so far, in nats.
     """
 
-    def __init__(self, problem: Problem, lookahead: int) -> None:
-        self.problem, self.lookahead = problem, lookahead
+    def __init__(self, problem: Problem, lookahead: int, tolerance: float = 0.003) -> None:
+        self.problem, self.lookahead, self.tolerance = problem, lookahead, tolerance
         mean, root, self._flat = problem.latents.given_start()
         self.start = self.prior = Prior(0, mean, root, np.zeros(len(mean)), 0.0)
         self.visits: dict[int, Visit] = {}
@@ -124,9 +125,13 @@ class Window:
         visits = [self.visits[k] for k in range(self.prior.row, row + 1)]
         return self.prior, self._summarise(self.prior, visits, wanted)
 
-    def _summarise(self, prior: Prior, visits: Sequence[Visit], wanted: Sequence[int]) -> Summary | None:
+    def _summarise(
+        self, prior: Prior, visits: Sequence[Visit], wanted: Sequence[int], ceiling: float = np.inf
+    ) -> Summary | None:
         path = prior.path(self.problem, visits)
-        return summarise(path, self.scales[path.stretch.rows], TOLERANCE, [row - prior.row for row in wanted])
+        return summarise(
+            path, self.scales[path.stretch.rows], self.tolerance, [row - prior.row for row in wanted], ceiling
+        )
 
     def _adopt(self, prior: Prior, summary: Summary) -> None:
         path = summary.mode.path

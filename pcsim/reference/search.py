@@ -1,0 +1,136 @@
+"""Line searches along a Gauss-Newton step."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim.reference.linearised import Linearised
+from pcsim.reference.path import Path
+
+_SHORTEST_STEP = 1e-5  # posterior s.d.
+_MENDS = 3
+
+
+class Way(NamedTuple):
+    shocks: np.ndarray
+    states: np.ndarray
+
+
+class Search:
+    """A line search from a linearised path, whose merit is an augmented Lagrangian.
+
+    It judges defects and misses by the prediction errors that they cause, so neither the model's units nor
+    a precise sensor shortens the steps.
+    """
+
+    def __init__(self, linear: Linearised, penalty: float) -> None:
+        self.linear, self.penalty, self.path = linear, penalty, linear.path
+        self.solution, self.errors = linear.solve(), linear.whiten(self.path.defects, self.path.misses)
+        self.step = Way(self.solution.shocks - self.path.shocks, self.solution.states - self.path.states)
+        self._broken = float((self.errors**2).sum())
+
+    @cached_property
+    def full(self) -> Path:
+        return self._moved(self.step, 1)
+
+    @property
+    def mark(self) -> np.ndarray:
+        """Where the path is, and its step, each as one vector."""
+        return np.array([np.append(self.path.shocks, self.path.states), np.append(*self.step)])
+
+    def direction(self, earlier: Sequence[np.ndarray]) -> Way:
+        """The step, corrected by limited-memory BFGS for the curvature seen in `earlier` marks."""
+        marks, size = np.array([*earlier, self.mark]), len(self.path.shocks)
+        places, steps = np.diff(marks[:, 0], axis=0), marks[:, 1]
+        # Inner products are over the shocks; the states only follow.
+        pairs = [
+            (move, rise, move[:size] @ rise[:size]) for move, rise in zip(places, -np.diff(steps, axis=0))
+        ]
+        pairs = [(move, rise, bend) for move, rise, bend in pairs if bend > 1e-3 * move[:size] @ move[:size]]
+        way, shares = steps[-1], []
+        for move, rise, bend in reversed(pairs):
+            shares.append(move[:size] @ way[:size] / bend)
+            way = way - shares[-1] * rise
+        for move, rise, bend in pairs:
+            way = way + (shares.pop() - rise[:size] @ way[:size] / bend) * move
+        return Way(way[:size], way[size:].reshape(self.path.states.shape)) if pairs else self.step
+
+    @property
+    def level(self) -> bool:
+        """Whether the path obeys the model so nearly that its step is the action's gradient."""
+        return self._broken < 0.1 * self.step.shocks @ self.step.shocks
+
+    def along(self, way: Way) -> tuple[Path, float]:
+        """A path that way, and how much lower its merit is; 0 if none is lower."""
+        slope, length = self.step.shocks @ way.shocks + self.penalty * self._broken, 1.0
+        if slope < 1e-12 and self.full.finite:
+            return self.full, 1e-12
+        best, rise = self._attempt(way, length, slope)
+        while not rise <= -0.1 * length * slope:
+            length *= min(max(_lowest(length, rise, slope), 0.1), 0.6)
+            if not length * np.linalg.norm(way.shocks) > _SHORTEST_STEP:
+                return self.path, 0.0
+            best, rise = self._attempt(way, length, slope)
+        stretch = _lowest(length, rise, slope)
+        if not 0.6 < stretch < 2 and self.level:
+            other, lower = self._attempt(way, length * stretch, slope)
+            best, rise = (other, lower) if lower < rise else (best, rise)
+        return best, -rise
+
+    def _moved(self, way: Way, length: float) -> Path:
+        shocks, states = self.path.shocks + length * way.shocks, self.path.states + length * way.states
+        return Path(self.path.stretch, shocks, states)
+
+    def _attempt(self, way: Way, length: float, slope: float) -> tuple[Path, float]:
+        """The path at `length`, mended if a bend in the model's constraints spoils it, and its merit's rise."""
+        best = self.full if way is self.step and length == 1 else self._moved(way, length)
+        rise, penalised = self._rise(best)
+        for _ in range(_MENDS):
+            if not 0.1 * length * slope < penalised < np.inf or rise < -0.3 * length * slope:
+                break
+            lower, penalised = self._rise(mended := self.linear.mend(best))
+            if not lower < rise:
+                break
+            best, rise = mended, lower
+        return best, rise
+
+    def _rise(self, path: Path) -> tuple[float, float]:
+        """How much higher a path's merit is, and the penalty that it includes."""
+        if not path.finite:
+            return np.inf, np.inf
+        errors, change = self.linear.whiten(path.defects, path.misses), path.shocks - self.path.shocks
+        action = (
+            change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
+        )
+        penalised = 0.5 * self.penalty * (errors**2).sum()
+        return action + penalised - 0.5 * self.penalty * self._broken, penalised
+
+
+def _lowest(length: float, rise: float, slope: float) -> float:
+    """Where a parabola that starts down at `slope` and has this `rise` is lowest, in units of `length`."""
+    fall = slope * length
+    return 0.5 * fall / max(rise + fall, fall / 16) if np.isfinite(rise) else 0.0
+
+
+class ClosedSearch(Search):
+    """A search among closed paths. Its merit is the action itself, which never rises, so it cannot cycle."""
+
+    def _attempt(self, way: Way, length: float, slope: float) -> tuple[Path, float]:
+        best = close(self.linear, self._moved(way, length), self.path.action - 0.3 * length * slope)
+        return best, best.action - self.path.action
+
+
+def close(linear: Linearised, path: Path, enough: float) -> Path:
+    """A closed path near `path`, which is mended a few times first unless its action is low `enough`."""
+    best = Path(path.stretch, path.shocks)
+    for _ in range(_MENDS):
+        if best.action <= enough or not path.finite:
+            break
+        path = linear.mend(path)
+        closed = Path(path.stretch, path.shocks)
+        if closed.action >= best.action and np.isfinite(best.action):
+            break
+        best = closed
+    return best
