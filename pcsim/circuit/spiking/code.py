@@ -20,16 +20,17 @@ from pcsim.model.syntax import parse_equations
 
 MEMBRANE, REFRACTORY = 0.02, 0.0035  # seconds
 TOP_RATE = 1 / REFRACTORY
-SLOW_TRACE, FAST_TRACE = 0.3, 0.002  # seconds: of units that integrate, and of those that follow their input
-_DEBT = 0.02  # seconds at the top rate that a pool may owe; the rest is lost
+SLOW_TRACE, FAST_TRACE = 0.8, 0.0025  # seconds: of units that integrate, and of those that follow their input
+_DEBT = 0.008  # seconds at the top rate that a pool may owe; the rest is lost
 _NEVER = 1e30  # the threshold of a killed neuron
-TUNE = dict(stagger=0.8, urgency=0.5, trim=0.1, cross=0.9, first=0.55, patience=0.1, late=0.3, cap=2.0, lead=0.5, jitter=0.15, jitter_m=0.002, jitter_d=10)
+_CURRENT = 1.75  # times the top rate: the most that a dendrite asks for
+_FIRST, _STAGGER = 0.7, 0.72  # the lowest threshold, and the step to each next; a quantum is 1
+_CROSSED = 0.88  # a spike excites the opposite neurons by this much, and inhibits its peers by 1 - _STAGGER
 
 _DENDRITE = """
 dvalue/dt = (baseline - value) / trace
 dowed/dt = wanted
-dtrim/dt = trimming * owed - trim / patience
-asked = (wanted + urgency * (owed + trim + lead * motion)) / quantum
+asked = (wanted + urgency * (owed + lead * motion)) / quantum
 current = max(min(asked, most), -most)
 to_on = current + kick_on / instant
 to_off = kick_off / instant - current
@@ -57,6 +58,7 @@ class Biology:
         membrane_noise: the s.d. of a resting neuron's voltage, as a share of the depth of its reset.
         killed: the share of each population's neurons that never fire.
         step: seconds of integration.
+        patience: the steps over which a pool pays what it owes. More saves spikes and costs accuracy.
     """
 
     seed: int = 0
@@ -64,10 +66,16 @@ class Biology:
     membrane_noise: float = 0.0
     killed: float = 0.0
     step: float = 0.00025
+    patience: float = 2.5
+
+    @property
+    def repayment(self) -> float:
+        """That time in seconds. A delay lengthens it, or pools would pay again for spikes on their way."""
+        return self.patience * self.step + 3 * self.delay
 
     def unsteadiness(self, pairs: np.ndarray) -> np.ndarray:
         """About how many quanta of error pools of this many pairs add to their units at each sample."""
-        return TUNE["jitter"] + pairs * (TUNE["jitter_m"] + TUNE["jitter_d"] * self.delay)
+        return 0.2 + pairs * (3 * self.repayment + 0.05 * self.membrane_noise)
 
 
 class Pools(NamedTuple):
@@ -122,7 +130,6 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
     own = equations.pop("value")
     side = own.text.split("=", 1)[1]
     wanted = f"motion = {side}\nwanted = motion + (value - baseline) / trace"
-    urgency = 1 / (biology.step / TUNE["urgency"] + biology.delay / TUNE["late"])
     lines = [*(e.text for e in equations.values()), wanted if own.differential else f"wanted = ({side}) / trace"]
     counters = ("on", "off", "kick_on", "kick_off", "lost", "quantum", "baseline", "debt", "most")
     return replace(
@@ -131,13 +138,11 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
         constants={
             **population.constants,
             "trace": SLOW_TRACE if own.differential else FAST_TRACE,
-            "urgency": urgency,
-            "trimming": TUNE["trim"] * urgency,
-            "patience": TUNE["patience"],
-            "lead": biology.step * TUNE["lead"],  # makes Euler steps right to second order
+            "urgency": 1 / biology.repayment,
+            "lead": biology.step / 2,  # makes Euler steps right to second order
             "instant": biology.step,
-            "crossed": TUNE["cross"],
-            "lateral": 1 - TUNE["stagger"],
+            "crossed": _CROSSED,
+            "lateral": 1 - _STAGGER,
         },
         held=tuple(dict.fromkeys((*population.held, *counters))),
         on_enter={phase: _as_debt(text) for phase, text in population.on_enter.items()},
@@ -147,7 +152,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
             "quantum": code.quantum,
             "baseline": code.baseline,
             "debt": _DEBT * TOP_RATE * code.pairs,
-            "most": TUNE["cap"] * TOP_RATE * code.pairs,
+            "most": _CURRENT * TOP_RATE * code.pairs,
         },
     )
 
@@ -170,7 +175,7 @@ def _layout(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _neurons(population: Population, pairs: np.ndarray, biology: Biology, trial: int) -> Population:
     rank, side = _layout(pairs)
     size, stream = len(rank), (biology.seed, zlib.crc32(population.name.encode()))
-    level, depth = TUNE["first"] + TUNE["stagger"] * rank, TUNE["stagger"] * pairs[side % len(pairs)]
+    level, depth = _FIRST + _STAGGER * rank, _STAGGER * pairs[side % len(pairs)]
     level[np.random.default_rng((*stream, 1)).permutation(size)[: round(biology.killed * size)]] = _NEVER
     start = {
         "level": level,

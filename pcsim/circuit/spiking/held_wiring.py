@@ -38,8 +38,11 @@ _LISTENING = {"hold": "listening = 1\nexpected = 0\nexplained = 0", "drain": "li
 
 
 def chain_order(model: Model, neurons: int) -> int:
-    """How many derivatives each smooth noise can carry, with ten neurons or more to a unit."""
-    return next((order for order in (4, 3, 2) if 10 * Latents(model, 1.0, order).size <= neurons), 1)
+    """How many derivatives each smooth noise can carry, if each unit is to have enough neurons."""
+    latents = Latents(model, 1.0, 0)
+    chains = sum(s.channels for s in latents.sources if s.variable.smoothness and s.variable.kernel == "gaussian")
+    fits = (order for order, each in ((8, 14), (4, 8), (2, 4)) if each * (latents.size + order * chains) <= neurons)
+    return next(fits, 1)
 
 
 def sweep_for(model: Model, trial: Trial, order: int, steps: int) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from pcsim.circuit.spiking.plan import Following
 from pcsim.errors import InputError
 
 START_UP = 8  # samples that may have coarser quanta of their own
+_CREST = 2.5  # the least range over the drive's RMS, which keeps mean rates low
 
 
 def stages(seen: np.ndarray) -> np.ndarray:
@@ -25,16 +26,18 @@ class Demand(NamedTuple):
 
     Attributes:
         lowest, highest: (stage, unit).
+        moments: (3, unit), the seconds measured, and the integrals of the drive and its square.
         trace: the time constant of its trace in seconds, or 0 if it has no baseline.
     """
 
     lowest: np.ndarray
     highest: np.ndarray
+    moments: np.ndarray
     trace: float
 
     def joined(self, other: "Demand") -> "Demand":
         lowest, highest = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
-        return Demand(lowest, highest, self.trace)
+        return Demand(lowest, highest, self.moments + other.moments, self.trace)
 
     @property
     def middle(self) -> np.ndarray:
@@ -44,10 +47,12 @@ class Demand(NamedTuple):
 
     @property
     def ranges(self) -> np.ndarray:
-        """(stage, unit), the most that is left for spikes, at that stage or later."""
+        """(stage, unit), the most that is left for spikes, at that stage or later; more if the drive is steady."""
         middle = self.middle
         reach = np.maximum(np.maximum(self.highest - middle, middle - self.lowest), 1e-9 * np.abs(middle))
-        return np.maximum.accumulate(np.maximum(reach, 1e-100)[::-1])[::-1]
+        mean, square = self.moments[1:] / np.maximum(self.moments[0], 1e-100)
+        typical = np.sqrt(np.maximum(square - 2 * mean * middle + middle**2, 1e-200))
+        return np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
 
 
 class Gauged(Following):
@@ -56,21 +61,26 @@ class Gauged(Following):
     def __init__(self, plan: Plan, stage: np.ndarray) -> None:
         super().__init__(plan)
         self._stage, every = stage, np.arange(self.circuit.steps + 1)
-        self._seconds = np.diff(self.circuit.time_of(every))[:, None]
+        self._seconds = np.diff(self.circuit.time_of(every))
         self.demands: dict[str, Demand] = {}
         for population in coded(self.circuit):
             nothing = np.full((START_UP + 1, population.size), 1e100)
-            self.demands[population.name] = Demand(nothing, -nothing, SLOW_TRACE * integrates(population))
+            self.demands[population.name] = Demand(nothing, -nothing, np.zeros((3, population.size)), SLOW_TRACE * integrates(population))
             self.probes.append(Probe(Port(population.name), tuple(every.tolist())))
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
         for demand, values in zip(self.demands.values(), recorded[len(self.plan.probes) :]):
             drive = values / (demand.trace or FAST_TRACE)
             if demand.trace:
-                motion = np.diff(values, axis=1) / np.where(self._seconds > 0, self._seconds, np.inf)
+                motion = np.diff(values, axis=1) / np.where(self._seconds > 0, self._seconds, np.inf)[:, None]
                 drive = (drive[:, 1:] + drive[:, :-1]) / 2 + motion
-            np.minimum.at(demand.lowest, self._stage[presentations], drive.min(1))
-            np.maximum.at(demand.highest, self._stage[presentations], drive.max(1))
+            for stage in np.unique(self._stage[presentations]):
+                part = drive[self._stage[presentations] == stage]
+                demand.lowest[stage] = np.minimum(demand.lowest[stage], part.min((0, 1)))
+                demand.highest[stage] = np.maximum(demand.highest[stage], part.max((0, 1)))
+                if stage == START_UP:
+                    part = part[:, : len(self._seconds)]
+                    demand.moments[:] += [self._seconds @ (part**power).sum(0) for power in range(3)]
         return super().read(presentations, recorded)
 
 

@@ -8,8 +8,9 @@ from pcsim.circuit.sampled.wiring import error_population
 from pcsim.gaussian.latents import Latents
 
 _POWER = 2 / 3  # neurons in proportion to (range x effect) to this power give the least summed square error
-_SENSORY, _WHITE = 0.2, 0.05  # shares of the error units at the senses, and of those of white state noise
-TUNE = dict(fall=0.7, floor=0.003, sensory=0.2)
+_SENSORY, _WHITE = 0.35, 0.05  # shares of the error units at the senses, and of those of white state noise
+_FALL = 0.7  # each order of a noise matters this much as the one before
+_FLOOR = 0.001  # of the largest stake
 
 
 def held_claims(latents: Latents, ranges: Mapping[str, np.ndarray], spread: np.ndarray) -> dict[str, np.ndarray]:
@@ -20,11 +21,11 @@ def held_claims(latents: Latents, ranges: Mapping[str, np.ndarray], spread: np.n
     for variable, form, mixing, _ in latents.sources:
         felt = np.linalg.norm(mixing / spread[model.dynamics.reported[variable.name], None], axis=0)
         felt *= latents.tick if variable.role == "state" else 1
-        effects[error_population(variable)] = np.outer(felt, TUNE["fall"] ** np.arange(form.size)).ravel()
+        effects[error_population(variable)] = np.outer(felt, _FALL ** np.arange(form.size)).ravel()
     stakes = {name: ranges[name] * effect for name, effect in effects.items()}
-    least = max([1e-100, *(TUNE["floor"] * stake.max() for stake in stakes.values())])
-    claims = _summing_to(1 - TUNE["sensory"], {n: np.maximum(stake, least) ** _POWER for n, stake in stakes.items()})
-    for share, names in ((TUNE["sensory"], model.dynamics.observed), (_WHITE, latents.white_spans)):
+    least = max([1e-100, *(_FLOOR * stake.max() for stake in stakes.values())])
+    claims = _summing_to(1 - _SENSORY, {n: np.maximum(stake, least) ** _POWER for n, stake in stakes.items()})
+    for share, names in ((_SENSORY, model.dynamics.observed), (_WHITE, latents.white_spans)):
         claims |= _summing_to(share, {f"{n}.error": np.ones(len(ranges[f"{n}.error"])) for n in names})
     return {name: claims[name] for name in ranges}
 
