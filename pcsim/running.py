@@ -82,6 +82,7 @@ def run_plan(
                 advance(stretch.stop - done)
                 done, kept = stretch.stop, rows.stop
     except Diverged as failure:
+        plan.diverged(failure.sample)
         raise explained(failure, circuit, time[plan.rows[failure.sample]]) from None
     estimate = plan.estimate()
     estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}

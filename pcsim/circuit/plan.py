@@ -43,6 +43,9 @@ class Plan(ABC):
     def estimate(self) -> Estimate:
         """The answer, once every presentation has been read."""
 
+    def diverged(self, presentation: int) -> None:  # noqa: B027
+        """The run has just diverged. A plan that would do better with other settings raises `Refine`."""
+
     def excuse(self) -> None:
         """The circuit is about to be lesioned: do not `Refine` it for failing to follow its model."""
         self.lesioned = True
