@@ -1,6 +1,7 @@
 """Where solvers meet interventions."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,16 @@ def intervened(
     plan_for: Callable[..., Plan], model: Model, time: np.ndarray, interventions: Sequence[Intervention]
 ) -> Plan:
     """The plan for a trial with these sample times, under checked interventions."""
-    scalings, lesions = apart(interventions)
-    models, which = regimes(model, scalings, time)
+    models, which = regimes(model, interventions, time)
     plans = [plan_for(each) for each in models]
     if len(steps := {plan.circuit.steps for plan in plans}) > 1:  # a flow's stiffness follows its precisions
         plans = [plan_for(each, steps=max(steps)) for each in models]
-    plan = Switched(plans, which) if len(plans) > 1 else plans[0]
-    if lesions:
+    return with_lesions(Switched(plans, which) if len(plans) > 1 else plans[0], time, interventions)
+
+
+def with_lesions(plan: Plan, time: np.ndarray, interventions: Sequence[Intervention]) -> Plan:
+    """The plan under the lesions among these interventions."""
+    if lesions := apart(interventions)[1]:
         plan.excuse()
     return lesioned(plan, lesions, time)
 
@@ -60,3 +64,25 @@ def check_bounded(model: Model, time: np.ndarray, estimate: Estimate, intact: Es
             f'at time {first[name]:g}, the lesioned circuit diverged: "{name}" passed {_RUNAWAY} times '
             "its intact range. Make the lesion milder or briefer."
         )
+
+
+def check_errors_bounded(time: np.ndarray, innovations: np.ndarray) -> None:
+    """The same for a circuit that learns, from its whitened errors (sample, channel)."""
+    for row in np.flatnonzero((np.abs(innovations) > _RUNAWAY**2).any(1))[:1]:
+        raise NumericalError(
+            f"at time {time[row]:g}, the lesioned circuit diverged: its sensory errors passed "
+            f"{_RUNAWAY**2:,} s.d. Make the lesion milder or briefer."
+        )
+
+
+def scaled_for_waking(model: Any, interventions: Sequence[Intervention]) -> Any:
+    """What `wake` was given to learn from, with its precisions scaled."""
+    scalings = apart(interventions)[0]
+    if not scalings:
+        return model
+    if not isinstance(model, Model) or any("start" in each or "stop" in each for each in scalings):
+        raise InputError(
+            "scale_precision: waking weighs all its evidence under one model. "
+            "Give a model, and no start or stop."
+        )
+    return regimes(model, scalings, np.zeros(1))[0][0]

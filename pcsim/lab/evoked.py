@@ -13,6 +13,7 @@ from pcsim.checks import number
 from pcsim.errors import InputError
 from pcsim.lab.choices import chosen, rounding
 from pcsim.lab.stimuli import as_table
+from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
 
 _DIMS = ("event", "latency", "unit")
@@ -25,7 +26,7 @@ _SLACK = 1e-5  # ms
 
 
 def epochs(
-    result: Result,
+    result: Result | Learnt,
     population: str,
     events: Any,
     window: tuple[float, float] = (0, 1000),
@@ -47,8 +48,14 @@ def epochs(
             above the prediction. "spikes" is the population's firing rate, in Hz per neuron.
         bin_ms: average over bins this wide, each at its centre. Spikes take 20 by default.
     """
+    if isinstance(result, Learnt):
+        if result.activity is None:
+            raise InputError(
+                "result: it holds no activity. Give what pcsim.wake returns, before sleep or saving."
+            )
+        result = result.activity
     if not isinstance(result, Result):
-        raise InputError(f"result: it is a {type(result).__name__}. Give what pcsim.infer returns.")
+        raise InputError(f"result: it is a {type(result).__name__}. Give what pcsim.infer or wake returns.")
     if "sample_seconds" not in result.facts:
         raise result.lacks("neural time", "Run a circuit")
     spiking = chosen("signal", signal, [*_OF_UNITS, "spikes"]) == "spikes"

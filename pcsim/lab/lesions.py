@@ -95,7 +95,7 @@ class Silence(Cut):
         population, self._gate = circuit.populations[name], f"awake{len(circuit.modulators)}"
         first = circuit.phases[0].name
         cleared = {e.name for e in parse_equations(population.equations).values() if e.differential}
-        cleared |= {port.variable for port in plan.inputs if port.population == name}
+        cleared |= {"value"} if Port(name) in plan.inputs else set()
         events = {first: "", **population.on_enter}
         for variable in sorted(cleared - parse_equations(events[first]).keys()):
             events[first] += f"\n{variable} = {variable}"
@@ -128,6 +128,10 @@ class Delay(Cut):
 
     def __init__(self, plan: Plan, active: np.ndarray, synapses: Synapses, seconds: float) -> None:
         super().__init__(plan, active, synapses)
+        if any(plan.circuit.projections[name].spiking for name in synapses):
+            raise InputError(
+                "delay: those synapses carry spikes. Use the spiking setting delay, or name others."
+            )
         longest = max(phase.seconds / phase.steps for phase in plan.circuit.phases)
         self._split = split = math.ceil(2 * longest / seconds - 1e-9)
         if (total := split * plan.circuit.steps * len(self.rows)) > limits.DELAYED_STEPS:

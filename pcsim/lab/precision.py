@@ -103,15 +103,20 @@ class Switched(Altered):
             return np.array(parts)[self._which[np.minimum(rows + lag, rows[-1])], rows]
 
         first, self.constants = estimates[0], spliced([plan.constants for plan in self.plans])
-        lag = getattr(self.plan, "lag", 0)  # read-out units report a sample this much later
+        lag = getattr(_scheme(self.plan), "lag", 0)  # read-out units report a sample this much later
         return Estimate(
             spliced([estimate.mean for estimate in estimates], lag),
             spliced([estimate.sd for estimate in estimates], lag),
             {name: spliced([estimate.series[name] for estimate in estimates]) for name in first.series},
-            {"free_action": float(spliced([plan.actions for plan in self.plans]).sum())},
+            {"free_action": float(spliced([_scheme(plan).actions for plan in self.plans]).sum())},
             None if first.motion is None else spliced([estimate.motion for estimate in estimates]),
             facts=first.facts,
         )
+
+
+def _scheme(plan: Plan) -> Plan:
+    """The scheme's own plan, inside any that wrap it."""
+    return _scheme(plan.plan) if hasattr(plan, "plan") else plan
 
 
 def _with_pause(circuit: Circuit) -> Circuit:

@@ -15,7 +15,7 @@ from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError, ModelError
 from pcsim.estimation.summary import covariance
 from pcsim.gaussian.latents import Latents
-from pcsim.inference import _circuit
+from pcsim.inference import _circuit, checked_interventions
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
 from pcsim.learning.plans import SMALL, WakingPlan
@@ -48,6 +48,7 @@ def wake(
     order: int | None = None,
     record: Recorded = True,
     seed: int = 0,
+    interventions: Any = (),
     convert: Callable[[WakingPlan], Plan] | None = None,
 ) -> Learnt:
     """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
@@ -63,6 +64,7 @@ def wake(
         order: how many derivatives each Gaussian-kernel noise carries; by default fewer in large models.
         record: as for `infer`. The error populations among them make up `errors`.
         seed: of the nudge that a model's starting weights are given.
+        interventions: as for `infer`, but a precision can be scaled only in a model, and throughout.
         convert: turns each trial's plan into the one that is run, such as a spiking one with the same rule.
     """
     started = time.perf_counter()
@@ -77,6 +79,11 @@ def wake(
         )
     trials = as_trials(unknowns.model, data)
     _check_learnable(unknowns, trials)
+    if interventions := checked_interventions(interventions, trials):
+        from pcsim.lab.applying import scaled_for_waking
+
+        if (scaled := scaled_for_waking(model, interventions)) is not model:
+            unknowns = Unknowns(scaled)
     stored = Store(earlier.trials, earlier.trial_weights) if earlier else Store([], np.empty(0))
     past = stored.faded(forgetting, trials)
 
@@ -85,9 +92,10 @@ def wake(
     learner, kind = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order)
     if earlier and past.samples:
         learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
-    learner, records, estimates = _run(learner, trials, engine, record, convert)
+    learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
 
     settings = {"method": "wake", "engine": engine, "traces": kind, "waking order": learner.order}
+    settings |= {"interventions": interventions} if interventions else {}
     resumed = {
         key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings
     }
@@ -112,6 +120,7 @@ def wake(
         settings=settings | resumed,
         history=_history(unknowns, records, trials, trials.labels),
         errors=shown.errors if any(name.endswith(".error") for name in estimates[0].traces) else None,
+        activity=shown,
         innovations=labelled(innovations, [trial.time for trial in trials], trials.labels),
         seconds=time.perf_counter() - started,
     )
@@ -175,20 +184,26 @@ def _run(
     engine: str,
     record: Recorded,
     convert: Callable[[WakingPlan], Plan] | None,
+    interventions: Sequence = (),
 ) -> tuple[Learner, list[Record], list[Estimate]]:
     """The learner after every trial, and each trial's record and traces."""
     records, estimates, samples, latest = [], [], sum(map(len, trials)), []
     refined: dict[str, Any] = {}
+    if interventions:
+        from pcsim.lab.applying import check_errors_bounded, with_lesions
 
     def plan(trial: Trial, **settings: Any) -> Plan:
         fresh = copy.copy(learner)  # a refined plan starts the trial again
         fresh.evidence = copy.copy(learner.evidence)
         latest[:] = [WakingPlan(fresh, trial, **settings)]
-        return convert(latest[0]) if convert else latest[0]
+        intact = convert(latest[0]) if convert else latest[0]
+        return with_lesions(intact, trial.time, interventions) if interventions else intact
 
     for trial in trials:
         estimates.append(_circuit(plan, trial, engine, record, len(trial) / samples, refined))
         records.append(latest[0].rule.record)
+        if interventions:
+            check_errors_bounded(trial.time, records[-1].errors)
         learner = latest[0].rule.learner
     return learner, records, estimates
 

@@ -17,7 +17,7 @@ from pcsim.errors import InputError
 from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
-from pcsim.result.result import current_versions
+from pcsim.result.result import Result, current_versions
 from pcsim.result.whiteness import Whiteness
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Learnt(Tabulated):
         present_before: (entry,), which entries there were before pruning.
         history, errors: a waking circuit's weights and error units over time.
         innovations: its whitened one-step errors, a row per sample.
+        activity: its recorded populations, for `lab.epochs`. It is not saved.
         carried: any further arrays that learning goes on from.
     """
 
@@ -62,6 +63,7 @@ class Learnt(Tabulated):
     history: "xr.Dataset | None" = None
     errors: "xr.Dataset | None" = None
     innovations: "xr.Dataset | None" = None
+    activity: Result | None = None
     carried: dict[str, np.ndarray] = field(default_factory=dict)
     seconds: float = math.nan
     versions: dict[str, str] = field(default_factory=current_versions)

@@ -123,13 +123,22 @@ class Spiking:
         pools = {name: code._replace(quantum=code.quantum[stage]) for name, code in self.pools.items()}
         return SpikingPlan(plan, pools, self.settings.biology, number, every_step), held
 
+    def _silenced(self, plan: Plan, trial: Trial) -> Plan:
+        """A pool that is only asked for nothing goes on idling, so its dendrites are silenced too."""
+        silences = [each for each in self._interventions if each["kind"] == "silence"]
+        if not silences:
+            return plan
+        from pcsim.lab.applying import with_lesions
+
+        return with_lesions(plan, trial.time, silences)
+
     def run(self, engine: str, record: Recorded) -> tuple[list[Estimate], list[Estimate]]:
         """Each trial's estimate from the spikes, and from the rate circuit."""
         record = record if isinstance(record, bool | str) else list(record)
         rates, estimates, samples = self.calibrate(record), [], sum(map(len, self.trials))
         for number, (trial, rate) in enumerate(zip(self.trials, rates)):
             plan, held = self.plan(number, every_step=".voltage" in str(record))
-            estimates.append(run_plan(plan, engine, trial.time, record, len(trial) / samples))
+            estimates.append(run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples))
             check_followed(self.model, trial.time, estimates[-1], rate, held)
             describe(estimates[-1], rate.facts["wiring"], plan, self.settings)
         return estimates, rates
