@@ -18,6 +18,7 @@ _HOMES = {
     "predict": "inference",
     "wake": "learning.waking",
     "sleep": "learning.sleeping",
+    "audit": "learning.audit",
     "build_circuit": "inference",
     "to_brian2": "inference",
     "Circuit": "circuit.network",

@@ -12,6 +12,7 @@ from pcsim.estimation import pruning
 from pcsim.estimation.scoring import converge
 from pcsim.estimation.summary import summarise
 from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.learning.audit import count_synapses
 from pcsim.learning.replay import Replayer
 from pcsim.result.learnt import Learnt
 from pcsim.running import ENGINES
@@ -42,7 +43,10 @@ def sleep(
     unknowns, protected = learnt.unknowns, learnt.unknowns.select(protect)
     if inclusion_rate != "learn":
         inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
-    engine, settings = one_of("engine", engine, ENGINES), learnt.settings | {"slept": True}
+    engine, settings = (
+        one_of("engine", engine, ENGINES),
+        learnt.settings | {"estimate": "laplace", "slept": True},
+    )
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
     likelihood = TrialsLikelihood(
         unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=settings
@@ -53,5 +57,8 @@ def sleep(
         optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
     if replay:
         settings |= {"method": "sleep", "engine": engine, "replayed": replay.samples}
+    before, after = count_synapses(learnt.model), count_synapses(unknowns.fixed(optimum.vector))
+    counts = {"before": before["all"], "after": after["all"]}
+    settings["synapses"] = counts | {"gains before": before["gains"], "gains after": after["gains"]}
     slept = summarise(likelihood, optimum, settings, pruned, learnt.present)
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)

@@ -4,6 +4,7 @@ from pcsim.plot.activity import errors, free_energy, levels, predictions, traces
 from pcsim.plot.beliefs import estimates, gaps, overview
 from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_probability
 from pcsim.plot.epochs import evoked
+from pcsim.plot.learning import network, synapse_evidence, weight_history, weight_matrix
 from pcsim.plot.reduction import inclusion, model_probabilities, parameters
 from pcsim.plot.wiring import circuit
 
@@ -19,10 +20,14 @@ __all__ = [
     "inclusion",
     "levels",
     "model_probabilities",
+    "network",
     "overview",
     "parameters",
     "predictions",
     "state_beliefs",
     "state_probability",
+    "synapse_evidence",
     "traces",
+    "weight_history",
+    "weight_matrix",
 ]

@@ -17,7 +17,7 @@ from pcsim.errors import InputError
 from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
-from pcsim.result.result import Result, current_versions
+from pcsim.result.result import NotGivenError, Result, current_versions
 from pcsim.result.whiteness import Whiteness
 
 if TYPE_CHECKING:
@@ -133,6 +133,13 @@ class Learnt(Tabulated):
             v.name: v.smoothness for v in self.unknowns.at(self.vector).having("state", "cause", "output")
         }
 
+    @property
+    def synapses(self) -> dict[str, int]:
+        """The circuit's synapses "before" and "after" sleep; "gains before" and "gains after" are among them."""
+        if "synapses" not in self.settings:
+            raise NotGivenError("this result has not slept, so it has no synapse counts. Use pcsim.sleep.")
+        return self.settings["synapses"]
+
     def _bounds(self, level: float) -> np.ndarray:
         reach = ndtri((1 + number("level", level, 1e-9, 1 - 1e-15)) / 2) * self.entry_sd
         return np.array([self.vector - reach, self.vector + reach])
@@ -205,6 +212,9 @@ class Learnt(Tabulated):
         kind = "likelihood" if math.isnan(self.log_evidence) else "evidence"
         parts.append(f"log {kind} {getattr(self, f'log_{kind}'):.2f} nats")
         notes = [", ".join(parts) + ".", str(self.whiteness)]
+        if "synapses" in self.settings and candidates.any():
+            counts = "The circuit had {before:,} synapses and has {after:,}, gains included."
+            notes.append(counts.format(**self.synapses))
         if names := self.unidentified:
             more = f" and {len(names) - 6} more" if len(names) > 6 else ""
             notes.append(f"The data do not identify {', '.join(names[:6])}{more}.")

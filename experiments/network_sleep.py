@@ -1,0 +1,41 @@
+"""A circuit learns an eight-node chain while awake, then prunes itself in sleep (Friston, Parr and Zeidman, §6.3)."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import pcsim
+from pcsim import bmr, plot
+
+forward, backward, decay = np.eye(8, k=-1), np.eye(8, k=1), np.eye(8)
+truth = 0.5 * forward - backward - 0.25 * decay
+model = pcsim.load_model("network")
+data, unseen = (pcsim.simulate(model, 1024, parameters={"A": truth}, seed=seed) for seed in (0, 1))
+
+awake = pcsim.wake(model, data)
+dense = pcsim.sleep(awake, prune=False)
+wirings = {
+    "every synapse": np.ones((8, 8)),
+    "a chain both ways": decay + forward + backward,
+    "a chain forwards": decay + forward,
+}
+priors = {name: dense.prior.without(wiring.ravel() == 0) for name, wiring in wirings.items()}
+hypotheses = bmr.compare(dense.posterior, dense.prior, priors)
+print(hypotheses, end="\n\n")
+
+slept = pcsim.sleep(dense)
+print(pcsim.audit(slept, unseen).table(26), end="\n\n")
+kept, true = slept.kept["A"], truth != 0
+print(f"The search kept {(kept & ~true).sum()} false synapses and missed {(true & ~kept).sum()}.")
+for name, learnt in (("awake", awake), ("replayed", dense), ("pruned", slept)):
+    print(f"RMS error of the weights, {name}: {np.sqrt(np.mean((learnt.mean['A'] - truth) ** 2)):.4f}")
+
+figure, panels = plt.subplot_mosaic("aaabbb;ccddee", figsize=(10, 6.8), layout="constrained")
+plot.weight_history(awake, "A", truth, panels["a"]).set(xlabel="Time (bins)", ylabel="Weight (per bin)")
+plot.model_probabilities(hypotheses, ax=panels["b"])
+plot.network(awake, limit=1, ax=panels["c"])
+plot.network(slept, limit=1, ax=panels["d"])
+plot.synapse_evidence(slept, panels["e"]).legend(frameon=False)
+titles = ("Waking", "Three hypotheses", "Before sleep", "After sleep", "The search")
+for key, title in zip("abcde", titles):
+    panels[key].set_title(title, loc="left")
+figure.savefig("network_sleep.png", dpi=150)
