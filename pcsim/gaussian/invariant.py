@@ -79,14 +79,18 @@ class InvariantSystem:
 
     def transition(self, begin: float, length: float) -> Transition:
         """The interval of `length` ticks from `begin`; with length 0, nothing happens."""
-        return self._transition(begin if self.latents.bumps else 0.0, length)
+        alike = (float(bumps.phase(np.array(begin))) * bumps.spacing for _, bumps in self.latents.bumps)
+        return self._transition(tuple(alike), length)
 
-    def _make_transition(self, begin: float, length: float) -> Transition:
+    def _make_transition(self, begins: tuple[float, ...], length: float) -> Transition:
         size, states = self.latents.size, len(self.state_matrix)
         if not length:
             return Transition(np.eye(size), np.zeros((size, 0)), *np.zeros((2, states, states)))
         step = self._chain_step(length)
-        columns = [self._bump_step(*pair, begin, length, step.matrix) for pair in self.latents.bumps]
+        columns = [
+            self._bump_step(*pair, begin, length, step.matrix)
+            for pair, begin in zip(self.latents.bumps, begins)
+        ]
         return step._replace(noise=np.ascontiguousarray(np.hstack([step.noise, *columns])))
 
     def _chain_step(self, length: float) -> Transition:
@@ -209,12 +213,13 @@ class InvariantSystem:
             moves = [self.transition(ticks[k] - lengths[k], lengths[k]) for k in first]
             views = np.array([latents.arguments(ticks[k]) for k in first])
             noise = np.zeros((len(moves), latents.size, max(move.noise.shape[1] for move in moves)))
-            offset = np.zeros((len(kind), latents.size))
-            force, rise = self.flow.forced(start[block]), (end[block] - start[block]) @ self.flow.drive.T
-            members = np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1])
-            for k, (move, rows) in enumerate(zip(moves, members)):
+            for k, move in enumerate(moves):
                 noise[k, :, : move.noise.shape[1]] = move.noise
-                if self.flow.drive.any() or self.flow.constant.any():
+            offset = np.zeros((len(kind), latents.size))
+            if self.flow.drive.any() or self.flow.constant.any():
+                force, rise = self.flow.forced(start[block]), (end[block] - start[block]) @ self.flow.drive.T
+                members = np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1])
+                for move, rows in zip(moves, members):
                     offset[rows, latents.states] = force[rows] @ move.held.T + rise[rows] @ move.ramp.T
             return Steps(
                 kind=kind,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from pcsim.gaussian.lanes import WIDTH, load, mix, store
 from pcsim.gaussian.roots import (
     CANCELLED,
     FAST,
@@ -18,6 +19,7 @@ from pcsim.gaussian.roots import (
     cut,
     exact_product,
     narrow,
+    padded_zeros,
     paste,
     product,
     triangularise,
@@ -69,10 +71,28 @@ def predict(
     return root, flat, lost
 
 
-@njit(cache=True, fastmath=FAST, inline="always")
-def _rotate(keep: np.ndarray, clear: np.ndarray, cosine: float, sine: float) -> None:
-    for k in range(len(keep)):
-        keep[k], clear[k] = cosine * keep[k] + sine * clear[k], cosine * clear[k] - sine * keep[k]
+@njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)
+def _gather(work: np.ndarray, i: int, first: int, last: int, triangular: bool, turns: np.ndarray) -> None:
+    """Rotate what observation `i` sees of sources `first` to `last` into its own source.
+
+    The last goes first, so that a triangular root stays so.
+    """
+    square = work[i, i] ** 2
+    norm = work[i, i]
+    for j in range(last - 1, first - 1, -1):
+        square += work[j, i] ** 2
+        before, norm = norm, np.sqrt(square)
+        turns[j, 0], turns[j, 1] = before / norm, work[j, i] / norm
+    for k in range(i // WIDTH * WIDTH, work.shape[1], WIDTH):
+        own = load(work, i, k)
+        for j in range(min(last, k + WIDTH) - 1 if triangular and k >= first else last - 1, first - 1, -1):
+            if turns[j, 1] != 0:
+                other = load(work, j, k)
+                store(work, j, k, mix(turns[j, 0], other, -turns[j, 1], own))
+                own = mix(turns[j, 0], own, turns[j, 1], other)
+        store(work, i, k, own)
+    for j in range(first, last):
+        work[j, i] = 0.0
 
 
 @njit(cache=True, error_model="numpy")
@@ -116,7 +136,7 @@ def update(
 
     # One row per source of variation (sensor noise, root, displaced, flat); one column per observation and row.
     displaced, diffuse = count + size, count + size + flats
-    work = np.zeros((diffuse + flats, count + rows))
+    work, turns = padded_zeros(diffuse + flats, count + rows), np.empty((diffuse, 2))
     paste(work, 0, 0, sensor.T)
     paste(work, count, 0, product(slope, root).T)
     paste(work, count, count, root.T)
@@ -126,15 +146,9 @@ def update(
 
     scored, constant = np.zeros(channels), 0.5 * np.log(2 * np.pi) * count
     for i in range(count):
-        for turn in range(size + flats):
-            # Last column first, so that the root stays triangular.
-            j = displaced - 1 - turn if turn < size else count + turn
-            if work[j, i] != 0:
-                norm = np.sqrt(work[i, i] ** 2 + work[j, i] ** 2)
-                cosine, sine = work[i, i] / norm, work[j, i] / norm
-                begin = j if turn < size else count
-                _rotate(work[i, i:count], work[j, i:count], cosine, sine)
-                _rotate(work[i, begin:], work[j, begin:], cosine, sine)
+        _gather(work, i, count, displaced, True, turns)
+        if flats:
+            _gather(work, i, displaced, diffuse, False, turns)
         found = _gather_flat(work[diffuse:], i) if flats else -1
         if found < 0:
             scored[which[i]] = 1.0

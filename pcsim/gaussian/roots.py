@@ -5,8 +5,11 @@ from llvmlite.binding import add_symbol
 from numba import njit, types
 from numba.extending import get_cython_function_address
 
+from pcsim.gaussian.lanes import WIDTH, load, mix, store
+
 FAST = {"contract", "reassoc", "nsz"}  # lets loops vectorise, and still respects NaN
 CANCELLED = 1e-10  # a sum this far below its terms is rounding error
+_U = np.uint64  # unsigned indices let loops vectorise
 
 add_symbol("pcsim_dgeqrf", get_cython_function_address("scipy.linalg.cython_lapack", "dgeqrf"))
 _dgeqrf = types.ExternalFunction("pcsim_dgeqrf", types.void(*[types.voidptr] * 8))
@@ -26,19 +29,25 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
     return total
 
 
+@njit(cache=True, inline="always")
+def padded_zeros(rows: int, columns: int) -> np.ndarray:
+    """Zeros, with each row lengthened to whole `lanes`."""
+    return np.zeros((rows, (columns + WIDTH - 1) // WIDTH * WIDTH))
+
+
 @njit(cache=True)
 def paste(target: np.ndarray, row: int, column: int, block: np.ndarray) -> None:
     for i in range(block.shape[0]):
-        for j in range(block.shape[1]):
-            target[row + i, column + j] = block[i, j]
+        for j in range(_U(block.shape[1])):
+            target[row + i, _U(column) + j] = block[i, j]
 
 
 @njit(cache=True)
 def cut(source: np.ndarray, row: int, column: int, rows: int, columns: int) -> np.ndarray:
     block = np.empty((rows, columns))
     for i in range(rows):
-        for j in range(columns):
-            block[i, j] = source[row + i, column + j]
+        for j in range(_U(columns)):
+            block[i, j] = source[row + i, _U(column) + j]
     return block
 
 
@@ -102,31 +111,38 @@ def triangularise(wide: np.ndarray, leading: int) -> np.ndarray:
         ends[i + 1] += ends[i]
         effort += max(ends[i + 1] - i, 0)
     out = np.zeros((rows, max(columns, leading)))
-    if effort > 100 * leading and rows > 300:
+    if effort > 150 * leading and rows > 400:
         paste(out, 0, 0, wide)
         _by_lapack(out)
         return out
-    work = np.zeros((out.shape[1], rows))
+    work, mirror = padded_zeros(out.shape[1], rows), np.empty(out.shape[1])
     for j in range(columns):
+        place = ends[first[j]]
         for i in range(first[j], rows):
-            work[ends[first[j]], i] = wide[i, j]
+            work[place, i] = wide[i, j]
         ends[first[j]] += 1
-    along = np.empty(rows)
     for i in range(leading):
-        head, tail = work[i, i], 0.0
-        for j in range(i + 1, ends[i]):
-            tail += work[j, i] ** 2
-        pivot, later = work[i, i + 1 :], along[i + 1 :]
+        head, tail, end = work[i, i], 0.0, ends[i]
+        for j in range(i + 1, end):
+            mirror[j] = work[j, i]
+            tail += mirror[j] ** 2
         if tail > 1e-290:
             norm = np.sqrt(head * head + tail) * (-1.0 if head > 0 else 1.0)
-            lead = head - norm
-            for k in range(len(later)):
-                later[k] = lead * pivot[k]
-            for j in range(i + 1, ends[i]):
-                add_scaled(later, work[j, i], work[j, i + 1 :])
-            add_scaled(pivot, 1 / norm, later)
-            for j in range(i + 1, ends[i]):
-                add_scaled(work[j, i + 1 :], work[j, i] / norm / lead, later)
+            mirror[i] = head - norm
+            scale = 1 / norm / mirror[i]
+            for k in range((i + 1) // WIDTH * WIDTH, rows, WIDTH):
+                # Two running sums, so that neither waits for the other.
+                even, odd = load(work, i, k), load(work, end - 1, k)
+                even, odd = (
+                    mix(mirror[i], even, 0.0, even),
+                    mix(mirror[end - 1] * ((end - i + 1) % 2), odd, 0.0, odd),
+                )
+                for j in range(i + 1, end - 1, 2):
+                    even = mix(mirror[j], load(work, j, k), 1.0, even)
+                    odd = mix(mirror[j + 1], load(work, j + 1, k), 1.0, odd)
+                along = mix(scale, even, scale, odd)
+                for j in range(i, end):
+                    store(work, j, k, mix(mirror[j], along, 1.0, load(work, j, k)))
             work[i, i] = norm
         for j in range(i + 1, ends[i]):
             work[j, i] = 0.0

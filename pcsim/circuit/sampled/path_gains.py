@@ -155,7 +155,7 @@ class PathGains(Gains):
         lagging = self._colour @ _joined(read, self._errors[0]) + self._slope @ moved
         blend = 0.4 * target + 0.6 * pull @ lagging
         relax = self._descent.safe_rate(*where, blend - standing)
-        coasting = left < _UNSETTLED and relax == 0.5
+        coasting = left < 1e-7 and relax == 0.5
         self._next_look = min(step + (4 if coasting else 1), self.steps[-1])
         return {
             "precision": self._whiten[self._lower],
