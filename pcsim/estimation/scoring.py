@@ -188,11 +188,11 @@ def converge(
         try:
             point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent)
         except NumericalError as problem:
-            if not likelihood.revise(vector, math.nan):
+            if not likelihood.revise(vector, math.nan, converged=False):
                 raise NumericalError(f"learning cannot start: {problem}") from None
             continue
         vector, spent = point.vector, spent + point.iterations
-        if tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood):
+        if tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood, point.converged):
             score.last = None
         elif point.converged and tolerance == ROUGH:
             tolerance, score.last = likelihood.tolerance, point

@@ -19,13 +19,16 @@ from pcsim.gaussian.roots import add_scaled, cut, dot, paste, product
 from pcsim.gaussian.varying import Interval, VaryingSystem
 from pcsim.model.tape import Slopes, run, workspace
 
-_RELINEARISATIONS = 16
+_RELINEARISATIONS = 60
 
 
 def extended_innovations(
-    latents: Latents, trial: Trial, clock: Clock, start: Start | Carried, substeps: int
+    latents: Latents, trial: Trial, clock: Clock, start: Start | Carried, substeps: int, iterated: bool
 ) -> Innovations:
-    """`substeps` is the number of Runge-Kutta steps per usual interval. Noises must be chains."""
+    """`substeps` is the number of Runge-Kutta steps per usual interval. Noises must be chains.
+
+    The outputs are linearised at the prediction or, if `iterated`, at each sample's posterior mode.
+    """
     system, dynamics = VaryingSystem(latents), latents.model.dynamics
     count, channels = trial.observed.shape
     out = Innovations(
@@ -45,7 +48,7 @@ def extended_innovations(
         done, root, flat = _filter(
             dynamics.flow.slopes, dynamics.observe.slopes, weights, arguments, latents.sensor,
             np.ascontiguousarray(along), np.ascontiguousarray(after), steps, length * latents.tick,
-            1 if dynamics.linear_outputs else _RELINEARISATIONS,
+            _RELINEARISATIONS if iterated else 1,
             np.ascontiguousarray(trial.observed[rows]), now[rows], begin[rows], end[rows], mean, root, flat,
             out.errors[rows], out.whiten[rows], out.surprise[rows],
         )  # fmt: skip
@@ -67,7 +70,7 @@ def _filter(
     mean: np.ndarray, root: np.ndarray, flat: np.ndarray,
     errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray,
 ) -> tuple[int, np.ndarray, np.ndarray]:  # fmt: skip
-    """Filter samples at equal intervals, moving `mean` in place. Returns how many were finite."""
+    """Filter samples at equal intervals, moving `mean` in place. Returns how many succeeded."""
     size, channels, drives, chains = len(mean), len(sensor), now.shape[1], len(after)
     states, nodes = size - chains, 2 * steps + 1
     noises = len(arguments) - states
@@ -105,6 +108,7 @@ def _filter(
         for i in range(drives):
             registers[1 + len(arguments) + i] = now[k, i]
         shift, root_after, flat_after = np.zeros(size), root, flat
+        eagerness, change, last_change = 1.0, 0.0, np.inf
         for turn in range(rounds):
             for i in range(len(arguments)):
                 registers[1 + i] = dot(arguments[i], prior) + dot(arguments[i], shift)
@@ -123,13 +127,16 @@ def _filter(
                 change, errors[k, c] = change + abs(error - errors[k, c]), error
                 surprise[k] += 0.5 * step.scored[c] * error**2
             for i in range(size):
-                # Half steps calm a linearisation that swings.
-                shift[i] += (1.0 if turn < 4 else 0.5) * (dot(step.gain[i], errors[k]) - shift[i])
+                shift[i] += eagerness * (dot(step.gain[i], errors[k]) - shift[i])
             paste(whiten[k], 0, 0, step.whiten)
             root_after, flat_after = step.root, step.flat
-            if turn and change < 1e-13:
+            change /= eagerness
+            if turn and (change < 1e-12 or last_change <= change < 1e-8):
                 break
-        if not np.isfinite(surprise[k] + dot(prior, shift)):
+            if turn > 2 and change > 0.8 * last_change:  # shorter steps calm a linearisation that swings
+                eagerness = max(eagerness / 2, 0.25)
+            last_change = change
+        if not np.isfinite(surprise[k] + dot(prior, shift)) or (rounds > 1 and change > 1e-7):
             return k, root, flat
         root, flat = root_after, flat_after
         for i in range(size):

@@ -22,6 +22,7 @@ from pcsim.model.unknowns import Unknowns
 ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
 _MOST_SUBSTEPS = 256
 _SAME = 0.1  # nats between two discretisations that count as one
+_WORSE = 2.0  # nats
 _TRACE_SECONDS, _EXACT_SECONDS = 0.25, 2.0  # estimated costs past which a cheaper way is taken
 
 
@@ -58,6 +59,8 @@ class TrialsLikelihood:
         self._order_is_free = order is None and self._chained
         self.order: int = resume.get("order", ORDERS[0]) if order is None else order
         self.substeps: int = resume.get("substeps", 2)
+        self.iterated: bool = resume.get("iterated", False)
+        self._may_iterate = not model.dynamics.linear_outputs and not resume
         self._open = [state.name for state in model.having("state") if state.start_sd is None]
         # "wide" is a provisional start that suits stable and unstable values alike.
         self.start: Start | Literal["wide"] | None = None if self._open else "diffuse"
@@ -71,7 +74,12 @@ class TrialsLikelihood:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"order": self.order, "substeps": self.substeps, "score": self.method}
+        return {
+            "order": self.order,
+            "substeps": self.substeps,
+            "iterated": self.iterated,
+            "score": self.method,
+        }
 
     @property
     def tolerance(self) -> float:
@@ -149,7 +157,10 @@ class TrialsLikelihood:
             return [invariant_innovations(systems[c.tick], trial, c, self._start) for trial, c in pairs]
         from pcsim.gaussian.extended import extended_innovations
 
-        return [extended_innovations(ticks[c.tick], trial, c, self._start, substeps) for trial, c in pairs]
+        return [
+            extended_innovations(ticks[c.tick], trial, c, self._start, substeps, self.iterated)
+            for trial, c in pairs
+        ]
 
     def _value(self, vector: np.ndarray, order: int | None, substeps: int) -> float:
         model = self._model(vector)
@@ -206,7 +217,7 @@ class TrialsLikelihood:
             )
         return total
 
-    def revise(self, vector: np.ndarray, log_likelihood: float) -> bool:
+    def revise(self, vector: np.ndarray, log_likelihood: float, converged: bool = True) -> bool:
         """Change the start, the integration or the chains if they do not suit `vector`, and say whether it did.
 
         `log_likelihood` is the present one there, or NaN if it failed.
@@ -216,6 +227,17 @@ class TrialsLikelihood:
             if self.start != before:
                 return True
         model = self.unknowns.model
+        if self.iterated and not converged:  # the modes jump about, which leaves the likelihood rough
+            self.iterated = self._may_iterate = False
+            return True
+        if self._may_iterate and not self.iterated:
+            self.iterated = True
+            gain = self._value(vector, self.order, self.substeps) - (0 if model.static else log_likelihood)
+            # Where an output saturates, its mode is no better a guide than the prediction.
+            self.iterated = math.isfinite(gain) and (model.static or gain > -_WORSE)
+            self.iterated |= math.isnan(log_likelihood)
+            if self.iterated:
+                return True
         if self.replay and (self._order_is_free or not model.dynamics.invariant):
             log_likelihood = self._value(vector, self.order, self.substeps)
         if model.dynamics.states and not model.dynamics.invariant:
@@ -234,6 +256,7 @@ class TrialsLikelihood:
         if abs(self._value(vector, longer, self.substeps) - log_likelihood) > same:
             self.order = longer
             return True
+        self._order_is_free = self.method == "traces"  # a sweep's check is too dear to repeat
         return False
 
     def _final_start(self, vector: np.ndarray) -> Start:

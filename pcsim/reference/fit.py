@@ -89,7 +89,10 @@ def prune_fit(
     unknowns, protected = fitted.unknowns, fitted.unknowns.select(protect)
     if inclusion_rate != "learn":
         inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
-    likelihood = TrialsLikelihood(unknowns, fitted.trials, fitted.trial_weights, resume=fitted.settings)
+    order = fitted.settings.get("order")
+    likelihood = TrialsLikelihood(
+        unknowns, fitted.trials, fitted.trial_weights, order=order, resume=fitted.settings
+    )
     pruned = prune(likelihood, converge(likelihood, fitted.vector, fitted.present), protected, inclusion_rate)
     optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
     settings = fitted.settings | {"estimate": "laplace", "slept": True}
