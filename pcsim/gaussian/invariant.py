@@ -26,6 +26,8 @@ class Affine(NamedTuple):
     constant: np.ndarray
 
     def forced(self, drive: np.ndarray) -> np.ndarray:
+        if not (self.drive.any() or self.constant.any()):
+            return np.zeros((*drive.shape[:-1], len(self.constant)))
         return drive @ self.drive.T + self.constant
 
 

@@ -33,6 +33,10 @@ class Clock:
 
     def __init__(self, time: np.ndarray) -> None:
         gaps = np.diff(time)
+        if len(gaps) and gaps.min() == gaps.max():
+            self.tick, self.ticks = float(gaps[0]), np.arange(len(time), dtype=float)
+            self.lengths = np.minimum(self.ticks, 1)
+            return
         self.tick = float(np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]) if len(gaps) else 1.0
         lengths = gaps / self.tick
         whole = np.rint(lengths)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from pcsim.gaussian.kalman import predict, remember, update
-from pcsim.gaussian.roots import FAST, beside, dot, exact_product, paste, product, spreads, unchanged
+from pcsim.gaussian.kalman import Update, predict, remember, update
+from pcsim.gaussian.roots import FAST, dot, exact_product, paste, product, spreads, unchanged
 
 
 class Steps(NamedTuple):
@@ -104,6 +104,51 @@ def carried_spreads(root: np.ndarray, flat: np.ndarray, spent: np.ndarray) -> np
     return out
 
 
+@njit(cache=True, _nrt=False)
+def _fill(rows: np.ndarray, first: int, last: int, values: np.ndarray) -> None:
+    for k in range(first, last):
+        _copy(rows[k], values)
+
+
+@njit(cache=True, _nrt=False)
+def _end_of_repeats(steps: Steps, first: int) -> int:
+    """The first later sample of another kind, or with other channels missing."""
+    for k in range(first + 1, len(steps.kind)):
+        same = steps.kind[k] == steps.kind[first]
+        for c in range(steps.target.shape[1]):
+            same &= np.isnan(steps.target[k, c]) == np.isnan(steps.target[first, c])
+        if not same:
+            return k
+    return len(steps.kind)
+
+
+@njit(cache=True, fastmath=FAST, _nrt=False)
+def _filter_means(
+    steps: Steps, step: Update, first: int, last: int, mean: np.ndarray, scratch: np.ndarray,
+    means: np.ndarray, errors: np.ndarray, surprise: np.ndarray,
+) -> None:  # fmt: skip
+    """Move `mean` through samples that share one gain."""
+    kind, channels, (width, size) = steps.kind[first], errors.shape[1], steps.report.shape[1:]
+    transition, slope, report = steps.transition[kind], steps.slope[kind], steps.report[kind]
+    state, earlier = mean[:size], mean[size:]
+    moved, miss, now = scratch[:size], scratch[size : size + channels], scratch[size + channels :]
+    for k in range(first, last):
+        _copy(moved, steps.offset[k])
+        _add_product(moved, transition, state)
+        _copy(state, moved)
+        for c in range(channels):
+            miss[c] = 0.0 if np.isnan(steps.target[k, c]) else steps.target[k, c] - dot(slope[c], state)
+        _add_product(errors[k], step.whiten, miss)
+        _add_product(mean, step.gain, errors[k])
+        surprise[k] = step.constant
+        for c in range(channels):
+            surprise[k] += 0.5 * step.scored[c] * errors[k, c] ** 2
+        _copy(now, steps.baseline[k])
+        _add_product(now, report, state)
+        _copy(means[k], earlier[len(earlier) - width :] if len(earlier) else now)
+        shift(earlier, now)
+
+
 @njit(cache=True)
 def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
     """Filter from `belief`, at the lag that its carried rows allow; or keep what `backward` needs."""
@@ -118,71 +163,53 @@ def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
     back, lean = np.empty((kept, both, both)), np.empty((kept, width, both))
     losts = np.empty((kept, both, steps.noise.shape[2] + flats))
 
-    seen, miss, moved, now = np.zeros(channels, np.bool_), np.empty(channels), np.empty(size), np.empty(width)
-    gain, whiten, scored, constant, sd = root, root, now, 0.0, now
-    state, earlier, nothing = mean[:size], mean[size:], np.zeros(width)
-    settled, slot = False, -1
-    for k in range(count):
-        kind = steps.kind[k]
-        settled = settled and kind == steps.kind[k - 1]
+    seen, scratch, nothing = np.zeros(channels, np.bool_), np.empty(size + channels + width), np.zeros(width)
+    first, slot = 0, -1
+    while first < count:
+        kind, last, slot = steps.kind[first], first + 1, slot + 1
         for c in range(channels):
-            present = not np.isnan(steps.target[k, c])
-            settled, seen[c] = settled and present == seen[c], present
-        if not settled:
-            slot += 1
-            before, flat_before, spent_before = root, flat, spent
-            if smooth:
-                root, flat = np.zeros((size + both, size)), np.zeros((size + both, flats))
-                paste(root, 0, 0, before)
-                paste(flat, 0, 0, flat_before)
-                for i in range(size):
-                    root[size + i, i] = 1.0
-                for i in range(flats):
-                    flat[2 * size + i, i] = 1.0
-            root, flat, lost = predict(root, flat, steps.transition[kind], steps.noise[kind])
-            root, flat, more, gain, whiten, scored, constant = update(
-                root, flat, steps.slope[kind], steps.sensor, seen
-            )
-            paste(whitens[slot], 0, 0, whiten)
-            report = steps.report[kind]
-            if carried:
-                spent = spent.copy()
-                for i in range(carried):
-                    spent[i] += dot(lost[i], lost[i]) + dot(more[i], more[i])
-                sd = carried_spreads(root, flat, spent[carried - width :])
-                root, flat = remember(root, report, False), remember(flat, report, True)
-                shift(spent, nothing)
-            else:
-                shown, shown_flat = product(report, root), exact_product(report, flat)
-                sd = spreads(shown, shown_flat)
-                if smooth:
-                    paste(back_gain[slot], 0, 0, gain[size:])
-                    paste(back[slot], 0, 0, beside(root[size:], flat[size:]))
-                    paste(losts[slot], 0, 0, beside(lost, more))
-                    paste(lean[slot], 0, 0, beside(shown, shown_flat))
-                    root, flat = root[:size], flat[:size]
-            settled = unchanged(root, before) and unchanged(flat, flat_before)
-            settled = settled and unchanged(spent.reshape(-1, 1), spent_before.reshape(-1, 1))
-
-        slots[k] = slot
-        _copy(moved, steps.offset[k])
-        _add_product(moved, steps.transition[kind], state)
-        _copy(state, moved)
-        for c in range(channels):
-            miss[c] = steps.target[k, c] - dot(steps.slope[kind, c], state) if seen[c] else 0.0
-        _add_product(errors[k], whiten, miss)
-        _add_product(mean, gain, errors[k])
-        surprise[k] = constant
-        for c in range(channels):
-            surprise[k] += 0.5 * scored[c] * errors[k, c] ** 2
-        _copy(now, steps.baseline[k])
-        _add_product(now, steps.report[kind], state)
-        _copy(sds[k], sd)
+            seen[c] = not np.isnan(steps.target[first, c])
+        before, flat_before, spent_before = root, flat, spent
+        if smooth:
+            root, flat = np.zeros((size + both, size)), np.zeros((size + both, flats))
+            paste(root, 0, 0, before)
+            paste(flat, 0, 0, flat_before)
+            for i in range(size):
+                root[size + i, i] = 1.0
+            for i in range(flats):
+                flat[2 * size + i, i] = 1.0
+        root, flat, lost = predict(root, flat, steps.transition[kind], steps.noise[kind])
+        step = update(root, flat, steps.slope[kind], steps.sensor, seen)
+        root, flat, report = step.root, step.flat, steps.report[kind]
+        paste(whitens[slot], 0, 0, step.whiten)
         if carried:
-            _copy(means[k], earlier[carried - width :])
-            shift(earlier, now)
+            spent = spent.copy()
+            for i in range(carried):
+                spent[i] += dot(lost[i], lost[i]) + dot(step.lost[i], step.lost[i])
+            sd = carried_spreads(root, flat, spent[carried - width :])
+            root, flat = remember(root, report, False), remember(flat, report, True)
+            shift(spent, nothing)
         else:
-            _copy(means[k], now)
+            shown, shown_flat = product(report, root), exact_product(report, flat)
+            sd = spreads(shown, shown_flat)
+            if smooth:
+                paste(back_gain[slot], 0, 0, step.gain[size:])
+                for whole, left, right in (
+                    (back[slot], root[size:], flat[size:]),
+                    (losts[slot], lost, step.lost),
+                    (lean[slot], shown, shown_flat),
+                ):
+                    paste(whole, 0, 0, left)
+                    paste(whole, 0, left.shape[1], right)
+                root, flat = root[:size], flat[:size]
+        settled = unchanged(root, before) and unchanged(flat, flat_before)
+        if settled and unchanged(spent.reshape(-1, 1), spent_before.reshape(-1, 1)):
+            last = _end_of_repeats(steps, first)
+        _filter_means(steps, step, first, last, mean, scratch, means, errors, surprise)
+        _fill(sds, first, last, sd)
+        for k in range(first, last):
+            slots[k] = slot
+        first = last
     used = slot + 1
     return Filtered(
         Belief(mean, root, flat, spent), means, sds, surprise, errors, slots,
@@ -202,20 +229,35 @@ def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray,
     """Smoothed means and s.d.s, and the belief about (a, d) before the stretch, from that `after` it."""
     means, sds = filtered.mean.copy(), np.empty(filtered.mean.shape)
     mean, root, flat = after.mean.copy(), after.root, after.flat
-    moved = sd = np.empty(len(mean))
-    settled = False
-    for k in range(len(means) - 1, -1, -1):
-        slot = filtered.slot[k]
-        if not (settled and slot == filtered.slot[k + 1]):
-            sd = spreads(product(filtered.lean[slot], root), exact_product(filtered.lean[slot], flat))
-            later, later_flat = root, flat
-            root, flat, _ = predict(root, flat, filtered.back[slot], filtered.lost[slot])
-            settled = unchanged(root, later) and unchanged(flat, later_flat)
-        _copy(sds[k], sd)
-        _add_product(means[k], filtered.lean[slot], mean)
-        for i in range(len(mean)):
-            moved[i] = dot(filtered.back[slot, i], mean) + dot(
-                filtered.back_gain[slot, i], filtered.errors[k]
-            )
-        _copy(mean, moved)
+    moved = np.empty(len(mean))
+    last = len(means)
+    while last:
+        slot, first = filtered.slot[last - 1], last - 1
+        lean, back = filtered.lean[slot], filtered.back[slot]
+        sd = spreads(product(lean, root), exact_product(lean, flat))
+        later, later_flat = root, flat
+        root, flat, _ = predict(root, flat, back, filtered.lost[slot])
+        if (
+            first
+            and filtered.slot[first - 1] == slot
+            and unchanged(root, later)
+            and unchanged(flat, later_flat)
+        ):
+            while first and filtered.slot[first - 1] == slot:
+                first -= 1
+        _smooth_means(lean, back, filtered.back_gain[slot], filtered.errors, first, last, mean, moved, means)
+        _fill(sds, first, last, sd)
+        last = first
     return means, sds, Belief(mean, root, flat, after.spent)
+
+
+@njit(cache=True, fastmath=FAST, _nrt=False)
+def _smooth_means(
+    lean: np.ndarray, back: np.ndarray, back_gain: np.ndarray, errors: np.ndarray, first: int, last: int,
+    mean: np.ndarray, moved: np.ndarray, means: np.ndarray,
+) -> None:  # fmt: skip
+    for k in range(last - 1, first - 1, -1):
+        _add_product(means[k], lean, mean)
+        for i in range(len(mean)):
+            moved[i] = dot(back[i], mean) + dot(back_gain[i], errors[k])
+        _copy(mean, moved)

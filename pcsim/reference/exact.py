@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,19 +16,22 @@ from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 
 
+@lru_cache(2)
+def _system(model: Model, tick: float) -> InvariantSystem:
+    """Shared by trials, and by repeated calls."""
+    return InvariantSystem(Latents(model, tick, order=None))
+
+
 def exact_posterior(
     model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None
 ) -> Estimate:
     """From each row in `later` on, that model holds instead. It may differ only in the size of its noises."""
     clock, later = Clock(trial.time), later or {}
-    system = InvariantSystem(Latents(model, clock.tick, order=None))
+    system = _system(model, clock.tick)
     start = system.start(np.append(trial.inputs[0], trial.time[0]))
     width = len(system.readout.constant)
     rows, models = sorted(later), [model, *(later[row] for row in sorted(later))]
-    steps_of = {model: system.steps(trial, clock)} | {
-        other: InvariantSystem(Latents(other, clock.tick, order=None)).steps(trial, clock)
-        for other in set(models) - {model}
-    }
+    steps_of = {each: _system(each, clock.tick).steps(trial, clock) for each in set(models)}
 
     def steps(block: slice) -> Steps:
         return steps_of[models[bisect_right(rows, block.start)]](block)
