@@ -12,11 +12,12 @@ from pcsim.circuit.plan import Plan
 from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.circuit.spiking.code import Pools
 from pcsim.circuit.spiking.held import HeldInference
-from pcsim.circuit.spiking.held_wiring import chain_order, sweep_for
+from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, chain_order, sweep_for
 from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
+from pcsim.errors import InputError
 from pcsim.inference import _circuit
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
@@ -37,6 +38,11 @@ def infer_spiking(
     started: float,
 ) -> Result:
     """As `infer`, which has `chosen` the scheme, engine and so on; `given` are the spiking settings."""
+    if chosen["scheme"] != "sampled":
+        raise InputError(
+            f'scheme: spikes are too noisy for the "{chosen["scheme"]}" circuit, which differentiates the data. '
+            'Use scheme="sampled", or solver="rate".'
+        )
     settings = checked(given)
     solver = Spiking(model, trials, chosen["lookahead"], settings, chosen.get("interventions", ()))
     estimates, rates = solver.run(chosen["engine"], record)
@@ -75,12 +81,12 @@ class Spiking:
         rough = first.pools(self._pairs, settings.headroom)
         self._jitter = {name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()}
 
-    def _plan(self, trial: Trial, sweep_steps: int = 0) -> tuple[Plan, HeldInference]:
-        made = []
+    def _plan(self, trial: Trial, sweep_steps: int = 0, tau: float = 0) -> tuple[Plan, HeldInference]:
+        made, tau = [], tau or (0.005 if self.model.dynamics.linear_outputs else DESCENT_STEP)
 
         def held(model: Model) -> Plan:
             steps, slowness = sweep_for(model, trial, self.order, sweep_steps)
-            plan = SampledPlan(model, trial, self.lookahead, order=self.order, tau=0.005, sweep_steps=steps)
+            plan = SampledPlan(model, trial, self.lookahead, order=self.order, tau=tau, sweep_steps=steps)
             made.append(HeldInference(plan, slowness, self._jitter))
             return made[-1]
 

@@ -8,7 +8,7 @@ import numpy as np
 from pcsim.circuit.network import Changes, Port, Probe, Reader, Rule
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.spiking.code import FAST_TRACE
-from pcsim.circuit.spiking.held_wiring import HOLD, REPORT, wire_held
+from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, ECHO, HOLD_SECONDS, REPORT, wire_held
 from pcsim.circuit.spiking.plan import Following
 from pcsim.circuit.spiking.ranges import START_UP, stages
 from pcsim.gaussian.kalman import predict
@@ -37,7 +37,7 @@ class _Jittered:
 class Held(Following):
     """`plan` is any plan of the `sampled` scheme, and `gains` the part of its rule that follows the covariance.
 
-    It is its own rule. Outputs are linearised once, as each hold begins.
+    It is its own rule.
 
     Attributes:
         stage: (sample,), as in `ranges.stages`.
@@ -47,19 +47,23 @@ class Held(Following):
     def __init__(self, plan: Any, gains: Gains, slowness: int = 1) -> None:
         super().__init__(plan)
         self.gains, self.wiring, self._inner = gains, gains.wiring, plan.rule
-        self.outputs = [f"{name}.error" for name in gains.latents.model.dynamics.observed]
+        self._spans = {Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()}
+        self.outputs = [port.population for port in self._spans]
         self.circuit = wire_held(self.wiring, self.outputs, slowness)
         self.stage = stages(gains.seen.any(1))
 
+        self._descends = ECHO.population in self.circuit.populations
         sweep, hold = (phase.steps for phase in self.wiring.circuit.phases)
-        self._begins = sum(p.steps for p in self.circuit.phases[: self.circuit.phases.index(HOLD)])
-        self._sweep, later = sweep, self.circuit.steps - self._begins
-        self.renumber(lambda step: step if step < sweep else self._begins + round((step - sweep) * later / hold))
+        begins = sweep + (self.circuit.phases[1].name != "hold")
+        stretch = 1 if self._descends else (self.circuit.steps - begins) / hold
+        new = [*range(sweep), *(begins + round(k * stretch) for k in range(hold)), self.circuit.steps]
+        self.renumber(new.__getitem__)
         self.probes = [self._redirected(probe) for probe in self.probes]
-        self.rule: Rule = self
-        self.steps = (0, self._begins) if sweep in self._inner.steps else (0,)
+        self._calls = {new[step]: step for step in self._inner.steps}
+        self.rule, self.steps = self, tuple(self._calls)
         self._channels = len(gains.latents.sensor)
         self.gain = np.zeros((len(self.circuit.projections["gain"].weights) // self._channels, self._channels))
+        self._explained = np.zeros((self._channels, len(self.wiring.support)))
         self.reach = np.zeros((START_UP + 1, len(self.gain)))
 
     def _redirected(self, probe: Probe) -> Probe:
@@ -79,26 +83,36 @@ class Held(Following):
         if self._inner.idle_until(sample) > sample:
             changes = {}
         else:
-            changes = dict(self._inner(sample, self._sweep * bool(step), self._reader(read)))
+            changes = dict(self._inner(sample, self._calls[step], self._reader(read, bool(step))))
         if "gain" in changes:
             self.gain = np.reshape(changes["gain"], self.gain.shape)
-            explained = np.reshape(changes["explained"], (self._channels, -1))
-            changes["explained"] = (explained @ self.gain[self.wiring.support]).ravel()
+            self._explained = np.reshape(changes["explained"], self._explained.shape)
+            echo = self.gain[self.wiring.support]
+            changes |= {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
         reach = self.reach[self.stage[self.rows[sample]]]
         np.maximum(reach, np.sqrt((self.gain**2).sum(1)), out=reach)
         return changes
 
-    def _reader(self, read: Reader) -> Reader:
-        silent = set(map(Port, self.outputs))
-        return lambda port: 0 * read(port) if port in silent else read(port)
+    def _reader(self, read: Reader, holding: bool = False) -> Reader:
+        """The rule takes a sensory error's value for what is not yet explained."""
+
+        def translated(port: Port) -> np.ndarray:
+            if port not in self._spans:
+                return read(port)
+            if holding and self._descends:
+                return read(port) - self._explained[self._spans[port]] @ read(ECHO)
+            return 0 * read(port)
+
+        return translated
 
     def least_ranges(self) -> dict[str, np.ndarray | float]:
         """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data held."""
         least: dict[str, np.ndarray | float] = dict.fromkeys(self.outputs, 3 / FAST_TRACE)
         reach, first = np.maximum.accumulate(self.reach[::-1])[::-1], 0
+        correcting = 2 * DESCENT_STEP if self._descends else HOLD_SECONDS
         for port in self.circuit.projections["gain"].targets:
             size = self.circuit.populations[port.population].size
-            seconds = HOLD.seconds if Port(port.population) in self.wiring.latents else FAST_TRACE
+            seconds = correcting if Port(port.population) in self.wiring.latents else FAST_TRACE
             least[port.population], first = 2 * reach[:, first : first + size] / seconds, first + size
         return least
 
@@ -155,7 +169,7 @@ class HeldInference(Held):
         own, errors = np.split(lost - self._lost, [size])
         self.saturated[row] |= np.logical_or.reduceat(lost != self._lost, self._firsts)
         self._lost = lost
-        self.losses[row] += own + self.gain[:size] @ errors * (FAST_TRACE / HOLD.seconds)
+        self.losses[row] += own + self.gain[:size] @ errors * (FAST_TRACE / HOLD_SECONDS)
         return self.losses[row]
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:

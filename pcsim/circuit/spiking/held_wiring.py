@@ -4,14 +4,20 @@ Its error units settle in a few milliseconds, and bursts waste neurons. Here the
 for a time T while the other units move steadily, dμ/dt = K ξ / T. To stay steady, the error units add back
 what they have explained so far, through synapses among themselves. The predictions of causes and outputs
 are sums within dendrites, and read-out units average each estimate over a pause.
+
+Nonlinear outputs need their gains refreshed on the way, so there the units still descend, though gently.
+The error units then keep an echo of the others' corrections in their own dendrites.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.network import Circuit, Phase, Population, Port, Projection
+from pcsim.circuit.builder import Builder
+from pcsim.circuit.network import Circuit, Phase, Population, Port
 from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR, READOUT, Wiring
 from pcsim.circuit.sampled.schedule import Schedule
 from pcsim.data.trial import Trial
@@ -21,20 +27,39 @@ from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.model import Model
 from pcsim.model.noise import Chain
 
-HOLD = Phase("hold", 0.065, 13)
-REPORT = Port("report")
-_RELEASE, _AVERAGE = Phase("release", 0.04, 1), Phase("average", 0.015, 3)
-_AFTER_SWEEP = (HOLD, Phase("drain", 0.015, 3), _AVERAGE, Phase("wait", 0.005, 1))
+REPORT, ECHO = Port("report"), Port("echo")
+HOLD_SECONDS, DESCENT_STEP = 0.065, 0.004
+_RELEASE, _WAIT = Phase("release", 0.04, 1), Phase("wait", 0.005, 1)
 _TURNS, _SLOWEST = 10, 100  # radians that a sweep of the usual length can turn; how much longer it may be
 
-_CORRECTION = "(1 - sweep) * gain / duration"
-_MOVED = f"\ndmoved/dt = {_CORRECTION}"
-_SENSORY = """
-value = listening * (drive + expected)
-dexpected/dt = feedback / duration
-dexplained/dt = value / duration
-"""
-_LISTENING = {"hold": "listening = 1\nexpected = 0\nexplained = 0", "drain": "listening = 0"}
+
+class _Manner(NamedTuple):
+    """How a sample is taken in: the rate at which a unit corrects its `{}`, the error units' equations,
+    the phases from the hold on, and that in which the error units stop listening."""
+
+    correction: str
+    sensory: str
+    phases: tuple[Phase, ...]
+    silence: str
+
+
+_STEADY = _Manner(
+    f"(1 - sweep) * gain / {HOLD_SECONDS}",
+    f"value = listening * (drive + expected)\ndexpected/dt = feedback / {HOLD_SECONDS}\n"
+    f"dexplained/dt = value / {HOLD_SECONDS}",
+    (Phase("hold", HOLD_SECONDS, 13), Phase("drain", 0.015, 3), Phase("average", 0.015, 3), _WAIT),
+    "drain",
+)
+
+
+def _descending(steps: int) -> _Manner:
+    hold, average = (Phase(name, n * DESCENT_STEP, n) for name, n in (("hold", steps - steps // 4), ("average", steps // 4)))
+    return _Manner(
+        f"hold * relax * (gain - {{}}) / {DESCENT_STEP}",
+        f"value = listening * (drive + feedback)\ndexplained/dt = average * value / {average.seconds}",
+        (hold, average, _WAIT),
+        "wait",
+    )
 
 
 def chain_order(model: Model, neurons: int) -> int:
@@ -64,52 +89,58 @@ def sweep_for(model: Model, trial: Trial, order: int, steps: int) -> tuple[int, 
 
 
 def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
-    """The rewired circuit. `outputs` are the sensory error populations; the sweep takes `slowness` times longer.
+    """The rewired circuit. `outputs` are the sensory error populations, and `slowness` stretches the sweep.
 
     A sensory error unit's "explained" ends as its innovation. Each unit's "lost" stays 0 until it spikes.
     """
     circuit, latents = wiring.circuit, [port.population for port in wiring.latents]
+    descends = "relax" in circuit.modulators
+    manner = _descending(circuit.phases[1].steps) if descends else _STEADY
     releases = any("hold" in circuit.populations[name].on_enter for name in latents)
-    seconds = slowness * PHASE_SECONDS - releases * _RELEASE.seconds
-    constants = {"duration": HOLD.seconds, "haste": PHASE_SECONDS / seconds}
+    seconds = slowness * PHASE_SECONDS - releases * _RELEASE.seconds - descends * _WAIT.seconds
+    sweep = f"sweep * {PHASE_SECONDS / seconds!r}"
+    corrected = "dvalue/dt = {0}\ndmoved/dt = {0}".format(manner.correction.format("moved"))
+    cleared = f"dvalue/dt = {manner.correction.format('value')}"
 
     def rewired(old: Population) -> Population:
-        new = replace(old, constants=constants, held=(*old.held, "lost"))
+        new = replace(old, constants={}, held=("lost",))
         if old.name in outputs:
-            return replace(new, equations=_SENSORY, held=("listening", "lost"), on_enter=_LISTENING)
+            states = "".join(f"\n{name} = 0" for name in ("explained", "expected") if name in manner.sensory)
+            events = {"hold": f"listening = 1{states}", manner.silence: "listening = 0"}
+            return replace(new, equations=manner.sensory, held=("listening", "lost"), on_enter=events)
         if old.name in latents and "hold" in old.on_enter:  # a white cause, which is drawn afresh
-            equations = f"dvalue/dt = {_CORRECTION} - release * arrives * former / {_RELEASE.seconds}{_MOVED}"
+            equations = corrected.replace("=", f"= -release * arrives * former / {_RELEASE.seconds} +", 1)
             events = {"sweep": "moved = 0", "release": "former = value"}
             return replace(new, equations=equations, held=("former", "lost"), on_enter=events)
         if old.name in latents:
             flow = "(drive + noise)" if old.role == "prediction" else "drive"
-            return replace(new, equations=f"dvalue/dt = sweep * haste * pace * {flow} + {_CORRECTION}{_MOVED}")
+            return replace(new, equations=corrected.replace("=", f"= {sweep} * pace * {flow} +", 1))
         if old.name == READOUT.population:
-            return replace(old, equations=f"dvalue/dt = {_CORRECTION}{_MOVED}", constants=constants)
+            return replace(old, equations=corrected, constants={})
         if old.name == PRIOR.population:
-            return replace(old, role="dendrite", equations=f"dvalue/dt = {_CORRECTION}", constants=constants)
+            return replace(old, role="dendrite", equations=cleared, constants={})
         if old.role == "error":
             return replace(new, equations="value = gain", on_enter={})
-        if "sweep" in old.equations:
-            return replace(old, equations=old.equations.replace("sweep", "sweep * haste"), constants=constants)
-        return replace(old, role="dendrite") if old.role == "prediction" else old
+        role = "dendrite" if old.role == "prediction" else old.role
+        return replace(old, role=role, equations=old.equations.replace("sweep", sweep))
 
-    populations = {name: rewired(population) for name, population in circuit.populations.items()}
-    each = np.arange(sum(populations[port.population].size for port in wiring.reported))
-    averaging = f"dvalue/dt = average * drive / {_AVERAGE.seconds}"
-    populations[REPORT.population] = Population(
-        REPORT.population, len(each), "readout", averaging, on_enter={"average": "value = 0"}
-    )
+    builder, errors = Builder(np.empty(0)), list(map(Port, outputs))
+    builder.populations = {name: rewired(population) for name, population in circuit.populations.items()}
+    builder.projections = dict(circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors)))
+    width, channels = (sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors))
+    averaging = f"dvalue/dt = average * drive / {manner.phases[-2].seconds}"
+    builder.add(Population(REPORT.population, width, "readout", averaging, on_enter={"average": "value = 0"}))
+    builder.connect("report", wiring.reported, [REPORT._replace(variable="drive")], np.eye(width))
+    if "shift" in circuit.projections:
+        builder.projections["shift"] = replace(circuit.projections["shift"], sources=(REPORT, READOUT))
 
-    errors, channels = tuple(map(Port, outputs)), sum(populations[name].size for name in outputs)
-    feedback, (post, pre) = circuit.projections["explained"].targets, np.indices((channels, channels))
-    into_report = (REPORT._replace(variable="drive"),)
-    projections = dict(circuit.projections) | {
-        "gain": replace(circuit.projections["gain"], sources=errors),
-        "explained": Projection("explained", errors, feedback, pre.ravel(), post.ravel(), np.zeros(pre.size)),
-        "report": Projection("report", tuple(wiring.reported), into_report, each, each, np.ones(len(each))),
-    }
-    if "shift" in projections:
-        projections["shift"] = replace(projections["shift"], sources=(REPORT, READOUT))
-    phases = (circuit.phases[0]._replace(seconds=seconds), *[_RELEASE] * releases, *_AFTER_SWEEP)
-    return Circuit(populations, projections, phases, circuit.modulators)
+    def plastic(name: str, sources: list[Port], targets: Sequence[Port], *shape: int) -> None:
+        builder.connect(name, sources, targets, np.zeros(shape), np.ones(shape))
+
+    feedback, support = circuit.projections["explained"].targets, len(wiring.support)
+    if descends:
+        builder.add(Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"}))
+        plastic("echo", errors, [ECHO._replace(variable="gain")], support, channels)
+    plastic("explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels)
+    phases = (circuit.phases[0]._replace(seconds=seconds), *[_RELEASE] * releases, *manner.phases)
+    return builder.circuit(phases, circuit.modulators)
