@@ -47,9 +47,12 @@ def sleep(
         one_of("engine", engine, ENGINES),
         learnt.settings | {"estimate": "laplace", "slept": True},
     )
+    resume = settings if "order" in settings else None
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
+    if replay and not unknowns.model.dynamics.linear_outputs:
+        resume = settings | {"iterated": True}  # the circuit's units always descend to the mode
     likelihood = TrialsLikelihood(
-        unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=settings
+        unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume
     )
     optimum, pruned = converge(likelihood, learnt.vector, learnt.present), None
     if prune and unknowns.prunable.any():

@@ -2,10 +2,13 @@
 
 import copy
 import math
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from pcsim.data.trial import Trial
+from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
 from pcsim.gaussian.invariant import InvariantSystem
@@ -44,29 +47,39 @@ class TwinTraces:
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Error times trace summed over these samples (entry,), and their Fisher information."""
+        if not latents.model.dynamics.linear_outputs:
+            with suppress(NumericalError):  # where an output's mode is hard to find, its prediction will do
+                return self._gather(activity, vector, latents, iterated=True)
+        return self._gather(activity, vector, latents, iterated=False)
+
+    def _gather(
+        self, activity: Activity, vector: np.ndarray, latents: Latents, iterated: bool
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         trial, clock = self._stretch(activity.rows)
         substeps = 0 if latents.model.dynamics.invariant else self._substeps(activity, latents)
 
         def run(twin: Latents, offset: np.ndarray | float, number: int) -> Innovations:
             start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
             if substeps:
-                return extended_innovations(twin, trial, clock, start, substeps)
+                return extended_innovations(twin, trial, clock, start, substeps, iterated)
             return invariant_innovations(InvariantSystem(twin), trial, clock, start)
 
         base, caught_up = run(latents, 0.0, -1), run(latents, self._behind, -1)
         errors = caught_up.errors - base.errors
-        errors[-len(scored) :] += activity.errors
-        leaning, slope, parts, roots = Traces(base, errors), np.zeros(self.unknowns.size), [], []
+        errors[-len(activity.errors) :] += activity.errors
+        leaning, slope = Traces(base, errors), np.zeros(self.unknowns.size)
+        parts, lasts = [], list[Any]()
         for k, (entry, step) in enumerate(zip(self.entries, self._steps)):
             moved = vector.copy()
             moved[entry] += step
             twin = run(Latents(self.unknowns.at(moved), latents.tick, self.order), step * self._traces[k], k)
             slope[entry], part = leaning.lean(twin, step)
-            self._traces[k] = (twin.last[0] - base.last[0]) / step
             parts.append(part)
-            roots.append(twin.last[1:])
-        self._roots, self._behind = [*roots, base.last[1:]], caught_up.last[0] - base.last[0]
-        stacked = np.array(parts)
+            lasts.append(twin.last)
+        lasts += [caught_up.last, base.last]
+        apart = np.array([last[0] - lasts[-1][0] for last in lasts[:-1]])
+        self._traces, self._behind = apart[:-1] / self._steps[:, None], apart[-1]
+        self._roots, stacked = [last[1:] for last in lasts], np.array(parts)
         return slope, [stacked @ stacked.T]
 
     def _stretch(self, rows: slice) -> tuple[Trial, Clock]:
