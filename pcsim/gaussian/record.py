@@ -26,8 +26,10 @@ def block_length(size: int, channels: int) -> int:
     return max(8, min(50_000, _BLOCK_BYTES // (40 * (size + channels) ** 2)))
 
 
-def stacked_steps(matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray, target: np.ndarray) -> Steps:
-    """Steps that all differ, from each one's transition, noise, slope and report, with no offset or baseline."""
+def stacked_steps(
+    matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray, target: np.ndarray
+) -> Steps:
+    """Steps that all differ, from each one's transition, noise, slope and report. Constants are zero."""
     transitions, noises, slopes, reports = zip(*matrices)
     count, size = len(matrices), len(transitions[0])
     noise = np.zeros((count, size, min(size, max(root.shape[1] for root in noises))))
@@ -46,7 +48,7 @@ def _spans(count: int, size: int, width: int, breaks: Iterable[int]) -> list[sli
 
 
 class Blocks:
-    """A smoother's forward pass. It keeps each block's steps while they fit, and after that only where to restart.
+    """A smoother's forward pass. It keeps each block while there is room, then only where to restart it.
 
     Its arguments are those of `condition`.
     """
@@ -92,7 +94,7 @@ def condition(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Means and s.d.s (sample, width) given `lookahead` later samples, and each sample's surprise.
 
-    `steps` gives the steps of a stretch of the `count` samples; `start` is the mean, root and flat before them.
+    `steps` gives the steps of a stretch of the `count` samples; `start` is the mean, root and flat at first.
     No stretch runs across one of the rows in `breaks`.
     """
     smooth = lookahead >= count - 1 > 0

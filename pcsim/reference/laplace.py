@@ -1,4 +1,4 @@
-"""The posterior of a model that is nonlinear, or whose matrices change: Laplace's, or exact where it is linear."""
+"""The posterior of a model that is nonlinear, or whose matrices change."""
 
 from collections.abc import Mapping
 
@@ -40,7 +40,7 @@ def laplace_posterior(
 def _nonlinear(problem: Problem, lookahead: int) -> Moments:
     static = problem.latents.model.static
     with np.errstate(all="ignore"):  # a trial step may overflow; the searches check for that
-        # An output that other equations feel is all but a constraint, which only the window's search can follow.
+        # An output that other equations feel is all but a constraint, which only the window can follow.
         if static and all(source.variable.role == "cause" for source in problem.latents.sources):
             return _static(problem)
         whole = lookahead >= len(problem.trial) - 1 and not static
@@ -80,7 +80,7 @@ def _whole(problem: Problem) -> Moments:
             window.add(row, [])
             advance(1)
     path = window.start.path(problem, list(window.visits.values()))
-    summary = summarise(path, window.scales[:count], _WHOLE_TOLERANCE, range(count))
+    summary = summarise(path, window.start.bends, window.scales[:count], _WHOLE_TOLERANCE, range(count))
     if summary is None:
         raise not_converged(problem.trial.time[-1])
     return summary.mean, summary.sd, summary.surprise

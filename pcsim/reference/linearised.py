@@ -38,10 +38,32 @@ class Solution(NamedTuple):
 
 
 class Bends(NamedTuple):
-    """Each sample's term of the Hessian as `rows.T @ diag(signs) @ rows`, in [states, noises]."""
+    """Terms of the Hessian, each `rows.T @ diag(signs) @ rows`.
+
+    They are either one per sample, in [states, noises], or one `earlier` term, in the first shocks.
+    """
 
     rows: np.ndarray
     signs: np.ndarray
+
+    @classmethod
+    def none(cls, *shape: int) -> "Bends":
+        return cls(np.zeros((*shape[:-1], 0, shape[-1])), np.zeros((*shape[:-1], 0)))
+
+    @classmethod
+    def of(cls, sizes: np.ndarray, axes: np.ndarray) -> "Bends":
+        """From eigenvalues and their vectors (columns)."""
+        return cls(axes.swapaxes(-1, -2) * np.sqrt(np.abs(sizes))[..., None], np.where(sizes < 0, -1.0, 1.0))
+
+
+def absorb(signs: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float, int]:
+    """A bend acts like an observation of variance +1 or -1, of rows with this `covariance`.
+
+    Returns the inverse of their total covariance, half the log determinant that the bend adds to the
+    Hessian, and how many more of the Hessian's directions curve upwards.
+    """
+    sizes, axes = np.linalg.eigh(np.diag(signs) + covariance)
+    return (axes / sizes) @ axes.T, 0.5 * np.log(np.abs(sizes)).sum(), (sizes <= 0).sum() - (signs < 0).sum()
 
 
 class Spread(NamedTuple):
@@ -68,7 +90,9 @@ class Linearised(ABC):
         """The least shocks that remove these defects and misses, with `states` as changes."""
 
     @abstractmethod
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
+    ) -> Spread | None:
         """The spread of `reports` (sample, channel, [states, noises]) at the `wanted` samples.
 
         None if the bends leave the Hessian with a direction that does not curve upwards.
@@ -86,7 +110,7 @@ class Linearised(ABC):
     def _trace_back(
         self, pulls: np.ndarray, feedback: Sequence[np.ndarray] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The shocks and onward gradients of `pulls`, which are first corrected in place by any `feedback`."""
+        """The shocks and onward gradients of `pulls`, which any `feedback` first corrects in place."""
         path, stretch, first, states = self.path, self.stretch, self.problem.first, self.problem.states
         shocks, gradient = np.empty(len(path.shocks)), np.zeros(len(stretch.mean))
         onward = np.empty((len(pulls), len(gradient)))
@@ -125,7 +149,7 @@ class Condensed(Linearised):
         self.constants = np.bincount(np.nonzero(seen)[0], np.log(np.sqrt(2 * np.pi) * sizes), len(seen))
 
     def _in_shocks(self, slopes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's rows of slopes in [states, noises], as columns of slopes in the shocks and the defects."""
+        """Each sample's rows of slopes in [states, noises], as columns in the shocks and the defects."""
         path, stretch, total = self.path, self.stretch, sum(map(len, slopes))
         on_shocks, on_defects = np.zeros((len(path.shocks), total)), np.zeros((*path.states.shape, total))
         gradient = np.zeros((len(stretch.mean), 0))
@@ -158,23 +182,26 @@ class Condensed(Linearised):
             changes[k] = latent[first:]
         return Solution(shocks, changes, errors, pulls, onward)
 
-    def _unexplained(self, slopes: Sequence[np.ndarray]) -> np.ndarray:
-        """Columns whose inner products are the posterior covariances of these rows."""
-        columns = self._in_shocks(slopes)[0]
+    def _unexplained(self, columns: np.ndarray) -> np.ndarray:
+        """From slopes in the shocks, columns whose inner products are posterior covariances."""
         for _ in range(2):  # the second projection removes the first one's rounding error
             columns -= self._slopes @ self._divide(self._divide(self._slopes.T @ columns, "T"), "N")
         return columns
 
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
-        shown = self._unexplained([rows if k in wanted else rows[:0] for k, rows in enumerate(reports)])
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
+    ) -> Spread | None:
+        asked = [rows if k in wanted else rows[:0] for k, rows in enumerate(reports)]
+        shown = self._unexplained(self._in_shocks(asked)[0])
         variance, volumes = (shown**2).sum(0), np.zeros(len(reports))
         if bends.signs.size:
-            bent = self._unexplained(list(bends.rows))
-            sizes, axes = np.linalg.eigh(np.diag(bends.signs.ravel()) + bent.T @ bent)
-            if (sizes <= 0).sum() != (bends.signs < 0).sum():
+            before = np.pad(earlier.rows.T, ((0, len(shown) - len(self.stretch.mean)), (0, 0)))
+            bent = self._unexplained(np.hstack([before, self._in_shocks(list(bends.rows))[0]]))
+            weight, volumes[-1], turned = absorb(np.append(earlier.signs, bends.signs), bent.T @ bent)
+            if turned:
                 return None
-            variance -= (shown.T @ bent @ axes) ** 2 @ (1 / sizes)
-            volumes[-1] = 0.5 * np.log(np.abs(sizes)).sum()
+            shared = shown.T @ bent
+            variance -= (shared @ weight * shared).sum(1)
         return Spread(np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes)
 
 
@@ -220,7 +247,9 @@ class Recursive(Linearised):
         changes += [share @ gradient for share, gradient in zip(self._shares, onward)]
         return Solution(shocks, changes, errors, pulls, onward)
 
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends) -> Spread | None:
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
+    ) -> Spread | None:
         path, stretch, (count, width, _) = self.path, self.stretch, reports.shape
         rows = np.concatenate([reports, bends.rows], axis=1)
 
@@ -233,32 +262,33 @@ class Recursive(Linearised):
         start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
         if not bends.signs.size:
             return Spread(condition(steps, count, start, width, count)[1][wanted], np.zeros(count))
-        spread = _bent(Blocks(steps, count, start, rows.shape[1]), width, bends.signs)
+        spread = _bent(Blocks(steps, count, start, rows.shape[1]), width, bends.signs, earlier)
         return spread and spread._replace(sd=spread.sd[wanted])
 
 
-def _bent(blocks: Blocks, width: int, signs: np.ndarray) -> Spread | None:
+def _bent(blocks: Blocks, width: int, signs: np.ndarray, earlier: Bends) -> Spread | None:
     """Add the bends to a smoother's posterior, which is a Markov chain that runs backwards in whitened terms.
 
-    A bend acts like an observation of variance +1 or -1. No square root can hold the latter, and the
-    Hessian may be positive only once all are in, so this works on covariances and counts signs at the end.
+    No square root can hold a negative bend, and the Hessian may be positive only once all are in, so this
+    works on covariances and counts the signs at the end.
     """
     count, size = len(signs), blocks.size
     variance, volumes, kept = np.empty((count, width)), np.empty(count), []
-    covariance, downward = np.eye(size), 0
+    covariance, turns = np.eye(size), 0
     for k, lean, back, lost in blocks.chain(backwards=True):
         shown, bent = lean[:width], lean[width:]
         shared = covariance @ bent.T
-        sizes, axes = np.linalg.eigh(np.diag(signs[k]) + bent @ shared)
-        downward += (sizes <= 0).sum() - (signs[k] < 0).sum()
-        volumes[k], weight = 0.5 * np.log(np.abs(sizes)).sum(), (axes / sizes) @ axes.T
+        weight, volumes[k], turned = absorb(signs[k], bent @ shared)
+        turns += turned
         covariance = covariance - shared @ weight @ shared.T
         kept.append((shown @ covariance, shared @ weight, weight))
         variance[k] = (kept[-1][0] * shown).sum(1)
         covariance = back @ covariance @ back.T + lost @ lost.T
-    if downward:
+    weight, volume, turned = absorb(earlier.signs, earlier.rows @ covariance @ earlier.rows.T)
+    if turns + turned:
         return None
-    information = np.zeros((size, size))
+    volumes[0] += volume
+    information = earlier.rows.T @ weight @ earlier.rows
     for k, lean, back, _ in blocks.chain(backwards=False):
         (shared, gain, weight), bent = kept.pop(), lean[width:]
         information = back.T @ information @ back

@@ -1,4 +1,4 @@
-"""The most probable path through a stretch, by Gauss-Newton steps with a line search, and the spread about it."""
+"""The most probable path through a stretch, by Gauss-Newton steps, and the spread about it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,6 @@ _MEMORY = 12  # of earlier steps, from which the flow's curvature is learnt
 _PATIENCE = 6  # iterations that must gain next to nothing
 _KINK_SLACK = 0.05  # s.d. by which a path that cannot be improved may still disobey the model
 _FASTER = 1.5  # a leg's steps are chosen afresh once its flow is this much faster
-STATS = {"it": 0, "paths": 0}
 
 
 class Mode(NamedTuple):
@@ -36,21 +35,18 @@ class Mode(NamedTuple):
     def bends(self) -> Bends:
         """The outputs' curvature, weighted by their errors: what Gauss-Newton leaves out of the Hessian."""
         problem, points = self.path.stretch.problem, self.path.points
-        curved = problem.curvature.curved
-        rows = np.zeros((len(points), len(curved), problem.varied))
-        if not len(curved):
-            return Bends(rows, rows[..., 0])
-        hessians = problem.curvature(points, -self.solution.pulls * self.path.stretch.sharpness)
-        sizes, axes = np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0))
-        rows[..., curved] = axes.swapaxes(1, 2) * np.sqrt(np.abs(sizes))[..., None]
-        return Bends(rows, np.where(sizes < 0, -1.0, 1.0))
+        if not len(curved := problem.curvature.curved):
+            return Bends.none(len(points), problem.varied)
+        hessians = problem.curvature(points, -self.solution.pulls)
+        own = Bends.of(*np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0)))
+        return own._replace(rows=own.rows @ np.eye(problem.varied)[curved])
 
 
 def find_mode(path: Path, scales: np.ndarray, tolerance: float, ceiling: float = np.inf) -> Mode | None:
     """Iterate until a step is below `tolerance` posterior s.d.; None if that does not happen.
 
-    `scales` (sample, state) are rough s.d.s of the states, by which their defects are judged. It gives up early
-    if the action seems sure to stay above `ceiling`.
+    `scales` (sample, state) are rough s.d.s of the states, by which their defects are judged. It gives up
+    early if the action seems sure to stay above `ceiling`.
     """
     mode = _descend(path, scales, tolerance, _USUAL_ITERATIONS, ceiling)
     if mode or np.isfinite(ceiling):
@@ -108,7 +104,6 @@ def _descend(
             path, earlier, closed = refined, [], False
         if not path.finite:
             return None
-        STATS["it"] += 1
         search = (ClosedSearch if closed else Search)(linearise(path), penalty=1 + iteration / 4)
         # At a kink, or along a flat valley, the steps do not shrink, but they stop paying.
         recent = sum(gains[-_PATIENCE:]) if len(gains) >= _PATIENCE else np.inf
@@ -122,7 +117,10 @@ def _descend(
         if path.action - 3 * recent > ceiling:
             return None
         if not iteration:
-            strain, first = _strain(search.full, scales), (path.points, search.full.points)
+            strain, first = (
+                _strain(search.full, scales, search.solution.pulls),
+                (path.points, search.full.points),
+            )
         way = search.direction(earlier) if earlier and search.level and iteration > 2 else search.step
         path, gain = search.along(way)
         stuck = not gain and way is search.step
@@ -137,12 +135,12 @@ def _descend(
     return None
 
 
-def _strain(path: Path, scales: np.ndarray) -> np.ndarray:
+def _strain(path: Path, scales: np.ndarray, pulls: np.ndarray) -> np.ndarray:
     if not path.finite:
         return np.ones(len(scales))
     outputs = path.stretch.problem.latents.model.having("output")
     noise = np.concatenate([np.linalg.norm(output.mixing, axis=1) for output in outputs])
-    return np.abs(np.hstack([path.defects / scales, path.misses / noise])).max(1)
+    return np.abs(np.hstack([path.defects / scales, path.misses / noise, path.misses * pulls])).max(1)
 
 
 def _refined(path: Path) -> Path:
@@ -164,10 +162,12 @@ def _refined(path: Path) -> Path:
     return Path(Stretch(problem, stretch.mean, stretch.root, legs), shocks, path.states)
 
 
-def describe(mode: Mode, wanted: Sequence[int], bends: Bends) -> tuple[np.ndarray, Spread | None]:
+def describe(
+    mode: Mode, wanted: Sequence[int], bends: Bends, earlier: Bends
+) -> tuple[np.ndarray, Spread | None]:
     """The reported values (wanted, channel) at the mode, and their spread."""
     path, problem = mode.path, mode.path.stretch.problem
     values, slopes = problem.dynamics.readout.linearise(path.points)
     for k in np.flatnonzero(~np.isfinite(values.sum(1) + slopes.sum((1, 2))))[:1]:
         raise problem.system.failure(problem.dynamics.readout, path.points[k])
-    return values[wanted], mode.linear.spread(slopes[..., : problem.varied], wanted, bends)
+    return values[wanted], mode.linear.spread(slopes[..., : problem.varied], wanted, bends, earlier)

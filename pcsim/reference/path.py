@@ -1,4 +1,4 @@
-"""A stretch of a trial as a shooting problem: the unknowns are every noise's draws and each sample's states."""
+"""A stretch of a trial as a shooting problem, whose unknowns are the noises and each sample's states."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -105,7 +105,7 @@ class Problem:
         return Wiring(*self.system.segment_at(phases, length, substeps))
 
     def shoot(self, leg: Leg, given: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The states at the leg's end, and its stages, from [noise latents, draws] and the states before it."""
+        """The states at the leg's end, and its stages, from [noise latents, draws] and the first states."""
         slopes = self.dynamics.flow.slopes
         outputs = self.states + len(slopes.rows)
         if not leg.substeps:
@@ -206,7 +206,7 @@ class Path:
     """
 
     def __init__(self, stretch: Stretch, shocks: np.ndarray, states: np.ndarray | None = None) -> None:
-        """With no `states`, the path is closed: the states follow the flow, and the sensors take what is left."""
+        """With no `states`, the path is closed: states follow the flow, and sensors take what is left."""
         self.stretch, self.shocks, self.noises = stretch, shocks, stretch.noises(shocks)
         problem, ends, self.before, self._stages = stretch.problem, [], [self.noises.start], []
         for k, (leg, given) in enumerate(zip(stretch.legs, self.noises.given)):
@@ -260,7 +260,7 @@ class Path:
         )
 
     def pull_back(self, k: int, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Gradients (latent, ...) in the latents after leg `k`, as gradients in those before it and in its draws."""
+        """Gradients (latent, ...) in the latents after leg `k`, in those before it and in its draws."""
         first, (on_state, on_given) = self.stretch.problem.first, self.leans[k]
         given = self.stretch.legs[k].wiring.after_back @ gradient[:first] + on_given @ gradient[first:]
         return np.concatenate([given[:first], on_state @ gradient[first:]]), given[first:]

@@ -1,4 +1,4 @@
-"""Leaving a wrong mode. When the errors grow too large, the search starts again from a looser model's path."""
+"""Leaving a wrong mode. When the errors grow too large, the search restarts from a looser model's path."""
 
 import copy
 from collections import deque
@@ -18,7 +18,7 @@ _REACH = 32  # samples back, at a first attempt
 
 
 class RecoveringWindow(Window):
-    """Each attempt that does not bring the errors down doubles the wait for the next, and how far back it starts."""
+    """Each attempt doubles the wait for the next, and how far back it starts, until the errors stay down."""
 
     def __init__(self, problem: Problem, lookahead: int) -> None:
         super().__init__(problem, lookahead)
@@ -43,8 +43,7 @@ class RecoveringWindow(Window):
         self._due = row + 2**self._attempts
         visits = [self.visits[k] for k in range(early.row, row + 1)]
         for guess in _guesses(self.problem, visits):
-            # The visits hold the sensors' and noises' shares of the present path's action.
-            ceiling = early.path(self.problem, visits).action + _gain_needed(summary)
+            ceiling = early.path(self.problem, visits).action + _margin(summary)
             try:
                 other = self._summarise(early, guess, wanted, ceiling)
             except NumericalError:
@@ -58,12 +57,13 @@ class RecoveringWindow(Window):
         return prior, summary
 
 
-def _gain_needed(summary: Summary | None) -> float:
+def _margin(summary: Summary | None) -> float:
+    """How far above the present path's action a restart is still pursued."""
     return (summary.mode.solution.errors[-1] ** 2).sum() if summary else np.inf
 
 
 def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
-    """Paths that end as a looser model's do: the likeliest from random starts a little way back, then a long one."""
+    """Paths that end as a looser model's do: the best from recent random starts, then a long one."""
     states, random = np.array([visit.states for visit in visits]), np.random.default_rng(visits[-1].leg.row)
     ranges = np.hypot(states.std(0), problem.latents.given_start()[1].diagonal()[problem.first :])
 
@@ -92,7 +92,7 @@ def _total(prior: Prior, summary: Summary) -> float:
 
 
 def _plausible(summary: Summary) -> bool:
-    """Whether the newest errors are of a size that the model would exceed less than once in about 10,000 times."""
+    """Whether the newest errors are below a size that the model exceeds about once in 10,000 times."""
     count = summary.mode.path.stretch.seen[-SHORTEST:].sum()
     return (summary.mode.solution.errors[-SHORTEST:] ** 2).sum() < count + 4 * np.sqrt(2 * count) + 9
 
@@ -100,7 +100,7 @@ def _plausible(summary: Summary) -> bool:
 def _loosened(
     problem: Problem, rows: slice, start: np.ndarray, ranges: np.ndarray, looseness: float
 ) -> Problem:
-    """Some `rows`, under a model whose states gain white noise of `looseness` times their `ranges` per sample."""
+    """Some `rows`, where each state gains white noise of `looseness` times its range per sample."""
     model = copy.copy(problem.latents.model)
     model.variables = dict(model.variables)
     for state in model.having("state"):

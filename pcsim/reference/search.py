@@ -84,7 +84,7 @@ class Search:
         return Path(self.path.stretch, shocks, states)
 
     def _attempt(self, way: Way, length: float, slope: float) -> tuple[Path, float]:
-        """The path at `length`, mended if a bend in the model's constraints spoils it, and its merit's rise."""
+        """The path at `length`, mended if the constraints' curvature spoils it, and its merit's rise."""
         best = self.full if way is self.step and length == 1 else self._moved(way, length)
         rise, penalised = self._rise(best)
         for _ in range(_MENDS):

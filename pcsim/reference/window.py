@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pcsim.errors import NumericalError
 from pcsim.gaussian.kalman import predict, update
-from pcsim.gaussian.roots import narrow
-from pcsim.reference.linearised import Bends
+from pcsim.reference.linearised import Bends, absorb
 from pcsim.reference.mode import Mode, describe, find_mode
 from pcsim.reference.path import Leg, Path, Problem, Stretch
 
 SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
-_SETTLED = 1e-3  # the strain, in s.d., below which a sample's linearisation is frozen
+_SETTLED = 1e-4  # the strain, in s.d., below which a sample's linearisation is frozen
+_SLIGHT_BEND = 0.1  # of a prior's precision
 _STRAIN_MEMORY = 0.7  # per sample
 
 
@@ -31,19 +32,25 @@ class Summary(NamedTuple):
 
     mode: Mode
     bends: Bends
+    earlier: Bends
     mean: np.ndarray
     sd: np.ndarray
     surprise: np.ndarray
 
 
 def summarise(
-    path: Path, scales: np.ndarray, tolerance: float, wanted: Sequence[int], ceiling: float = np.inf
+    path: Path,
+    earlier: Bends,
+    scales: np.ndarray,
+    tolerance: float,
+    wanted: Sequence[int],
+    ceiling: float = np.inf,
 ) -> Summary | None:
     """The Laplace posterior of a stretch at its `wanted` samples, searching from `path`."""
     mode = find_mode(path, scales, tolerance, ceiling)
     if mode is None:
         return None
-    mean, spread = describe(mode, wanted, bends := mode.bends())
+    mean, spread = describe(mode, wanted, bends := mode.bends(), earlier)
     if spread is None:
         # A saddle, as where a symmetry hides a sign. Gauss-Newton steps leave it once they are pushed.
         path, random = mode.path, np.random.default_rng(0)
@@ -52,13 +59,13 @@ def summarise(
         other = find_mode(pushed, scales, 0.1 * tolerance)
         if other is not None and other.path.action < mode.path.action:
             mode = other._replace(strain=np.full(len(scales), 1.0))
-            mean, spread = describe(mode, wanted, bends := mode.bends())
+            mean, spread = describe(mode, wanted, bends := mode.bends(), earlier)
     if spread is None:
-        bends = Bends(bends.rows[:, :0], bends.signs[:, :0])
-        mean, spread = describe(mode, wanted, bends)
+        bends, earlier = Bends.none(*bends.rows.shape[::2]), Bends.none(earlier.rows.shape[1])
+        mean, spread = describe(mode, wanted, bends, earlier)
     assert spread is not None
     surprise = mode.linear.constants + 0.5 * (mode.solution.errors**2).sum(1) + spread.volumes
-    return Summary(mode, bends, mean, spread.sd, surprise)
+    return Summary(mode, bends, earlier, mean, spread.sd, surprise)
 
 
 def not_converged(time: float) -> NumericalError:
@@ -72,6 +79,7 @@ class Prior(NamedTuple):
     """What the samples before `row` say about the latents.
 
     Attributes:
+        bends: the curvature of those samples' outputs, which `root` leaves out.
         shocks: where the path lay in this belief when it was made.
         surprise: of those samples, in nats, less what the belief will give back.
     """
@@ -79,6 +87,7 @@ class Prior(NamedTuple):
     row: int
     mean: np.ndarray
     root: np.ndarray
+    bends: Bends
     shocks: np.ndarray
     surprise: float
 
@@ -100,11 +109,12 @@ class Window:
 
     def __init__(self, problem: Problem, lookahead: int, tolerance: float = 0.003) -> None:
         self.problem, self.lookahead, self.tolerance = problem, lookahead, tolerance
-        mean, root, self._flat = problem.latents.given_start()
-        self.start = self.prior = Prior(0, mean, root, np.zeros(len(mean)), 0.0)
+        mean, root, _ = problem.latents.given_start()
+        self.start = self.prior = Prior(0, mean, root, Bends.none(len(mean)), np.zeros(len(mean)), 0.0)
         self.visits: dict[int, Visit] = {}
         self.scales = np.zeros((len(problem.trial) + 1, problem.states)) + root.diagonal()[problem.first :]
         self.surprise, self._latest, self._strain = 0.0, mean, np.zeros(len(problem.trial))
+        self._pulls = np.zeros(problem.trial.observed.shape)
 
     def add(self, row: int, wanted: Sequence[int]) -> Summary:
         """Take in the next sample. The summary's first means and s.d.s are those of the `wanted` rows."""
@@ -130,13 +140,20 @@ class Window:
     ) -> Summary | None:
         path = prior.path(self.problem, visits)
         return summarise(
-            path, self.scales[path.stretch.rows], self.tolerance, [row - prior.row for row in wanted], ceiling
+            path,
+            prior.bends,
+            self.scales[path.stretch.rows],
+            self.tolerance,
+            [row - prior.row for row in wanted],
+            ceiling,
         )
 
     def _adopt(self, prior: Prior, summary: Summary) -> None:
         path = summary.mode.path
         stretch, count, strain = path.stretch, len(path.states), self._strain[path.stretch.rows]
-        strain[:] = np.maximum(_STRAIN_MEMORY * strain, np.minimum(summary.mode.strain, 1))
+        strain[:] = np.maximum(
+            _STRAIN_MEMORY * strain, np.minimum(summary.mode.strain + self._drift(summary), 1)
+        )
         sensed = path.shocks[stretch.sensed].reshape(count, -1)
         for k, leg in enumerate(stretch.legs):
             parts = path.shocks[stretch.draws[k]], sensed[k], path.states[k]
@@ -150,43 +167,50 @@ class Window:
         ):
             leaving += 1
         if leaving:
-            self.prior = self._frozen(summary, leaving)
+            frozen = self._frozen(summary, leaving)
+            # Close samples of smooth noise have large bends that cancel, so they must leave together.
+            if count >= LONGEST or (frozen.bends.rows**2).sum() < _SLIGHT_BEND:
+                self.prior = frozen
+
+    def _drift(self, summary: Summary) -> np.ndarray:
+        """Roughly how far each sample's share of the log determinant has moved since the last search."""
+        problem, path, pulls = self.problem, summary.mode.path, summary.mode.solution.pulls
+        rows, curved = path.stretch.rows, problem.curvature.curved
+        change, self._pulls[rows] = pulls - self._pulls[rows], pulls
+        noises = np.linalg.norm(path.stretch.legs[-1].heads, axis=1)
+        sd = np.hstack([self.scales[rows], np.tile(noises, (len(pulls), 1))])[:, curved]
+        return 0.1 * np.einsum("ki,kij,kj->k", sd, np.abs(problem.curvature(path.points, change)), sd)
 
     def _frozen(self, summary: Summary, leaving: int) -> Prior:
-        """The prior after the oldest samples, expanded to second order about the path."""
-        path, solution, bends = summary.mode.path, summary.mode.solution, summary.bends
-        stretch, sensor, root, surprise = (
-            path.stretch,
-            self.problem.latents.sensor,
-            self.prior.root,
-            self.prior.surprise,
-        )
+        """The prior after the oldest samples, which are linearised about the path for good."""
+        path, solution, earlier = summary.mode.path, summary.mode.solution, summary.earlier
+        stretch, sensor = path.stretch, self.problem.latents.sensor
+        root, surprise, size = self.prior.root, self.prior.surprise, len(self.prior.root)
         for k in range(leaving):
             transition, noise, slope = path.step_matrices(k)
-            root = predict(root, self._flat, transition, noise)[0]
-            root, *_, constant = update(root, self._flat, slope, sensor, stretch.seen[k])
-            root, volume = _bent_root(root, stretch.in_latents(k, bends.rows[k]), bends.signs[k])
-            surprise += constant + volume
+            both = np.vstack([root, earlier.rows])
+            both, flat, lost = predict(both, np.zeros((len(both), 0)), transition, noise)
+            after = update(both, flat, slope, sensor, stretch.seen[k])
+            root, surprise = after.root[:size], surprise + after.constant
+            if summary.bends.signs.size:
+                weight, volume, _ = absorb(earlier.signs, lost @ lost.T)
+                rows = np.vstack([after.root[size:], stretch.in_latents(k, summary.bends.rows[k]) @ root])
+                earlier, surprise = (
+                    _fewest(rows, block_diag(weight, np.diag(summary.bends.signs[k]))),
+                    surprise + volume,
+                )
         # Its mean is the one that leaves the linearised stretch's mode where it is.
         shocks = solution.onward[leaving - 1] @ root
         noises = stretch.noises(solution.shocks).latents[leaving - 1]
         mean = np.concatenate([noises, solution.states[leaving - 1]]) - root @ shocks
-        gone = solution.shocks[
-            np.r_[: stretch.draws[leaving].start, stretch.sensed][
-                : stretch.draws[leaving].start + leaving * len(sensor)
-            ]
-        ]
-        return Prior(
-            self.prior.row + leaving, mean, root, shocks, surprise + 0.5 * (gone @ gone - shocks @ shocks)
-        )
+        drawn, sensed = solution.shocks[: stretch.draws[leaving].start], solution.shocks[stretch.sensed]
+        surprise += 0.5 * (drawn @ drawn + (sensed[: leaving * len(sensor)] ** 2).sum() - shocks @ shocks)
+        return Prior(self.prior.row + leaving, mean, root, earlier, shocks, surprise)
 
 
-def _bent_root(root: np.ndarray, rows: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, float]:
-    """A belief's root once a bend is added to its precision, and half the log determinant that adds."""
-    if not len(signs):
-        return root, 0.0
-    basis, lean = np.linalg.qr((rows @ root).T)
-    sizes, axes = np.linalg.eigh(np.eye(len(lean)) + lean * signs @ lean.T)
-    sizes[sizes < 0.1] = 1  # a prior cannot hold a direction that only later samples curve upwards
-    basis = basis @ axes
-    return narrow(root + root @ basis * (sizes**-0.5 - 1) @ basis.T), 0.5 * np.log(sizes).sum()
+def _fewest(rows: np.ndarray, weight: np.ndarray) -> Bends:
+    """`rows.T @ weight @ rows`, in whitened latents, without the directions that hardly matter."""
+    basis, lean = np.linalg.qr(rows.T)
+    sizes, axes = np.linalg.eigh(lean @ weight @ lean.T)
+    matter = np.abs(sizes) > 1e-5
+    return Bends.of(sizes[matter], basis @ axes[:, matter])

@@ -141,7 +141,7 @@ def extended_kalman(model, data, lookahead=0, forgetting=FORGETTING, substeps=8)
 
 
 def tuned_kalman(cases, names, lookahead=0, first=32):
-    """For each name, the filter's least median RMSE over (model, data with truth) `cases`, and that forgetting rate."""
+    """By name, the filter's least median RMSE over (model, data) `cases`, and that forgetting rate."""
     with np.errstate(all="ignore"):
         runs = [(extended_kalman(model, data, lookahead)[0], data) for model, data in cases]
         best = {}
