@@ -16,7 +16,7 @@ _HOMES = {
     "simulate": "simulation",
     "infer": "inference",
     "predict": "inference",
-    "wake": "learning.waking",
+    "wake": "spiking.waking",
     "sleep": "learning.sleeping",
     "audit": "learning.audit",
     "build_circuit": "inference",

@@ -191,6 +191,10 @@ def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: 
     check_model(model)
     trials = as_trials(model, data)
     interventions = checked_interventions(settings.pop("interventions", ()), trials)
+    if one_of("solver", settings.pop("solver", "rate"), SOLVERS[:2]) == "spiking":
+        from pcsim.spiking.solver import first_plan
+
+        return first_plan(model, trials, scheme, lookahead, settings, interventions)
     return _planner(model, scheme, lookahead, settings)(trials[0], interventions)
 
 

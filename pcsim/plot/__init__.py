@@ -6,6 +6,7 @@ from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_pr
 from pcsim.plot.epochs import evoked
 from pcsim.plot.learning import network, synapse_evidence, weight_history, weight_matrix
 from pcsim.plot.reduction import inclusion, model_probabilities, parameters
+from pcsim.plot.spikes import firing_rates, raster, spikes
 from pcsim.plot.wiring import circuit
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "estimates",
     "evoked",
     "family_gaps",
+    "firing_rates",
     "free_energy",
     "gaps",
     "hmm_matrix",
@@ -24,6 +26,8 @@ __all__ = [
     "overview",
     "parameters",
     "predictions",
+    "raster",
+    "spikes",
     "state_beliefs",
     "state_probability",
     "synapse_evidence",

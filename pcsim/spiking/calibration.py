@@ -33,13 +33,12 @@ class Survey(NamedTuple):
     latents: Latents
 
     @classmethod
-    def of(cls, runs: Sequence[tuple[Gauged, Held]], estimates: Sequence[Estimate]) -> "Survey":
+    def of(cls, runs: Sequence[tuple[Gauged, Held]], spread: np.ndarray) -> "Survey":
         names, floors = runs[0][0].demands, [held.least_ranges() for _, held in runs]
-        mean, sd = (np.concatenate([getattr(each, part) for each in estimates]) for part in ("mean", "sd"))
         return cls(
             {name: reduce(Demand.joined, (gauged.demands[name] for gauged, _ in runs)) for name in names},
             {name: reduce(np.maximum, (floor[name] for floor in floors)) for name in names},
-            mean.std(0) + np.nan_to_num(np.median(sd, axis=0), posinf=0),
+            spread,
             runs[0][1].gains.latents,
         )
 

@@ -31,7 +31,9 @@ class Settings(NamedTuple):
     described: dict[str, Any]
 
 
-def checked(given: dict[str, Any]) -> Settings:
+def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
+    if scheme != "sampled":
+        raise InputError(f'scheme: only "sampled" runs in spikes, not "{scheme}". Leave it out, or use solver="rate".')
     for name in given.keys() - DEFAULTS.keys():
         raise InputError(f"{name}: the spiking solver has no such setting. Its settings are: {', '.join(DEFAULTS)}.")
     every = DEFAULTS | given

@@ -12,7 +12,7 @@ from pcsim.circuit.plan import Plan
 from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.circuit.spiking.code import Pools
 from pcsim.circuit.spiking.held import HeldInference
-from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, chain_order, sweep_for
+from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, chain_order, slowness_for, sweep_for
 from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
@@ -38,12 +38,7 @@ def infer_spiking(
     started: float,
 ) -> Result:
     """As `infer`, which has `chosen` the scheme, engine and so on; `given` are the spiking settings."""
-    if chosen["scheme"] != "sampled":
-        raise InputError(
-            f'scheme: spikes are too noisy for the "{chosen["scheme"]}" circuit, which differentiates the data. '
-            'Use scheme="sampled", or solver="rate".'
-        )
-    settings = checked(given)
+    settings = checked(given, chosen["scheme"])
     solver = Spiking(model, trials, chosen["lookahead"], settings, chosen.get("interventions", ()))
     estimates, rates = solver.run(chosen["engine"], record)
     shared = {key: value for key, value in chosen.items() if key not in given}
@@ -51,6 +46,15 @@ def infer_spiking(
     rate = assemble(model, data, trials, rates, shared | {"solver": "rate", "engine": "native"})
     seconds = time.perf_counter() - started
     return assemble(model, data, trials, estimates, shared | settings.described, rate=rate, seconds=seconds)
+
+
+def first_plan(
+    model: Model, trials: Sequence[Trial], scheme: str, lookahead: int, given: dict[str, Any], interventions: Sequence
+) -> Plan:
+    """The spiking plan that `infer` would run on the first trial."""
+    solver = Spiking(model, trials, lookahead, checked(given, scheme), interventions)
+    solver.calibrate()
+    return solver.plan(0)[0]
 
 
 class Spiking:
@@ -85,7 +89,7 @@ class Spiking:
         made, tau = [], tau or (0.005 if self.model.dynamics.linear_outputs else DESCENT_STEP)
 
         def held(model: Model) -> Plan:
-            steps, slowness = sweep_for(model, trial, self.order, sweep_steps)
+            slowness = slowness_for(steps := max(sweep_steps, sweep_for(model, trial, self.order)))
             plan = SampledPlan(model, trial, self.lookahead, order=self.order, tau=tau, sweep_steps=steps)
             made.append(HeldInference(plan, slowness, self._jitter))
             return made[-1]
@@ -109,7 +113,9 @@ class Spiking:
             _circuit(partial(gauged, number), trial, "native", record, len(trial) / samples, self._refined)
             for number, trial in enumerate(trials)
         ]
-        return Survey.of(list(runs.values()), estimates), estimates
+        mean, sd = (np.concatenate([getattr(each, part) for each in estimates]) for part in ("mean", "sd"))
+        spread = mean.std(0) + np.nan_to_num(np.median(sd, axis=0), posinf=0)
+        return Survey.of(list(runs.values()), spread), estimates
 
     def calibrate(self, record: Recorded = False) -> list[Estimate]:
         """Set the ranges. Returns the rate circuit's estimates for the trials."""
@@ -125,9 +131,7 @@ class Spiking:
     def plan(self, number: int, every_step: bool = False) -> tuple[SpikingPlan, HeldInference]:
         """The calibrated circuit, set up for one of the trials."""
         plan, held = self._plan(self.trials[number], **self._refined)
-        stage = held.stage[held.rows]
-        pools = {name: code._replace(quantum=code.quantum[stage]) for name, code in self.pools.items()}
-        return SpikingPlan(plan, pools, self.settings.biology, number, every_step), held
+        return SpikingPlan(plan, held.staged(self.pools), self.settings.biology, number, every_step), held
 
     def _silenced(self, plan: Plan, trial: Trial) -> Plan:
         """A pool that is only asked for nothing goes on idling, so its dendrites are silenced too."""
@@ -146,5 +150,5 @@ class Spiking:
             plan, held = self.plan(number, every_step=".voltage" in str(record))
             estimates.append(run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples))
             check_followed(self.model, trial.time, estimates[-1], rate, held)
-            describe(estimates[-1], rate.facts["wiring"], plan, self.settings)
+            describe(estimates[-1], rate.facts["wiring"], self.pools, self.settings)
         return estimates, rates

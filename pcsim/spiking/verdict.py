@@ -1,11 +1,12 @@
 """Whether the neurons kept up with the rate circuit, and the facts that a spiking result reports."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from pcsim.circuit.spiking.held import HeldInference
-from pcsim.circuit.spiking.plan import SpikingPlan
+from pcsim.circuit.spiking.code import Pools
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
@@ -32,13 +33,13 @@ def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Esti
             )
 
 
-def describe(estimate: Estimate, wiring: dict[str, Any], plan: SpikingPlan, settings: Settings) -> None:
+def describe(estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings) -> None:
     """Add the neurons to an estimate's facts. The rate circuit's `wiring` is kept, with sizes in neurons."""
-    sizes = {name: 2 * int(code.pairs.sum()) for name, code in plan.pools.items()}
+    sizes = {name: 2 * int(code.pairs.sum()) for name, code in pools.items()}
     populations = [each | {"size": sizes.get(each["name"], each["size"])} for each in wiring["populations"]]
     estimate.facts |= {
         "neurons": sum(sizes.values()),
         "calibration": settings.described["calibrate"],
-        "pools": {name: code.pairs.tolist() for name, code in plan.pools.items()},
+        "pools": {name: code.pairs.tolist() for name, code in pools.items()},
         "wiring": wiring | {"populations": populations},
     }

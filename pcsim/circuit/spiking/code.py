@@ -23,6 +23,7 @@ TOP_RATE = 1 / REFRACTORY
 SLOW_TRACE, FAST_TRACE = 0.8, 0.0025  # seconds: of units that integrate, and of those that follow their input
 _DEBT = 0.008  # seconds at the top rate that a pool may owe; the rest is lost
 _NEVER = 1e30  # the threshold of a killed neuron
+_URGENCY = 150.0  # per second and pair; a small pool in more of a hurry would only dither between ON and OFF
 _CURRENT = 1.75  # times the top rate: the most that a dendrite asks for
 _FIRST, _STAGGER = 0.7, 0.72  # the lowest threshold, and the step to each next; a quantum is 1
 _CROSSED = 0.88  # a spike excites the opposite neurons by this much, and inhibits its peers by 1 - _STAGGER
@@ -131,14 +132,13 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
     side = own.text.split("=", 1)[1]
     wanted = f"motion = {side}\nwanted = motion + (value - baseline) / trace"
     lines = [*(e.text for e in equations.values()), wanted if own.differential else f"wanted = ({side}) / trace"]
-    counters = ("on", "off", "kick_on", "kick_off", "lost", "quantum", "baseline", "debt", "most")
+    counters = ("on", "off", "kick_on", "kick_off", "lost", "quantum", "baseline", "debt", "most", "urgency")
     return replace(
         population,
         equations="\n".join(lines) + (_DENDRITE if own.differential else _DENDRITE.replace(" + lead * motion", "")),
         constants={
             **population.constants,
             "trace": SLOW_TRACE if own.differential else FAST_TRACE,
-            "urgency": 1 / biology.repayment,
             "lead": biology.step / 2,  # makes Euler steps right to second order
             "instant": biology.step,
             "crossed": _CROSSED,
@@ -151,6 +151,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
             **population.start,
             "quantum": code.quantum,
             "baseline": code.baseline,
+            "urgency": np.minimum(1 / biology.repayment, _URGENCY * code.pairs),
             "debt": _DEBT * TOP_RATE * code.pairs,
             "most": _CURRENT * TOP_RATE * code.pairs,
         },

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Changes, Port, Probe, Reader, Rule
+from pcsim.circuit.network import Changes, Port, Probe, Reader
 from pcsim.circuit.sampled.gains import Gains
-from pcsim.circuit.spiking.code import FAST_TRACE
+from pcsim.circuit.spiking.code import FAST_TRACE, Pools
 from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, ECHO, HOLD_SECONDS, REPORT, wire_held
 from pcsim.circuit.spiking.plan import Following
 from pcsim.circuit.spiking.ranges import START_UP, stages
@@ -44,12 +44,14 @@ class Held(Following):
         reach: (stage, row of the gain), the largest correction that one s.d. of innovation has asked for.
     """
 
+    plan: Any
+
     def __init__(self, plan: Any, gains: Gains, slowness: int = 1) -> None:
         super().__init__(plan)
         self.gains, self.wiring, self._inner = gains, gains.wiring, plan.rule
         self._spans = {Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()}
         self.outputs = [port.population for port in self._spans]
-        self.circuit = wire_held(self.wiring, self.outputs, slowness)
+        self.circuit = wire_held(self.wiring._replace(circuit=plan.circuit), self.outputs, slowness)
         self.stage = stages(gains.seen.any(1))
 
         self._descends = ECHO.population in self.circuit.populations
@@ -104,6 +106,10 @@ class Held(Following):
             return 0 * read(port)
 
         return translated
+
+    def staged(self, pools: Mapping[str, Pools]) -> dict[str, Pools]:
+        """Pools whose quanta are (stage, unit), with those of each presentation instead."""
+        return {name: code._replace(quantum=code.quantum[self.stage[self.rows]]) for name, code in pools.items()}
 
     def least_ranges(self) -> dict[str, np.ndarray | float]:
         """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data held."""

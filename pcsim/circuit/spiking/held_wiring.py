@@ -70,8 +70,8 @@ def chain_order(model: Model, neurons: int) -> int:
     return next(fits, 1)
 
 
-def sweep_for(model: Model, trial: Trial, order: int, steps: int) -> tuple[int, int]:
-    """The rate circuit's steps in a sweep, at least `steps`, and the slowness that lets spikes keep up."""
+def sweep_for(model: Model, trial: Trial, order: int) -> int:
+    """The rate circuit's steps in a sweep, as far as they can be told before it runs."""
     clock = Clock(trial.time)
     latents = Latents(model, clock.tick, order)
     drifts = [source.form.drift for source in latents.sources if isinstance(source.form, Chain)]
@@ -79,13 +79,17 @@ def sweep_for(model: Model, trial: Trial, order: int, steps: int) -> tuple[int, 
         drifts.append(InvariantSystem(latents).state_matrix)
     fastest = max((np.abs(np.linalg.eigvals(drift)).max(initial=0) for drift in drifts), default=0)
     turns = fastest * clock.tick * Schedule(clock, bridge=not model.static).lengths.max()
-    steps = max(steps, math.ceil(turns / 0.25), 8 if model.dynamics.invariant else 16)
+    return max(math.ceil(turns / 0.25), 8 if model.dynamics.invariant else 16)
+
+
+def slowness_for(steps: int) -> int:
+    """How many times longer than usual a sweep of this many steps must take for spikes to keep up."""
     if (slowness := math.ceil(steps * 0.25 / _TURNS)) > _SLOWEST:
         raise InputError(
             f"the states or their noise turn about {steps // 4:,} radians between samples, and spikes can follow "
             f"{_TURNS * _SLOWEST:,}. Use white noise where the smoothness is so short, or the rate solver."
         )
-    return steps, slowness
+    return slowness
 
 
 def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:

@@ -17,17 +17,22 @@ class Following(Plan):
         self.plan, self.circuit, self.inputs, self.rule = plan, plan.circuit, plan.inputs, plan.rule
         self.probes, self.trace_steps = list(plan.probes), plan.trace_steps
         self.rows, self.shown = plan.rows, plan.shown
+        self._points = np.arange(len(plan.trace_steps))
 
     def renumber(self, new: Callable[[int], int]) -> None:
         """Move the probes to the `new` numbers of their steps."""
         self.probes = [probe._replace(steps=tuple(map(new, probe.steps))) for probe in self.probes]
-        self.trace_steps = tuple(map(new, self.trace_steps))
+        steps, self._points = np.unique(list(map(new, self.trace_steps)), return_index=True)
+        self.trace_steps = tuple(steps.tolist())
 
     def excuse(self) -> None:
         self.plan.excuse()
 
+    def diverged(self, presentation: int) -> None:
+        self.plan.diverged(presentation)
+
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
-        return self.plan.read(presentations, recorded[: len(self.plan.probes)])
+        return self.plan.read(presentations, recorded[: len(self.plan.probes)])[:, self._points]
 
     def estimate(self) -> Estimate:
         estimate = self.plan.estimate()
@@ -53,9 +58,9 @@ class SpikingPlan(Following):
         ends = (np.cumsum([0] + [phase.steps for phase in c.phases]) for c in (plan.circuit, self.circuit))
         steps = np.rint(np.interp(np.arange(plan.circuit.steps + 1), *ends)).astype(int).tolist()
         self.renumber(lambda step: min(steps[step], self.circuit.steps - 1))
-        coarse = self.trace_steps
-        self.trace_steps = tuple(range(self.circuit.steps)) if every_step else coarse
-        self._points = np.minimum(np.searchsorted(coarse, self.trace_steps), len(coarse) - 1)
+        if every_step:
+            coarse, self.trace_steps = self.trace_steps, tuple(range(self.circuit.steps))
+            self._points = self._points[np.minimum(np.searchsorted(coarse, self.trace_steps), len(coarse) - 1)]
         self.probes += [Probe(Port(neurons_of(name), SPIKE)) for name in pools]
         self._spikes: list[list[np.ndarray]] = []
         if plan.rule:
@@ -73,7 +78,7 @@ class SpikingPlan(Following):
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
         self._spikes.append(list(recorded[len(self.plan.probes) :]))
-        return super().read(presentations, recorded)[:, self._points]
+        return super().read(presentations, recorded)
 
     def estimate(self) -> Estimate:
         estimate, circuit = super().estimate(), self.circuit

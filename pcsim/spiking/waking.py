@@ -1,0 +1,102 @@
+"""Waking in spikes: the same plasticity, driven by the filtered spikes of the error neurons."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pcsim.checks import check_model, one_of
+from pcsim.circuit.plan import Plan
+from pcsim.circuit.spiking.held import Held
+from pcsim.circuit.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
+from pcsim.circuit.spiking.plan import SpikingPlan
+from pcsim.circuit.spiking.ranges import Gauged
+from pcsim.errors import InputError, NumericalError
+from pcsim.learning import waking
+from pcsim.learning.plans import WakingPlan
+from pcsim.model.model import Model
+from pcsim.result.learnt import Learnt
+from pcsim.spiking.calibration import Survey
+from pcsim.spiking.settings import DEFAULTS, Settings, checked
+from pcsim.spiking.verdict import describe
+
+_ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
+
+
+def wake(model: Model | Learnt, data: Any, *, solver: str = "rate", **options: Any) -> Learnt:
+    """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
+
+    Args:
+        solver: "rate", or "spiking", whose spikes are then in `activity.spikes`.
+        options: those of `pcsim.learning.waking.wake`: `forgetting`, `engine`, `traces`, `order`, `record`,
+            `seed` and `interventions`. With spikes also `neurons`, `headroom`, `delay`, `membrane_noise`,
+            `killed` and `step`.
+    """
+    if one_of("solver", solver, ("rate", "spiking")) == "rate":
+        for name in options.keys() & (DEFAULTS.keys() - {"seed", "order"}):
+            raise InputError(f'{name}: it is a setting of spiking circuits. Add solver="spiking", or remove it.')
+        return waking.wake(model, data, **options)
+    settings = checked({name: options.pop(name) for name in DEFAULTS if name in options})
+    if settings.described["calibrate"] != "recording":
+        raise InputError("calibrate: weights change while waking, so ranges come from the recording. Remove it.")
+    check_model(parent := model.parent if isinstance(model, Learnt) else model)
+    order = chain_order(parent, settings.neurons) if settings.order is None else settings.order
+    options |= {"seed": settings.biology.seed, "order": None if order == 8 and settings.order is None else order}
+    neurons = _Converter(settings)
+    rate = waking.wake(model, data, **options | {"engine": "native", "record": False}, convert=neurons.gauged)
+    neurons.calibrate()
+    learnt = waking.wake(model, data, **options, convert=neurons.spiking)
+    _check_followed(learnt, rate)
+    assert learnt.activity is not None
+    for estimate in learnt.activity.estimates:
+        describe(estimate, neurons.wiring, neurons.pools, settings)
+    described = learnt.settings | settings.described | {"solver": "spiking"}
+    activity = replace(learnt.activity, settings=described)
+    return replace(learnt, settings=described, activity=activity, seconds=rate.seconds + learnt.seconds)
+
+
+class _Converter:
+    """Gauges a first pass by the rate circuit, whose learning is discarded, and then makes spiking plans."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._runs: dict[int, tuple[Gauged, Held]] = {}
+        self._numbers: dict[int, int] = {}
+
+    @staticmethod
+    def _held(plan: WakingPlan) -> Held:
+        return Held(plan, plan.rule.gains, slowness_for(plan.circuit.phases[0].steps))
+
+    def gauged(self, plan: WakingPlan) -> Plan:
+        held = self._held(plan)
+        self._runs[id(plan.trial)] = Gauged(held, held.stage[held.rows]), held
+        return self._runs[id(plan.trial)][0]
+
+    def calibrate(self) -> None:
+        runs = list(self._runs.values())
+        survey = Survey.of(runs, np.empty(0))
+        model, observed = survey.latents.model, np.concatenate([held.plan.trial.observed for _, held in runs])
+        spread = {name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"}
+        for name in model.dynamics.states:
+            spread[name] = HOLD_SECONDS * survey.demands[f"{name}.prediction"].ranges[-1]
+        for name, span in model.dynamics.observed.items():
+            spread[name] = spread[name] + np.ma.masked_invalid(observed[:, span]).std(0).filled(0)
+        survey = survey._replace(spread=np.concatenate([spread[name] for name in model.dynamics.reported]))
+        self.pools = survey.pools(survey.pairs(self.settings.neurons), self.settings.headroom)
+        self.wiring = runs[0][1].circuit.wiring()
+
+    def spiking(self, plan: WakingPlan) -> Plan:
+        held, number = self._held(plan), self._numbers.setdefault(id(plan.trial), len(self._numbers))
+        return SpikingPlan(held, held.staged(self.pools), self.settings.biology, number)
+
+
+def _check_followed(spiking: Learnt, rate: Learnt) -> None:
+    assert spiking.innovations is not None and rate.innovations is not None
+    for name in rate.innovations:
+        own, usual = (math.sqrt(float((each.innovations[name] ** 2).mean())) for each in (spiking, rate))
+        if own > _ASTRAY * max(usual, 1):
+            raise NumericalError(
+                f'the spiking errors of "{name}" ran away: their RMS is {own:.2g} s.d., and the rate circuit\'s '
+                f"{usual:.2g}. Add neurons, or wake with the rate solver."
+            )
