@@ -15,16 +15,20 @@ from pcsim.model.model import Model
 from pcsim.model.noise import Chain, gaussian_chain, matern_chain
 from pcsim.model.quantities import Variable
 
-_ROUGH = 0.2  # ticks; the samples say nothing about the derivatives of a rougher noise
+ROUGH = 0.2  # ticks; the samples say nothing about the derivatives of a rougher noise
 _SLACK = 4.0
 
 
 class Shape(NamedTuple):
-    """The errors' highest `order`, and how many samples the senses interpolate `behind` and `ahead`."""
+    """The errors' highest `order`, and how many samples the senses interpolate `behind` and `ahead`.
+
+    A noise less smooth than `rough` ticks is taken as interpolated.
+    """
 
     order: int
     behind: int
     ahead: int
+    rough: float
 
 
 class Noise(NamedTuple):
@@ -72,7 +76,7 @@ def _noise(variable: Variable, tick: float, shape: Shape, direct: bool) -> Noise
     power = -2 * np.linalg.inv(_chain(variable, tick, 0).drift)[0, 0] if width else 1.0
     nodes = np.arange(-shape.behind, shape.ahead + 1.0)
     form: Literal["own", "values", "integral"]
-    if has_derivatives(variable, tick):
+    if has_derivatives(variable, shape.rough * tick):
         form, root = "own", derivative_root(variable, tick, shape.order)
     elif direct or len(nodes) == 1:
         form, power = "values", sampled_power(variable, tick, 1.0)
@@ -112,9 +116,9 @@ def _chain(variable: Variable, tick: float, order: int) -> Chain:
     return matern_chain(width, variable.kernel)
 
 
-def has_derivatives(variable: Variable, tick: float) -> bool:
-    """Whether its noise has derivatives of every order, at a scale that the samples can show."""
-    return variable.kernel == "gaussian" and variable.smoothness >= _ROUGH * tick
+def has_derivatives(variable: Variable, roughest: float) -> bool:
+    """Whether its noise has derivatives of every order, and a smoothness of at least `roughest`."""
+    return variable.kernel == "gaussian" and variable.smoothness >= roughest
 
 
 def derivative_root(variable: Variable, tick: float, order: int) -> np.ndarray:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcsim.checks import number, whole_number
-from pcsim.circuit.continuous.descent import Descent
-from pcsim.circuit.continuous.gains import Gains
-from pcsim.circuit.continuous.noises import Shape
+from pcsim.circuit.continuous.gains import InvariantGains
+from pcsim.circuit.continuous.noises import ROUGH, Shape
+from pcsim.circuit.continuous.path_gains import PathGains
 from pcsim.circuit.continuous.rules import FlowRule
-from pcsim.circuit.continuous.windows import Presentations
+from pcsim.circuit.continuous.stimulus import Stimulus
+from pcsim.circuit.continuous.unit_gain import WAY_OUT, UnitGain
 from pcsim.circuit.continuous.wiring import Wiring
 from pcsim.circuit.network import Port, Probe
 from pcsim.circuit.plan import Plan
@@ -20,140 +21,113 @@ from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 
 _MOST_AHEAD = 3
-_MODEST_ORDER = 2  # for nonlinear models, whose derivatives multiply, and for large ones
 _LARGE = 60  # hidden channels
 _TRACE_POINTS = 16
+_UNSETTLED = 1e-8  # nats that a static row's free energy may still fall between the last two of those points
 
 
-def _shape(model: Model, lookahead: int, order: int | None) -> Shape:
+def _shape(model: Model, lookahead: int, order: int | None, local: bool) -> Shape:
+    invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
+    if order is None:
+        # A nonlinear equation's derivatives multiply, and a large model's gain costs the cube of its size.
+        large = sum(v.size for v in model.having("state", "cause")) > _LARGE
+        order = min(max(1, 2 * ahead), 6 if invariant and not large else 2 if large or local else 3)
+    order = whole_number("order", order, 0, 8)
     if model.static:
-        return Shape(0, 0, 0)
-    ahead = min(lookahead, _MOST_AHEAD)
-    if order is not None:
-        order = whole_number("order", order, 0, 8)
-        return Shape(order, max(ahead, 1, order - ahead), ahead)
-    order = max(1, 2 * ahead)
-    if not model.dynamics.invariant or sum(v.size for v in model.having("state", "cause")) > _LARGE:
-        order = min(order, _MODEST_ORDER)
-    return Shape(order, max(ahead, 1), ahead)
+        return Shape(0, 0, 0, ROUGH)
+    # Only a linear model's aliasing can be worked out; in others, more noises are taken as interpolated.
+    return Shape(order, max(ahead, 1, order - ahead), ahead, ROUGH if invariant or local else 1.0)
+
+
+def _lay_out(
+    model: Model, trial: Trial, lookahead: int, order: int | None, tau: float, local: bool
+) -> tuple[Wiring, Stimulus]:
+    clock, shape = Clock(trial.time), _shape(model, lookahead, order, local)
+    wiring = Wiring(model, clock.tick, shape, number("tau", tau, 1e-5, 0.002), local)
+    return wiring, Stimulus(wiring, trial, clock)
+
+
+def _effort(steps: int, patience: int) -> tuple[int, int]:
+    return whole_number("steps", steps), whole_number("patience", patience, 1, 4096)
 
 
 class _FlowPlan(Plan):
     rule: FlowRule
 
-    def _lay_out(
-        self, model: Model, trial: Trial, lookahead: int, order: int | None, tau: float, local: bool
-    ) -> tuple[Wiring, Trial, Clock, Presentations, np.ndarray]:
-        _, behind, ahead = shape = _shape(model, lookahead, order)
-        self.model, self.trial, self.clock = model, trial, Clock(trial.time)
-        self.wiring = wiring = Wiring(model, self.clock.tick, shape, number("tau", tau, 1e-5, 0.004), local)
-        self.presentations = shown = Presentations(
-            self.clock, ~np.isnan(trial.observed), behind, ahead, model.static
-        )
-        self.rows, self.shown = shown.rows, shown.arrives
-        signals = self._signals()
-        sensed = shown.polynomials(trial.observed, wiring.carried)
-        self.inputs = {
-            Port(name, "sample"): rows.reshape(len(rows), -1)
-            for name, rows in (
-                signals | {f"{n}.sense": sensed[:, s] for n, s in model.dynamics.observed.items()}
-            ).items()
-        }
-        known = [self.inputs[port._replace(variable="sample")] for port in wiring.signals]
-        return wiring, trial, self.clock, shown, np.hstack([np.empty((len(shown), 0)), *known])
-
-    def _signals(self) -> dict[str, np.ndarray]:
-        """By population, the polynomials (presentation, channel, order) of the known inputs and the time."""
-        shown, dynamics, trial = self.presentations, self.model.dynamics, self.trial
-        held = np.array([v.hold for v in self.model.having("input") for _ in range(v.size)] + [False])
-        now = np.column_stack([trial.inputs, trial.time])
-        before = np.concatenate([now[:1], now[:-1]])
-        end = np.where(held, before, now)[shown.rows]
-        slope = (end - before[shown.rows]) / np.maximum(self.clock.lengths, 1e-300)[shown.rows, None]
-        slope[:, -1] = self.clock.tick
-        value = np.where(shown.left[:, None] > 0, end - slope * shown.left[:, None], now[shown.rows])
-        lines = np.stack([value, slope], axis=2)
-        # The states feel a step half a sample later than a curve through its values would suggest.
-        direct = np.isin(
-            dynamics.parts["inputs"].start + np.arange(len(held)), dynamics.readout.slopes.columns
-        )
-        nodes = np.where(held & ~direct, (now + before) / 2, now)[:, :-1]
-        curves = shown.polynomials(nodes, max(2, self.wiring.carried), complete=True)
-        curves[~shown.arrives] = 0
-        curves[~shown.arrives, :, :2] = lines[~shown.arrives, :-1]
-        found = {"clock": lines[:, -1:]}
-        for name, span in dynamics.inputs.items():
-            found |= {f"{name}.input": curves[:, span], f"{name}.line": lines[:, span]}
-        return {port.population: found[port.population] for port in self.wiring.signals}
-
-    def _assemble(self) -> None:
-        wiring, rule, dynamics = self.wiring, self.rule, self.model.dynamics
-        steps = rule.integration_steps
-        self.circuit = wiring.circuit(steps, rule.units, rule.seconds)
-        self.trace_steps = traced = tuple(range(0, steps + 1, steps // _TRACE_POINTS))
+    def __init__(self, rule: FlowRule) -> None:
+        self.rule, self.wiring, self.trial = rule, rule.wiring, rule.stimulus.trial
+        wiring, dynamics, steps = rule.wiring, rule.wiring.model.dynamics, rule.integration_steps
+        self.circuit, self.inputs = wiring.circuit(steps, rule.units, rule.seconds), rule.stimulus.inputs
+        self.rows, self.shown = rule.shown.rows, rule.shown.arrives
+        self.trace_steps = tuple(range(0, steps + 1, steps // _TRACE_POINTS))
+        errors = [
+            [port._replace(variable="drive") for port in ports] for ports in (wiring.sensory, wiring.hidden)
+        ]
         reported = [
             Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value")
             for name in dynamics.reported
         ]
-        self._groups = [
-            [Probe(port._replace(variable="drive"), traced) for port in ports]
-            for ports in (wiring.sensory, wiring.hidden)
-        ] + [
-            [Probe(port, (steps,)) for port in ports]
-            for ports in (reported + [READOUT] * wiring.redrawn, wiring.own, wiring.signals)
-        ]
+        last = [reported + [READOUT] * wiring.redrawn, wiring.own, wiring.signals]
+        self._groups = [[Probe(port, self.trace_steps) for port in ports] for ports in errors]
+        self._groups += [[Probe(port, (steps,)) for port in ports] for ports in last]
         self.probes = [probe for group in self._groups for probe in group]
         self._motion = np.empty((len(self.trial), wiring.orders, rule.sd.shape[1]))
         self._series = np.empty(
             (3, len(self.trial))
-        )  # sensory and hidden half squares at the sample; their mean
+        )  # last sensory and hidden half squares; their sum's mean
 
     def excuse(self) -> None:
         super().excuse()
         self.rule.lesioned = True
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
-        taken, shown = iter(recorded), self.shown[presentations]
+        taken, shown, model = iter(recorded), self.shown[presentations], self.wiring.model
         sensory, hidden, reported, own, signals = ([next(taken) for _ in group] for group in self._groups)
         nothing = np.zeros((len(shown), len(self.trace_steps)))
         squares = [sum((0.5 * (part**2).sum(2) for part in parts), nothing) for parts in (sensory, hidden)]
         energy, rows = squares[0] + squares[1], self.rows[presentations][shown]
-        mean = (energy.sum(1) - (energy[:, 0] + energy[:, -1]) / 2) / _TRACE_POINTS
-        self._series[:, rows] = squares[0][shown, -1], squares[1][shown, -1], mean[shown]
-        for (name, span), values in zip(self.model.dynamics.reported.items(), reported):
-            by_order = values.reshape(len(shown), self.model.variables[name].size, -1)
+        if model.static:
+            self._check_settled(rows, energy)
+        self._series[:, rows] = np.array(
+            [squares[0][:, -1], squares[1][:, -1], np.trapezoid(energy, dx=1 / _TRACE_POINTS)]
+        )[:, shown]
+        for (name, span), values in zip(model.dynamics.reported.items(), reported):
+            by_order = values.reshape(len(shown), model.variables[name].size, -1)
             self._motion[rows, :, span] = by_order[shown, :, : self.wiring.orders].swapaxes(1, 2)
         if self.wiring.redrawn:
             self._motion[rows, 0] = reported[-1][shown, 0]
-        self._final = [
-            np.concatenate([np.empty(0), *(part[-1, 0] for part in group)]) for group in (own, signals)
-        ]
+        self._final = [np.concatenate([np.empty(0), *(p[-1, 0] for p in group)]) for group in (own, signals)]
         return energy
+
+    def _check_settled(self, rows: np.ndarray, energy: np.ndarray) -> None:
+        moving = np.abs(energy[:, -1] - energy[:, -2]) > _UNSETTLED * (1 + energy[:, -1])
+        for row in rows[moving][:1]:
+            problem = "the units did not settle on a mode. Check that row, or use the sampled scheme."
+            self.rule.refine(row, problem, patience=min(4 * self.rule.patience, 4096))
 
     def estimate(self) -> Estimate:
         rule, (sensory, hidden, mean) = self.rule, self._series
         rule.finish(self._final[0][self.wiring.free], self._final[1])
         self.constants = constant = rule.constant - self.trial.log_jacobian
-        energy = sensory + hidden + constant
+        energy, lengths = sensory + hidden + constant, rule.shown.lengths[self.shown]
         accuracy = self.trial.log_jacobian - sensory - rule.inaccuracy
-        lengths = self.presentations.lengths[self.shown]
         self.actions = np.where(lengths > 0, lengths * (mean + constant), energy)
         return Estimate(
             self._motion[:, 0].copy(),
             rule.sd,
             {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy},
             {"free_action": float(self.actions.sum())},
-            self._motion / self.clock.tick ** np.arange(self.wiring.orders)[:, None],
+            self._motion / self.wiring.tick ** np.arange(self.wiring.orders)[:, None],
         )
 
 
 class ContinuousPlan(_FlowPlan):
     """Settings:
 
-    order: the highest derivative in the errors; by default twice the look-ahead, from 1 to 6.
-    tau: the error units' time constant in seconds. Each sample takes 0.2 s.
-    steps: the least number of integration steps in that time.
-    patience: how many times longer each sample takes.
+    order: the highest derivative in the errors; by default twice the look-ahead, from 1 to 6 (3 if nonlinear).
+    tau: the error units' time constant in seconds.
+    patience: each sample takes this many times 0.2 s.
+    steps: the least number of integration steps for each sample.
     """
 
     def __init__(
@@ -164,20 +138,23 @@ class ContinuousPlan(_FlowPlan):
         *,
         order: int | None = None,
         tau: float = 0.001,
-        steps: int = 0,
         patience: int = 1,
+        steps: int = 0,
     ) -> None:
-        self.rule = rule = Gains(*self._lay_out(model, trial, lookahead, order, tau, local=False))
-        rule.prepare(whole_number("steps", steps), whole_number("patience", patience, 1, 1000))
-        self._assemble()
+        gains = InvariantGains if model.dynamics.invariant else PathGains
+        super().__init__(
+            gains(*_lay_out(model, trial, lookahead, order, tau, False), *_effort(steps, patience))
+        )
 
 
 class LocalPlan(_FlowPlan):
-    """Settings: `order`, `tau` and `steps` as in `ContinuousPlan`, and
+    """Settings: those of `ContinuousPlan`, and
 
     rate: K is this times the identity, per usual sample interval.
     """
 
+    rule: UnitGain
+
     def __init__(
         self,
         model: Model,
@@ -186,10 +163,17 @@ class LocalPlan(_FlowPlan):
         *,
         order: int | None = None,
         tau: float = 0.001,
+        patience: int = 1,
         steps: int = 0,
         rate: float = 1.0,
     ) -> None:
-        self.rule = rule = Descent(*self._lay_out(model, trial, lookahead, order, tau, local=True))
-        rule.prepare(whole_number("steps", steps), number("rate", rate, 1e-30, 1e30))
-        self._assemble()
-        rule.check(self.circuit.synapses)
+        layout = _lay_out(model, trial, lookahead, order, tau, True)
+        super().__init__(UnitGain(*layout, *_effort(steps, patience), number("rate", rate, 1e-30, 1e30)))
+        self.rule.check(self.circuit)
+
+    def diverged(self, presentation: int) -> None:
+        """A nonlinear flow can stiffen within one presentation, so smaller steps get two tries."""
+        if not self.wiring.model.linear and self.circuit.steps < 16 * self.rule.least_steps:
+            self.rule.refine(
+                presentation, f"the local circuit diverged. {WAY_OUT}", steps=5 * self.circuit.steps
+            )

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.continuous.noises import correlation, derivative_root, has_derivatives, sampled_power
+from pcsim.circuit.continuous.noises import (
+    ROUGH,
+    correlation,
+    derivative_root,
+    has_derivatives,
+    sampled_power,
+)
 from pcsim.circuit.continuous.windows import Presentations, Window
 from pcsim.circuit.continuous.wiring import Slopes, Wiring
 from pcsim.gaussian.exponential import discretise
@@ -24,7 +30,8 @@ class Precision(NamedTuple):
     """Weights for the sensory errors, (channel and order, the same), zero where one is silent.
 
     `shares` are the independent values per tick that weigh each error's square, and are part of `whiten`.
-    `wobble` (state, any) is a root of how far the states stray, within an interval, from their interpolant.
+    `wobble` is a root of how far the truth strays from its interpolant halfway through an interval: that of
+    the states if it is modelled, and of the outputs if it is measured.
     """
 
     whiten: np.ndarray
@@ -100,7 +107,7 @@ class SensorNoise:
         orders, tick = self.wiring.orders, self.wiring.tick
         parts = [(weights[-1] @ samples).reshape(len(samples) * orders, -1)]
         for v in self.outputs:
-            if has_derivatives(v, tick) and v.name not in self.wiring.noises:
+            if has_derivatives(v, ROUGH * tick) and v.name not in self.wiring.noises:
                 span = self.wiring.model.dynamics.observed[v.name]
                 rows = slice(span.start * orders, span.stop * orders)
                 parts.append(np.zeros((len(parts[0]), v.size * orders)))
@@ -176,7 +183,7 @@ class ModelledError:
         outputs = on_states @ now[latents.states] + on_noises @ np.vstack(hidden)
         return outputs.reshape(len(self._observe), wiring.orders, -1)
 
-    def __call__(self, presentation: int, window: Window) -> Precision:
+    def __call__(self, window: Window) -> Precision:
         (_, weights, shares), latents = self.noise.of(window), self.system.latents
         orders, times = self.noise.wiring.orders, window.length * np.append(_EARLIER, 0)
         active, states = window.active(orders), latents.states
@@ -197,11 +204,12 @@ class MeasuredError:
     """For any other model: the interpolation error is the next term of Newton's series, sized from the data."""
 
     def __init__(self, noise: SensorNoise, presentations: Presentations, observed: np.ndarray) -> None:
-        self.noise, self.rows = noise, presentations.rows
+        self.noise, self.shown = noise, presentations
         self._around = presentations.around(np.nan_to_num(observed), 0.0)
         self._variance = np.zeros(observed.shape[1])
 
-    def __call__(self, presentation: int, window: Window) -> Precision:
+    def __call__(self, presentation: int) -> Precision:
+        window = self.shown.windows[self.shown.kinds[presentation]]
         samples, weights, shares = self.noise.of(window)
         orders, counts = self.noise.wiring.orders, window.nodes.sum(1)
         active, sized = window.active(orders), (window.spare.sum(1) > counts) & (counts > 1)
@@ -211,15 +219,13 @@ class MeasuredError:
         for channel in np.flatnonzero(sized):
             count, nodes = counts[channel], window.times[window.nodes[channel]]
             difference = highest[channel, count] / math.factorial(count)
-            square = (difference @ self._around[self.rows[presentation], :, channel]) ** 2
+            square = (difference @ self._around[self.shown.rows[presentation], :, channel]) ** 2
             self._variance[channel] += (1 - _RECALL) * (square - self._variance[channel])
             excess = max(square, self._variance[channel]) - ((difference @ samples[channel]) ** 2).sum()
             shape = _newton_term(tuple(nodes), window.length, orders)
             errors[:, channel, :, channel] = math.sqrt(max(excess, 0)) * shape
         whiten = _inverse(_over_interval(np.concatenate([weights @ samples, errors], axis=3)), active)
-        return Precision(
-            np.sqrt(shares)[:, None] * whiten, shares, np.zeros((self.noise.wiring.heads.sum(), 0))
-        )
+        return Precision(np.sqrt(shares)[:, None] * whiten, shares, errors[2, :, 0])
 
 
 @lru_cache(256)

@@ -1,30 +1,31 @@
-"""What the two schemes' rules share: the senses' precision, the slopes at the units, and the intervals."""
+"""What the two schemes' rules share: the slopes at the units, free energy's constants, and Laplace intervals."""
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
 from pcsim.circuit.continuous.precision import Precision, SensorNoise
-from pcsim.circuit.continuous.spread import Spread
-from pcsim.circuit.continuous.windows import Presentations, Window
-from pcsim.circuit.continuous.wiring import Slopes, Wiring
+from pcsim.circuit.continuous.stimulus import Stimulus
+from pcsim.circuit.continuous.windows import Window
+from pcsim.circuit.continuous.wiring import SECONDS, Slopes, Wiring
 from pcsim.circuit.network import Changes, Reader
-from pcsim.data.trial import Trial
+from pcsim.circuit.plan import Refine
 from pcsim.errors import NumericalError
 from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.latents import Latents, per_channel
 from pcsim.gaussian.roots import narrow
 
-_CHAIN_ORDER = 8
 DIFFUSE = 1e6  # the width of a flat prior, in units of what one sample resolves
+_CHAIN_ORDER = 8
+_SHARES = 0.5 ** np.arange(40)[::-1]
 
 
 class FlowRule(ABC):
-    """Sets synapses, and never a unit. `signals` (presentation, unit) are the known inputs as each begins.
+    """Sets synapses, and never a unit. Rates are per presentation, which takes `patience` times as long as usual.
 
     Attributes:
+        integration_steps: how many each presentation needs; a multiple of 16.
         start: the latents' mean, root and flat directions at the first sample.
         units: the free units' first values.
         sd: (sample, channel), complete after `finish`.
@@ -33,26 +34,27 @@ class FlowRule(ABC):
     """
 
     steps: tuple[int, ...] = (0,)
-    seconds: float
     integration_steps: int
 
-    def __init__(
-        self, wiring: Wiring, trial: Trial, clock: Clock, shown: Presentations, signals: np.ndarray
-    ) -> None:
-        self.wiring, self.trial, self.clock, self.shown, self.signals = wiring, trial, clock, shown, signals
-        model = wiring.model
-        self.latents = latents = Latents(model, clock.tick, _CHAIN_ORDER)
-        self.invariant = model.dynamics.invariant
-        drive = latents.drives(trial)[0][0]
+    def __init__(self, wiring: Wiring, stimulus: Stimulus, patience: int) -> None:
+        self.wiring, self.stimulus, self.shown, model = wiring, stimulus, stimulus.shown, wiring.model
+        self.patience, self.seconds = patience, SECONDS * patience
+        self.latents = latents = Latents(model, wiring.tick, _CHAIN_ORDER)
         self.start = latents.given_start()
         if model.linear:
+            drive = latents.drives(stimulus.trial)[0][0]
             self.system = InvariantSystem(latents, drive)
             self.start = self.system.start(drive)
         self.noise = SensorNoise(wiring, latents)
-        self.units = wiring.at_rest(self.start[0][latents.states], signals[0])
-        self.slopes = self._slopes_at(0, self.units, signals[0])
-        self.sd = np.zeros((len(trial), latents.noise_channels))
-        self.constant, self.inaccuracy = np.zeros((2, len(trial)))
+        self.units = wiring.at_rest(self.start[0][latents.states], stimulus.signals[0])
+        self.slopes = self.slopes_at(0, self.units, stimulus.signals[0])
+        self.sd = np.zeros((len(stimulus.trial), latents.noise_channels))
+        self.constant, self.inaccuracy = np.zeros((2, len(stimulus.trial)))
+        channels = np.eye(len(latents.sensor))
+        self.sense_flow = per_channel(channels, np.eye(wiring.carried, k=1))
+        self.compared = per_channel(
+            channels, np.eye(wiring.orders, wiring.carried)
+        )  # sense units with errors
         self.lesioned = False
         self._idle_until = 0
 
@@ -64,57 +66,80 @@ class FlowRule(ABC):
 
     @abstractmethod
     def finish(self, units: np.ndarray, signals: np.ndarray) -> None:
-        """Close the last presentation, which ended with the free units and the signals at these values."""
+        """Close the open presentation, which ended with the free units and the signals at these values."""
 
     def window(self, presentation: int) -> Window:
         return self.shown.windows[self.shown.kinds[presentation]]
 
-    def _spread(self, report: np.ndarray) -> Spread:
-        spread = Spread(self.system, self.start[1], self.clock, self.shown, report)
-        self.sd = spread.sd
-        return spread
+    def rows(self, first: int, last: int) -> slice:
+        """The samples that these alike presentations arrive at."""
+        return slice(self.shown.rows[first], self.shown.rows[last - 1] + self.shown.arrives[first])
 
-    def _read(self, read: Reader) -> tuple[np.ndarray, np.ndarray]:
+    def read_units(self, read: Reader) -> tuple[np.ndarray, np.ndarray]:
         """The free units and the signals."""
         units = np.concatenate([read(port) for port in self.wiring.own])[self.wiring.free]
         return units, np.concatenate([np.empty(0), *map(read, self.wiring.signals)])
 
-    def time(self, presentation: int) -> float:
-        return float(self.trial.time[self.shown.rows[presentation]])
+    def _when(self, presentation: int) -> str:
+        return f"at time {self.stimulus.trial.time[self.shown.rows[presentation]]:g}"
 
-    def _slopes_at(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> Slopes:
+    def refine(self, presentation: int, problem: str, **settings: int) -> None:
+        """Ask to run again with these settings, unless a lesion may be the cause."""
+        if not self.lesioned:
+            raise Refine(f"{self._when(presentation)}, {problem}", settings)
+
+    def slopes_at(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> Slopes:
         slopes = self.wiring.slopes(units, signals)
         if not math.isfinite(sum(part.sum() for part in slopes)):
-            fault = self.wiring.function.fault(np.concatenate([units, signals])) or "an equation diverged"
             raise NumericalError(
-                f"at time {self.time(presentation):g}, {fault}. Guard it, as with softplus or max, or check the start."
+                f"{self._when(presentation)}, {self.wiring.fault(units, signals)}. "
+                "Guard it, as with softplus or max, or check the start."
             )
         return slopes
+
+    def fastest(self) -> float:
+        """The states' fastest rate per tick, at the present slopes."""
+        return float(np.abs(np.linalg.eigvals(self.system_matrix())).max(initial=0))
 
     def error_slopes(self, precision: Precision) -> np.ndarray:
         """W: how fast each error, sensory then hidden, falls as each free unit rises."""
         return np.vstack([precision.whiten @ self.slopes.outputs, -self.slopes.hidden])
 
-    @cached_property
-    def sense_flow(self) -> np.ndarray:
-        channels = self.trial.observed.shape[1]
-        return np.kron(np.eye(channels), np.eye(self.wiring.carried, k=1))
+    def trust(
+        self,
+        gain: np.ndarray,
+        precision: Precision,
+        presentation: int,
+        units: np.ndarray,
+        signals: np.ndarray,
+    ) -> float:
+        """With time still: the share of a gain G for which F falls much as W promises, until the next call."""
+        sensed, used = self.compared @ self.stimulus.senses[presentation], gain.any(0)
 
-    def sensed(self, precision: Precision) -> np.ndarray:
-        """(sensory error, sense unit)."""
-        channels = self.trial.observed.shape[1]
-        return precision.whiten @ np.kron(np.eye(channels), np.eye(self.wiring.orders, self.wiring.carried))
+        def errors_at(points: np.ndarray) -> np.ndarray:
+            hidden, outputs = self.wiring.values(points, signals)
+            return np.concatenate([(sensed - outputs) @ precision.whiten.T, hidden], axis=-1) * used
 
-    def _record_constants(self, rows: slice | int, precision: Precision) -> None:
+        rates, modes = np.linalg.eigh(used[:, None] * self.error_slopes(precision) @ gain)
+        errors, times = errors_at(units) @ modes, _SHARES[:, None] / len(self.steps)
+        explained = -np.expm1(-times * np.maximum(rates, 1e-100))
+        ways = explained / np.maximum(rates, 1e-100) * errors @ (gain @ modes).T
+        with np.errstate(all="ignore"):
+            actual = errors @ errors - (errors_at(units + ways) ** 2).sum(1)
+        promised = explained * (2 - explained) @ errors**2
+        kept = np.abs(actual - promised) <= promised / 2 + 1e-12 * (1 + errors @ errors)
+        return float(_SHARES[np.logical_and.accumulate(kept)].max(initial=0))
+
+    def record_constants(self, rows: slice, precision: Precision) -> None:
         """Laplace's constants, with the states' values held."""
-        slopes, scales = self.error_slopes(precision)[:, ~self.wiring.heads], precision.whiten.diagonal()
-        basis, factor = np.linalg.qr(slopes)
+        basis, factor = np.linalg.qr(self.error_slopes(precision)[:, ~self.wiring.heads])
+        scales = precision.whiten.diagonal()
         normaliser = (0.5 * math.log(2 * math.pi) - np.log(scales[scales > 0])).sum()
         self.constant[rows] = normaliser + np.log(np.abs(factor.diagonal()) / self.wiring.hidden_scales).sum()
         self.inaccuracy[rows] = normaliser + 0.5 * (basis[: len(scales)] ** 2).sum()
 
-    def _laplace_sd(self, precision: Precision, states: np.ndarray, weight: float) -> np.ndarray:
-        """The s.d.s from a root of the states' covariance, and `weight` of what the present errors say of them.
+    def laplace_sd(self, precision: Precision, states: np.ndarray, weight: float) -> np.ndarray:
+        """The s.d.s given a root of the states' covariance, and `weight` of what the present errors add.
 
         The other units follow the states, and add the spread that the curvature of F leaves them.
         """
@@ -129,15 +154,24 @@ class FlowRule(ABC):
         through = (self.slopes.report[:, heads] @ states - rest @ absorbed) @ shrink
         return np.linalg.norm(np.hstack([through, rest]), axis=1)
 
-    def diffuse_root(self) -> np.ndarray:
-        """(state, direction): the flat directions, each wide enough for the senses to overrule it."""
-        flat, heads = self.start[2][self.latents.states], self.wiring.heads
-        noise = np.concatenate([v.noise for v in self.wiring.model.having("output")])
+    def widened(self, directions: np.ndarray) -> np.ndarray:
+        """These (state, direction), each scaled until the senses would wholly overrule it."""
+        heads, noise = (
+            self.wiring.heads,
+            np.concatenate([v.noise for v in self.wiring.model.having("output")]),
+        )
         seen = self.slopes.outputs[:: self.wiring.orders, heads] / noise[:, None]
-        motion, scales = self.slopes.motion[np.ix_(heads, heads)], np.zeros(flat.shape[1])
-        for _ in range(len(flat)):
-            scales = np.where(scales > 0, scales, np.linalg.norm(seen @ flat, axis=0))
+        scales, motion = np.zeros(directions.shape[1]), self.system_matrix()
+        for _ in range(len(directions)):
+            scales = np.where(scales > 0, scales, np.linalg.norm(seen @ directions, axis=0))
             if scales.all():
                 break
             seen = seen @ motion
-        return flat * DIFFUSE / np.where(scales > 0, scales, 1)
+        return directions * DIFFUSE / np.where(scales > 0, scales, 1)
+
+    def system_matrix(self) -> np.ndarray:
+        """How the states' motion depends on the states, while the hidden errors stay as they are."""
+        heads, hidden, motion = self.wiring.heads, self.slopes.hidden, self.slopes.motion[self.wiring.heads]
+        if not self.wiring.local:
+            return motion[:, heads]
+        return motion[:, heads] - motion[:, ~heads] @ np.linalg.solve(hidden[:, ~heads], hidden[:, heads])

@@ -40,7 +40,7 @@ class Wiring:
     """A circuit, and what its rule needs to know of it. The free units are those with a state of their own.
 
     Attributes:
-        signals: the ports that carry known inputs and time, with how many orders each has.
+        signals: the ports that carry known inputs and time.
         free: where the free units lie among `own`, the prediction units' states end to end.
         heads: which free units are the states' values; each of the rest has one hidden error unit.
         shares: by hidden error unit, the independent values per tick that weigh its square in F.
@@ -48,66 +48,80 @@ class Wiring:
     """
 
     def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool) -> None:
-        self.model, self.tick = model, tick
+        self.model, self.tick, self.shape, self.tau, self.local = model, tick, shape, tau, local
         self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
-        self.tau, self.local = tau, local
-        self._builder = builder = Builder(np.empty(0))
+        self._builder = Builder(np.empty(0))
         self.noises = hidden_noises(model, tick, shape)
-        self.signals: dict[Port, int] = {}
-        known, lines = self._add_signals()
-        own = self._add_predictions()
-        equations = generalise(model, builder.graph, tick, self.noises, own, known, None if local else lines)
-        self.own = [Port(f"{name}.prediction", "own") for name in own]
-        self.free = np.flatnonzero(_joined(equations.free))
-        first = {name: np.broadcast_to(np.arange(t.shape[1]) == 0, t.shape) for name, t in own.items()}
-        self.heads = _joined({name: f & (name in model.dynamics.states) for name, f in first.items()})[
-            self.free
-        ]
         self.shares = self.by_error([1.0 if local else noise.share for noise in self.noises.values()])
-
-        for name in own:
-            for port, sums in (("drive", equations.drives), ("motion", equations.motions)):
-                builder.wire(
-                    f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums[name].ravel()), name
-                )
+        self.redrawn = any(map(is_redrawn, self.noises.values()))
+        self.signals: list[Port] = []
         self.hidden: list[Port] = []
         self.hidden_scales = np.empty(0)
+
+        graph, (known, lines) = self._builder.graph, self._add_signals()
+        own = self._add_predictions()
+        equations = generalise(model, graph, tick, self.noises, own, known, None if local else lines)
+        self._wire_predictions(equations)
         hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
         self._add_senses()
         values = {name: equations.drives[name] + np.where(equations.free[name], own[name], 0) for name in own}
         outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
-        noiseless = values | {name: equations.drives[name] for name in model.dynamics.observed}
-        report = _joined({name: noiseless[name][:, 0] for name in own})
-        self.redrawn = any(map(is_redrawn, self.noises.values()))
-        if self.redrawn:
-            report = _joined(
-                as_redrawn(model, builder.graph, self.noises, equations.errors, own | known, shape.ahead)
-            )
-            self._add(READOUT.population, len(report), "readout", "value = drive", "")
-            builder.wire("readout", [READOUT._replace(variable="drive")], list(report))
         symbols = list(_joined(own)[self.free])
-        parts = [hidden, outputs, list(_joined(equations.motions)[self.free]), list(report)]
-        self._ends = np.cumsum([len(part) for part in parts])[:-1]
-        arguments = [*symbols, *self._signal_symbols]
-        self.function = Function(builder.graph, arguments, [item for p in parts for item in p], len(symbols))
-        self._errors = Function(builder.graph, arguments, list(_joined(equations.errors)))
         if local:
             self._return_errors(hidden, outputs, symbols)
         else:
-            pattern = np.zeros((len(_joined(own)), len(outputs) + len(hidden)))
-            pattern[self.free] = 1
-            gains = [port._replace(variable="gain") for port in self.own]
-            builder.connect("gain", self.sensory + self.hidden, gains, 0 * pattern, pattern)
+            self._add_gain(len(hidden) + len(outputs))
+
+        report = self._report(equations, values, own | known)
+        parts = [hidden, outputs, list(_joined(equations.motions)[self.free]), report]
+        self._ends = np.cumsum([len(part) for part in parts])[:-1]
+        # The last argument is unused; it gives one to a model with nothing to infer.
+        arguments = [*symbols, *self._signal_symbols, *graph.symbols(1)]
+        self._function = Function(graph, arguments, [item for part in parts for item in part], len(symbols))
+        self._unweighted = Function(graph, arguments, list(_joined(equations.errors)))
+
+    def _wire_predictions(self, equations: Equations) -> None:
+        self.own = [Port(f"{name}.prediction", "own") for name in equations.free]
+        self.free = np.flatnonzero(_joined(equations.free))
+        heads = {name: np.zeros_like(free) for name, free in equations.free.items()}
+        for name, head in heads.items():
+            head[:, 0] = name in self.model.dynamics.states
+            for port, sums in (("drive", equations.drives[name]), ("motion", equations.motions[name])):
+                self._builder.wire(
+                    f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name
+                )
+        self.heads = _joined(heads)[self.free]
+
+    def _report(self, equations: Equations, values: Table, units: Table) -> list[Sum]:
+        """The reported channels. Where a white cause shows late, read-out units hold them."""
+        if not self.redrawn:
+            noiseless = values | {name: equations.drives[name] for name in self.model.dynamics.observed}
+            return [item for table in noiseless.values() for item in table[:, 0]]
+        graph, ahead = self._builder.graph, self.shape.ahead
+        report = list(_joined(as_redrawn(self.model, graph, self.noises, equations.errors, units, ahead)))
+        self._add(READOUT.population, len(report), "readout", "value = drive", "")
+        self._builder.wire("readout", [READOUT._replace(variable="drive")], report)
+        return report
+
+    def _add_gain(self, errors: int) -> None:
+        pattern = np.zeros(
+            (sum(self._builder.populations[port.population].size for port in self.own), errors)
+        )
+        pattern[self.free] = 1
+        gains = [port._replace(variable="gain") for port in self.own]
+        self._builder.connect("gain", self.sensory + self.hidden, gains, 0 * pattern, pattern)
 
     def by_error(self, values: list[float]) -> np.ndarray:
         """A value for each noise, repeated for each of its error units."""
         return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)
 
     def _add(self, name: str, size: int, role: str, equations: str, variable: str, **more: Any) -> Port:
-        constants = {"tau": self.tau} if role == "error" else {}
-        return Port(
-            self._builder.add(Population(name, size, role, equations, variable, constants=constants, **more))
-        )
+        if role == "error":
+            more |= {
+                "constants": {"tau": self.tau},
+                "on_enter": {"flow": "value = 0"} if self.model.static else {},
+            }
+        return Port(self._builder.add(Population(name, size, role, equations, variable, **more)))
 
     def _add_signal(self, name: str, size: int, orders: int, variable: str, more: str = "") -> Port:
         """Units that are given a polynomial as each presentation begins, and carry it forward."""
@@ -132,7 +146,8 @@ class Wiring:
 
         def add(name: str, size: int, orders: int, variable: str) -> np.ndarray:
             port = self._add_signal(name, size, orders, variable)
-            self.signals[port], symbols = orders, self._builder.symbols(port)
+            symbols = self._builder.symbols(port)
+            self.signals.append(port)
             self._signal_symbols += list(symbols)
             return symbols.reshape(size, orders)
 
@@ -229,7 +244,14 @@ class Wiring:
 
     def slopes(self, units: np.ndarray, signals: np.ndarray) -> Slopes:
         """At these values of the free units and the signals."""
-        return Slopes(*np.split(self.function.linearise(np.concatenate([units, signals]))[1], self._ends))
+        return Slopes(*np.split(self._function.linearise(_point(units, signals))[1], self._ends))
+
+    def values(self, units: np.ndarray, signals: np.ndarray) -> list[np.ndarray]:
+        """The weighted hidden errors and the generalised outputs, at each row of `units`."""
+        return np.split(self._function(_point(units, signals)), self._ends, axis=-1)[:2]
+
+    def fault(self, units: np.ndarray, signals: np.ndarray) -> str:
+        return self._function.fault(_point(units, signals)) or "an equation diverged"
 
     def at_rest(self, states: np.ndarray, signals: np.ndarray) -> np.ndarray:
         """The free units' values at these states, with every hidden error zero."""
@@ -237,11 +259,11 @@ class Wiring:
         units[self.heads] = states
         # Each error is its own unit less a function of earlier ones.
         for _ in range((self.orders + 1) * len(self.own) * self.local):
-            errors = self._errors(np.concatenate([units, signals]))
+            errors = self._unweighted(_point(units, signals))
             units[~self.heads] -= np.nan_to_num(errors, posinf=0, neginf=0)
         return units
 
-    def circuit(self, steps: int, units: np.ndarray, seconds: float = SECONDS) -> Circuit:
+    def circuit(self, steps: int, units: np.ndarray, seconds: float) -> Circuit:
         """With `steps` a sample, and the free units starting at `units`."""
         populations = self._builder.populations
         sizes = [populations[port.population].size for port in self.own]
@@ -251,6 +273,12 @@ class Wiring:
             variable = "origin" if self.model.static else "own"
             self._builder.add(replace(populations[port.population], start={variable: values}))
         return self._builder.circuit([Phase("flow", seconds, steps)], {"pace": 0.0, "rate": 1 / seconds})
+
+
+def _point(units: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    point = np.zeros((*units.shape[:-1], units.shape[-1] + len(signals) + 1))
+    point[..., : units.shape[-1]], point[..., units.shape[-1] : -1] = units, signals
+    return point
 
 
 def _joined(table: Table) -> np.ndarray:
