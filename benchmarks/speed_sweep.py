@@ -15,7 +15,7 @@ def _timed(workers: int, seeds: int) -> tuple[float, pd.DataFrame]:
     model, over = pcsim.load_model("convolution"), {"y.noise": np.geomspace(0.01, 0.1, 10)}
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        table = pcsim.sweep(model, over=over, seeds=seeds, time=np.arange(200), out=folder, workers=workers)
+        table = pcsim.sweep(model, over=over, seeds=seeds, time=np.arange(300), out=folder, workers=workers)
         return time.perf_counter() - started, table
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,12 +20,16 @@ from pcsim.errors import Error, InputError
 from pcsim.sweeps.specification import Outcome, Specification
 
 _LOOPBACK = "127.0.0.1"
-# Dask always opens an HTTP port. With no routes it serves nothing, and it is kept to loopback.
-_NO_PAGES: dict[str, list] = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_BATCH, _BATCH_SECONDS = 8, 0.5
+_DASK_SETTINGS = {
+    # Dask always opens an HTTP port. With no routes it serves nothing, and it is kept to loopback.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+}
 _WORKER_SETTINGS = {
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    **{f"DASK_{key.upper().replace('.', '__')}": str(value) for key, value in _DASK_SETTINGS.items()},
     "DASK_LOGGING__DISTRIBUTED": "critical",
     # Dask has glibc return freed memory at once, which makes a run up to three times slower.
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
@@ -58,25 +63,42 @@ def _itself(specification: Specification) -> Specification:
     return specification
 
 
-def _run(run: int, specification: Specification) -> Outcome:
-    return specification.outcome(run)
+def _run(batch: Sequence[int], specification: Specification) -> list[Outcome]:
+    """The outcomes of a batch's first runs. It stops early if they are slow, so that each is soon saved."""
+    ended, due = list[Outcome](), time.monotonic() + _BATCH_SECONDS
+    for run in batch:
+        ended.append(specification.outcome(run))
+        if time.monotonic() > due:
+            break
+    return ended
 
 
 def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[int, Outcome | None]]:
-    """The outcome is None for a run whose workers kept dying."""
-    futures = dict(zip(client.map(_run, runs, specification=shared, pure=False), runs))
+    """The outcome is None for a run whose workers kept dying. Quick runs share a task, to share its cost."""
+    awaited: dict[Any, Sequence[int]] = {}
+    ending = as_completed(loop=client.loop, with_results=True, raise_errors=False)
+
+    def submit(runs: Sequence[int], size: int) -> None:
+        if batches := [runs[first : first + size] for first in range(0, len(runs), size)]:
+            futures = client.map(_run, batches, specification=shared, pure=False)
+            awaited.update(zip(futures, batches))
+            ending.update(futures)
+
     try:
-        for future, outcome in as_completed(futures, loop=client.loop, with_results=True, raise_errors=False):
-            if isinstance(outcome, dict):
-                yield futures[future], outcome
+        submit(runs, min(_BATCH, 1 + len(runs) // 16))
+        for future, ended in ending:
+            batch = awaited.pop(future)
+            if isinstance(ended, list):
+                submit(batch[len(ended) :], len(ended))
+                yield from zip(batch, ended)
             elif future.cancelled():
                 raise Error("the cluster stopped before the sweep ended. Start the sweep again to resume.")
-            elif isinstance(problem := outcome[1], KilledWorker):
-                yield futures[future], None
+            elif isinstance(problem := ended[1], KilledWorker):
+                yield from ((run, None) for run in batch)
             else:
                 raise Error(f"a worker cannot load the sweep ({problem!r}). Give it the same packages.")
     finally:
-        for future in futures:
+        for future in awaited:
             future.release()
 
 
@@ -103,7 +125,7 @@ def local_client(workers: int) -> Iterator[Client]:
     """
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        with dask.config.set(_NO_PAGES):
+        with dask.config.set(_DASK_SETTINGS):
             cluster = LocalCluster(
                 n_workers=0,
                 host=_LOOPBACK,
