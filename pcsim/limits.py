@@ -6,6 +6,7 @@ CHANNELS = 10_000  # of all a model's variables together
 ARRAY_ENTRIES = 4_000_000  # of one parameter or intermediate value
 TERMS = 4_000_000  # products in the equations once written out as scalars
 LATENTS = 12_000  # states, and the states that realise smooth noise
+GENERALISED_UNITS = 2000  # prediction units of a continuous or local circuit
 RECORDING_BYTES = 2_000_000_000
 TABLE_BYTES = 2_000_000_000  # of a CSV or TSV file
 SWEEP_RUNS = 100_000
