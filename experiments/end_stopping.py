@@ -2,7 +2,7 @@
 
 The level above expects lines to be long. It predicts a long bar, so the error unit at the bar's centre falls
 silent; it cannot predict a short one. This is the `local` scheme, in which levels meet only through the
-model's own links. The weights are set by hand, not learnt from images.
+model's own links. The weights are given, not learnt from images.
 """
 
 import matplotlib.pyplot as plt
@@ -39,7 +39,12 @@ def main():
         left.plot(LENGTHS, settled, "o-", color=colour, label=name)
         for bar, dashes in ((1, "--"), (-1, "-")):
             right.plot(
-                waves["latency"], waves[bar], dashes, color=colour, label=f"{name}, length {LENGTHS[bar]}"
+                waves["latency"],
+                waves[bar],
+                dashes,
+                color=colour,
+                linewidth=3 if bar == 1 else 1.5,
+                label=f"{name}, length {LENGTHS[bar]}",
             )
     left.axvline(3, color=GREY, linewidth=0.6, linestyle=":")
     left.text(3.2, 0.05, "receptive field", color=GREY)

@@ -73,7 +73,8 @@ def epochs(
         name, units = prefix + population, "s.d." if population.endswith(".error") else ""
     labels: dict[str, Any] = {str(key): ("event", column.to_numpy()) for key, column in table.items()}
     labels["latency"] = ("latency", latency, {"units": "ms"})
-    return xr.DataArray(values, labels, _DIMS[: values.ndim], attrs={"long_name": name, "units": units})
+    about = {"long_name": name, "units": units, "bin_ms": edges[1] - edges[0] if spiking or bin_ms else 0}
+    return xr.DataArray(values, labels, _DIMS[: values.ndim], attrs=about)
 
 
 def _edges(window: Any, width: float | None) -> np.ndarray:

@@ -167,11 +167,11 @@ def _filled(data: Any, variable: str, stretch: dict[str, float], value: float) -
 
 
 def as_table(events: Any, column: str) -> pd.DataFrame:
-    """Events as a table; a plain list becomes its one `column`."""
+    """Events as a table, from columns or from a dict for each; a plain list becomes its one `column`."""
+    rows = isinstance(events, list | tuple) and all(isinstance(event, Mapping) for event in events)
+    tabular = rows or isinstance(events, Mapping | pd.DataFrame)
     try:
-        table = pd.DataFrame(
-            events if isinstance(events, Mapping | pd.DataFrame) else {column: np.atleast_1d(events)}
-        )
+        table = pd.DataFrame(events if tabular else {column: np.atleast_1d(events)})
     except (ValueError, TypeError) as problem:
         raise InputError(f"events: they are not a table ({problem}). Give columns of equal length.") from None
     if table.empty:

@@ -37,6 +37,9 @@ def evoked(averages: "xr.Dataset", *, label: str | None = None, ax: Axes | None 
         parts = [level if isinstance(level, str) else f"{dim} {level:g}" for dim, level in levels]
         name = ", ".join(filter(None, [label, *parts])) or contrast or "mean"
         latency, mean, sem = (wave[key].values for key in ("latency", "mean", "sem"))
+        if width := averages.attrs.get("bin_ms"):  # a bin's mean holds across it
+            latency = (latency[:, None] + [-width / 2, width / 2]).ravel()
+            mean, sem = mean.repeat(2), sem.repeat(2)
         ax.fill_between(latency, mean - sem, mean + sem, color=colour, alpha=0.2, linewidth=0)
         dashes = "-" if len(ax.get_legend_handles_labels()[0]) < len(COLOURS) else "--"
         ax.plot(latency, mean, dashes, color=colour, linewidth=1.4, label=plain(name))

@@ -37,7 +37,7 @@ class Mode(NamedTuple):
         problem, points = self.path.stretch.problem, self.path.points
         if not len(curved := problem.curvature.curved):
             return Bends.none(len(points), problem.varied)
-        hessians = problem.curvature(points, -self.solution.pulls)
+        hessians = problem.curvature(points, -self.solution.pulls * self.path.stretch.sharpness)
         own = Bends.of(*np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0)))
         return own._replace(rows=own.rows @ np.eye(problem.varied)[curved])
 

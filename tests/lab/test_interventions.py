@@ -241,3 +241,34 @@ def test_a_lesion_that_makes_a_loop_unstable_is_an_error():
 def test_bad_interventions_are_refused(call, message):
     with pytest.raises(pcsim.InputError, match=message):
         call()
+
+
+def test_silenced_neurons_fire_no_spikes_and_epochs_count_those_that_are_fired():
+    lesions = [lab.silence("y.error", **SPELL), lab.scale_precision("x", 4, start=9), lab.delay("gain", ms=2)]
+    result = pcsim.infer(DECAY, DATA, "spiking", neurons=200, interventions=lesions)
+    assert pcsim.compare(result, result.rate).loc["x", "gap"] < 0.3
+    period = 1000 * result.facts["sample_seconds"]
+    rates = lab.epochs(result, "y.error", [2], (-3 * period, 11 * period), signal="spikes", bin_ms=period)[0]
+    assert np.isnan(rates[[0, -1]]).all()
+    assert not rates[5:9].any() and rates[1:5].all() and rates[9:13].all()
+    spikes, neurons = (
+        (result.spikes["population"] == "y.error").sum(),
+        2 * sum(result.facts["pools"]["y.error"]),
+    )
+    assert rates.sum() * neurons * period / 1000 == pytest.approx(spikes)
+
+
+def test_waking_learns_at_the_scaled_precision_and_learns_nothing_from_silenced_errors():
+    model = pcsim.Model(
+        equations="y = w", dt=1, variables={"y": {"columns": ["y"], "noise": 2}}, parameters={"w": {"sd": 1}}
+    )
+
+    def learnt(intervention):
+        awake = pcsim.wake(model, {"y": np.ones(12)}, interventions=intervention)
+        assert awake.settings["interventions"] == [intervention]
+        return awake
+
+    assert learnt(lab.scale_precision("y", 4)).mean["w"] == pytest.approx(12 / 13, abs=1e-3)
+    assert learnt(lab.silence("y.error")).mean["w"] == pytest.approx(0, abs=0.02)
+    with pytest.raises(pcsim.InputError, match="no start or stop"):
+        learnt(lab.scale_precision("y", 4, start=3))
