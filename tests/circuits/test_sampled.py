@@ -93,6 +93,13 @@ def test_accuracy_and_complexity_are_the_expected_likelihood_and_the_divergence(
     assert run.errors["v"][-1].item() == pytest.approx((mean - 1) / 2)
 
 
+def test_extremely_precise_samples_are_still_settled_on():
+    variables = {"x": {"noise": 1}, "y": {"columns": "y", "noise": 1e-9}}
+    model = pcsim.Model(equations="dx/dt = -x\ny = x", dt=1, variables=variables)
+    data = pcsim.simulate(model, 5)
+    assert gap(pcsim.infer(model, data), pcsim.infer(model, data, "reference")) < 1e-3
+
+
 def test_many_static_rows_are_independent():
     variables = {"v": {"noise": 2}, "y": {"columns": "y", "noise": 1}}
     y = np.random.default_rng(0).standard_normal(500)

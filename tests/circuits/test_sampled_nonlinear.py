@@ -47,11 +47,12 @@ def test_bogaczs_exercise_settles_at_the_root_of_its_cubic():
 def test_a_linear_model_that_varies_with_time_and_inputs_is_exact():
     variables = {
         "x": {"noise": 0.5},
+        "v": {"noise": 0.5},
         "u": {"columns": "u"},
         "y": {"columns": "y", "noise": 0.2},
     }
     model = pcsim.Model(
-        equations="dx/dt = sin(2 * t) - u * x\ny = x * log(1 + u)", time="t", variables=variables
+        equations="dx/dt = sin(2 * t) - u * x + v\nv = 0\ny = x * log(1 + u)", time="t", variables=variables
     )
     data = pcsim.simulate(model, [0, 0.5, 1, 1.2, 5, 5.5], inputs={"u": lambda t: 1 + 0.5 * np.cos(t)})
     assert gap(*(pcsim.infer(model, data, solver, lookahead=1) for solver in ("rate", "reference"))) < 1e-3

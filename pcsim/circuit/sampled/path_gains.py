@@ -14,7 +14,8 @@ from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR
 from pcsim.data.trial import Trial
 from pcsim.gaussian.kalman import predict, update
-from pcsim.gaussian.varying import Interval, VaryingSystem
+from pcsim.gaussian.roots import narrow
+from pcsim.gaussian.varying import Interval, Move, VaryingSystem
 
 _STRAY = 0.05  # prior s.d. that a sweep may stray from the model's flow
 _SETTLED, _UNSETTLED = 1e-13, 2e-3  # nats left to descend: when units rest, and the most that they may leave
@@ -55,7 +56,7 @@ class PathGains(Gains):
         if step == 0:
             if self.schedule.departs[sample]:
                 self.close(read)
-                self._look_ahead(row, self._latent(read), self.schedule.pieces[sample])
+            self._look_ahead(sample, self._latent(read))
             return self._pacing(sample)
         if not self.schedule.arrives[sample] or self._sweep.steps < step < self._next_look:
             return {}
@@ -82,12 +83,26 @@ class PathGains(Gains):
         if isinstance(other, PathGains):
             self.forgetting = copy.copy(other.forgetting)
 
-    def _look_ahead(self, row: int, latent: np.ndarray, pieces: int) -> None:
-        length = self.clock.lengths[row]
-        self._move = self.system.move(latent, Interval(0.0, length, self._start[row], self._end[row]))
-        needed = self._move.substeps / pieces
-        if self.strict and needed > 3 * self._sweep.steps:
-            raise self._too_coarse(row, math.ceil(needed))
+    def _look_ahead(self, presentation: int, latent: np.ndarray) -> None:
+        """Extend the linearised move from the last sample by the sweep that is about to be made."""
+        schedule, row = self.schedule, self.schedule.rows[presentation]
+        change = self._end[row] - self._start[row]
+        start = self._start[row] + schedule.share[presentation] * change
+        interval = Interval(
+            0.0, schedule.lengths[presentation], start, start + change / schedule.pieces[presentation]
+        )
+        move = self.system.move(latent, interval)
+        if self.strict and move.substeps > 3 * self._sweep.steps:
+            raise self._too_coarse(row, move.substeps)
+        if not schedule.arrives[presentation]:  # white causes are held until a sample
+            held = self.latents.held
+            move.matrix[held, held], move.noise[held] = 1, 0
+        if not schedule.departs[presentation]:
+            states, before = self.latents.states, self._move
+            noise = narrow(np.hstack([move.matrix @ before.noise, move.noise]))
+            response = move.matrix[states, states] @ before.held + move.held
+            move = Move(move.mean, move.matrix @ before.matrix, noise, response, move.substeps)
+        self._move: Move = move
 
     def _too_coarse(self, row: int, steps: int) -> Refine:
         return Refine(

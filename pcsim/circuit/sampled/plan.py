@@ -26,7 +26,7 @@ class SampledPlan(Plan):
     """Settings:
 
     order: how many derivatives each Gaussian-kernel noise carries.
-    tau: the units' time constant in seconds: 0.004, or 0.002 with nonlinear outputs. A hold lasts 0.1 s.
+    tau: the units' time constant in seconds: 0.004, or 0.002 where errors have further to fall.
     sweep_steps: integration steps between samples; by default as many as the model's rates need.
     """
 
@@ -44,9 +44,6 @@ class SampledPlan(Plan):
     ) -> None:
         self.model, self.trial, self.lag = model, trial, min(lookahead, len(trial) - 1)
         dynamics = model.dynamics
-        tau = number(
-            "tau", (0.004 if dynamics.linear_outputs else 0.002) if tau is None else tau, 1e-5, 0.008
-        )
         clock = Clock(trial.time)
         self.latents = latents = Latents(model, clock.tick, whole_number("order", order, 0, 16))
         self.schedule = schedule = timing.Schedule(clock, bridge=not model.static)
@@ -57,20 +54,37 @@ class SampledPlan(Plan):
         longest = schedule.lengths.max() * clock.tick
         needed = timing.sweep_steps(latents, linear.rates if linear else np.empty(0), longest)
         sweep = whole_number("sweep_steps", sweep_steps) or max(needed, 0 if dynamics.invariant else 16)
-        hold = math.ceil(PHASE_SECONDS / tau - 1e-9)
         start = linear.start(self.drive[0]) if linear else latents.given_start()
+        tau = timing.time_constant(latents, start, linear) if tau is None else number("tau", tau, 1e-5, 0.008)
+        hold = math.ceil(PHASE_SECONDS / tau - 1e-9)
         self.wiring = wiring = wire_sampled(latents, start[0], self.lag, tau, sweep, hold, self.drive[0])
         self.circuit = wiring.circuit
         self._system = linear if linear and dynamics.invariant else VaryingSystem(latents, tolerance=1e-6)
         self._start = start
         self.rule = self.rule_for(trial, clock)
         self.inputs = self._inputs()
+        self.trace_steps = tuple(range(sweep, sweep + hold + 1))
+        self._place_probes()
 
-        self.trace_steps = held = tuple(range(sweep, sweep + hold + 1))
-        end, first = (
-            held[-1:],
-            np.cumsum([0] + [self.circuit.populations[p.population].size for p in wiring.latents]),
+        width, orders = latents.noise_channels, 1 if model.static else 7 if dynamics.invariant else 5
+        self._mean, self._motion = (
+            np.empty((len(trial) + self.lag, width)),
+            np.empty((len(trial), orders, width)),
         )
+        # The settled sensory and prior half squares, the sensor's log normaliser, and the hold's mean energy.
+        self._series = np.empty((4, len(trial)))
+        self._noise_orders, drift = [latents.arguments()[dynamics.parts["noises"]]], latents.noise_flow()[0]
+        while len(self._noise_orders) < orders:
+            self._noise_orders.append(self._noise_orders[-1] @ drift)
+
+    def _place_probes(self) -> None:
+        wiring, dynamics, held, end = (
+            self.wiring,
+            self.model.dynamics,
+            self.trace_steps,
+            self.trace_steps[-1:],
+        )
+        first = np.cumsum([0] + [self.circuit.populations[port.population].size for port in wiring.latents])
         supports = [
             wiring.support[(wiring.support >= a) & (wiring.support < b)] - a for a, b in zip(first, first[1:])
         ]
@@ -87,17 +101,6 @@ class SampledPlan(Plan):
             "earlier": [Probe(READOUT, end)] if self.lag else [],
         }
         self.probes = [probe for group in self._groups.values() for probe in group]
-        self._mean = np.empty((len(trial) + self.lag, latents.noise_channels))
-        self._motion = np.empty(
-            (len(trial), 1 if model.static else 7 if dynamics.invariant else 5, latents.noise_channels)
-        )
-        self._series = np.empty(
-            (4, len(trial))
-        )  # settled: sensory and prior half squares, sensor's constant; action
-        arguments, drift = latents.arguments()[dynamics.parts["noises"]], latents.noise_flow()[0]
-        self._noise_orders = [arguments]
-        while len(self._noise_orders) < self._motion.shape[1]:
-            self._noise_orders.append(self._noise_orders[-1] @ drift)
 
     def excuse(self) -> None:
         super().excuse()

@@ -1,9 +1,10 @@
-"""How a trial's samples are presented, and how finely the sweep between them is stepped."""
+"""How a trial's samples are presented, how finely the sweep is stepped, and how fast units settle."""
 
 import math
 
 import numpy as np
 
+from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.noise import Chain
 
@@ -30,3 +31,15 @@ def sweep_steps(latents: Latents, state_rates: np.ndarray, duration: float) -> i
     turns = duration * np.abs(state_rates)
     lasting = turns * np.exp(np.minimum(duration * state_rates.real, 0))
     return math.ceil(max(4, fastest / 0.4, (turns * (lasting / 300e-9) ** 0.25).max(initial=0)))
+
+
+def time_constant(latents: Latents, start: tuple[np.ndarray, ...], linear: InvariantSystem | None) -> float:
+    """At 4 ms a hold shrinks errors by 1e9. Nonlinear outputs, and errors far above the sensor's noise, need 2."""
+    if not latents.model.dynamics.linear_outputs or start[2].size:
+        return 0.002
+    if linear is None:
+        return 0.004
+    spread = (
+        linear.observe.latent @ latents.arguments() @ np.hstack([start[1], linear.transition(0.0, 1.0).noise])
+    )
+    return 0.002 if (np.linalg.norm(spread, axis=1) > 2e6 * latents.sensor.diagonal()).any() else 0.004
