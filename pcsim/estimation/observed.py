@@ -7,13 +7,15 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, solve_triangular
 
 from pcsim.errors import NumericalError
 from pcsim.estimation.scoring import Optimum
 from pcsim.gaussian.score import ScoreFunction
 
 _STEP = 0.01  # posterior s.d.
+_PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.
+_POOLED = 50  # entries' worth of all units' average that each unit's own moments are mixed with
 _INFORMED = 0.2  # the data's least share of a direction's precision; below it the prior is left to rule
 _TRUSTED = 10.0  # the largest ratio to Fisher's curvature, since a kink or a ridge can give any
 
@@ -43,3 +45,29 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
     observed = replace(optimum)
     observed.precisions = [precision + pulls * (np.clip(sizes, 1 / _TRUSTED, _TRUSTED) - 1) @ pulls.T]
     return observed
+
+
+def widened_precisions(score: ScoreFunction, optimum: Optimum) -> list[np.ndarray]:
+    """Each unit's precision, lowered for the uncertainty of the other units, which its own block leaves out.
+
+    The slope's answer to a random step gives the first two moments of the whole curvature, in units of the
+    block's. Their ratio is the mean widening, to second order.
+    """
+    unknowns, random = optimum.unknowns, np.random.default_rng(0)
+    roots = [np.linalg.cholesky(precision) for precision in optimum.precisions]
+    moments = np.zeros((len(roots), 3))
+    for _ in range(_PROBES):
+        draws, vector = [random.choice([-1.0, 1.0], len(root)) for root in roots], optimum.vector.copy()
+        for block, root, draw in zip(optimum.blocks, roots, draws):
+            vector[block] += _PROBE * solve_triangular(root, draw, trans="T", lower=True)
+        try:
+            fall = (optimum.slope - Optimum(unknowns, vector, optimum.kept, score(vector)).slope) / _PROBE
+        except NumericalError:
+            return optimum.precisions
+        for sums, block, root, draw in zip(moments, optimum.blocks, roots, draws):
+            answer = solve_triangular(root, fall[block], lower=True)
+            sums += len(draw), draw @ answer, answer @ answer
+    count, first, second = (moments + _POOLED * moments.sum(0) / moments[:, 0].sum()).T
+    factors = np.clip(second * count**2 / first**3, 1, _TRUSTED)
+    priors = (np.diag(unknowns.precision[block]) for block in optimum.blocks)
+    return [prior + (whole - prior) / k for whole, prior, k in zip(optimum.precisions, priors, factors)]

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
 _SECANTS = 60
+_BY_UNIT = 10  # the most steps taken unit by unit where the whole curvature is affordable
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
 _CREEPING, _KINKED = 0.3, 1.0
 
@@ -31,6 +32,7 @@ class Optimum:
     Attributes:
         kept: (entry,), false for pruned entries, which are 0.
         converged: whether it is the maximum.
+        by_unit: whether to take the curvature unit by unit even where the whole is affordable.
     """
 
     unknowns: Unknowns
@@ -39,6 +41,7 @@ class Optimum:
     score: Score
     iterations: int = 0
     converged: bool = False
+    by_unit: bool = False
 
     @cached_property
     def log_joint(self) -> float:
@@ -54,6 +57,8 @@ class Optimum:
     @cached_property
     def blocks(self) -> list[np.ndarray]:
         """The kept entries: all together if that is affordable, else unit by unit."""
+        if self.by_unit:
+            return self.unknowns.blocks(self.kept)
         return blocks_of(self.unknowns, self.kept, self.score)
 
     @cached_property
@@ -77,9 +82,9 @@ class _Newton:
     """Solves at `point` with the posterior precision of `guide`, its diagonal raised by the share `damping`."""
 
     def __init__(self, point: Optimum, guide: Optimum, damping: float) -> None:
-        self.guide, self.blocks, self.factors = guide, point.blocks, []
+        self.guide, self.blocks, self.factors = guide, guide.blocks, []
         restraint = np.abs(point.slope) * point.unknowns.logarithmic / _LOG_STEP
-        for block, precision in zip(point.blocks, guide.precisions):
+        for block, precision in zip(guide.blocks, guide.precisions):
             scale = np.sqrt(precision.diagonal())
             extra = np.diag(damping + 1e-12 + restraint[block] / scale**2)
             self.factors.append((scale, cho_factor(precision / np.outer(scale, scale) + extra)))
@@ -111,6 +116,10 @@ def maximise(
     """
     kept = np.ones(unknowns.size, bool) if kept is None else kept
     point = guide = Optimum(unknowns, vector * kept, kept, score(vector * kept))
+    # Far from the top, co-activity misjudges how units depend on each other, unless links join their noises.
+    linked = any(quantity.kind == "lateral" for quantity in unknowns.quantities.values())
+    if point.score.costly and not linked and len(point.blocks) == 1:
+        guide = replace(point, by_unit=True)
     secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
     size, damping, climb = max(kept.sum(), 1), 0.0, [point.log_joint]
     with track("Learning", None) as advance, np.errstate(all="ignore"):
@@ -119,6 +128,9 @@ def maximise(
                 return point
             newton = _Newton(point, guide, 0.0)
             distance = math.sqrt(max(point.slope @ newton(point.slope), 0) / size)
+            if guide.by_unit and (distance < _CREEPING or point.iterations >= min(_BY_UNIT, iterations)):
+                guide = point
+                continue
             creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.002 * size
             point.converged = distance < (_CREEPING if creeping else tolerance)
             if point.converged or point.iterations >= iterations:
@@ -140,7 +152,7 @@ def maximise(
                 secants.append((moved, fall))
             point = better
             if not point.score.costly or _square(point.vector - guide.vector, guide) > size:
-                guide = point
+                guide = replace(point, by_unit=True) if guide.by_unit else point
             climb.append(point.log_joint)
             advance()
 

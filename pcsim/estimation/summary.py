@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.estimation.observed import with_observed_curvature
+from pcsim.estimation.observed import widened_precisions, with_observed_curvature
 from pcsim.estimation.pruning import Pruned
 from pcsim.estimation.scoring import Optimum, maximise
 from pcsim.gaussian.likelihood import TrialsLikelihood
@@ -37,13 +37,14 @@ def summarise(
     cheap = optimum.kept.sum() ** 2 * likelihood.seconds < _OBSERVED_SECONDS
     if cheap and optimum.blocks and likelihood.method == "traces" and not likelihood.replay:
         optimum = with_observed_curvature(likelihood, optimum)
+    precisions = widened_precisions(likelihood, optimum) if len(optimum.blocks) > 1 else optimum.precisions
     if pruned:
         settings |= {"inclusion_rate": pruned.inclusion_rate, "rounds": pruned.rounds}
     return Learnt(
         unknowns=likelihood.unknowns,
         vector=optimum.vector,
         blocks=optimum.blocks,
-        covariances=[covariance(precision) for precision in optimum.precisions],
+        covariances=[covariance(precision) for precision in precisions],
         log_likelihood=log_likelihood,
         log_evidence=optimum.log_evidence + log_likelihood - approximate,
         trials=likelihood.trials,
