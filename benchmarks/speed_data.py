@@ -1,8 +1,5 @@
-"""What surrounds a solver: reading data, wrapping and storing results, and starting the command line."""
+"""What surrounds a solver: reading data, and wrapping and storing results."""
 
-import resource
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,17 +12,6 @@ from benchmarks.harness import Timing, best_time
 from pcsim.data.trials import as_trials
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import assemble
-
-
-def process_time(*arguments: str) -> float:
-    """The least CPU time of five runs of Python with these arguments."""
-    times = []
-    for _ in range(5):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-    return min(times)
 
 
 def at_size(rows: int, folder: Path) -> Iterator[Timing]:
@@ -57,9 +43,6 @@ def at_size(rows: int, folder: Path) -> Iterator[Timing]:
 
 
 def timings() -> Iterator[Timing]:
-    numpy = process_time("-c", "import numpy")
-    yield Timing("pcsim --help", process_time("-m", "pcsim", "--help"), "import numpy", numpy, 1 / 3)
-    yield Timing("import pcsim", process_time("-c", "import pcsim"), "import numpy", numpy, 1 / 3)
     with tempfile.TemporaryDirectory() as folder:
         for rows in (100, 100_000, 1_000_000):
             yield from at_size(rows, Path(folder))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pcsim import limits
 from pcsim.checks import check_model, one_of, whole_number
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_inputs, as_time, as_trials
@@ -248,7 +249,9 @@ def predict(
 def _extended(model: Model, trial: Trial, future: ArrayLike, inputs: Any) -> Trial:
     if np.ndim(future) == 0:
         interval = trial.time[-1] - trial.time[-2] if len(trial) > 1 else model.dt or 1.0
-        future = trial.time[-1] + interval * np.arange(1, 1 + whole_number("future", future))
+        future = trial.time[-1] + interval * np.arange(
+            1, 1 + whole_number("future", future, 0, limits.SAMPLES)
+        )
     if not np.size(future):
         return trial
     times = as_time(future)

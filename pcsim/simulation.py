@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
+from pcsim import limits
 from pcsim.checks import check_model, whole_number
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_dataset, as_inputs, as_time, input_values
@@ -41,7 +42,7 @@ def simulate(
     check_model(model)
     model = model.updated(parameters) if parameters else model
     if np.ndim(time) == 0:
-        time = np.arange(whole_number("time", time, 1)) * (model.dt or 1.0)
+        time = np.arange(whole_number("time", time, 1, limits.SAMPLES)) * (model.dt or 1.0)
     time = as_time(time)
     random = np.random.default_rng(whole_number("seed", seed))
     outputs = sum(output.size for output in model.having("output"))

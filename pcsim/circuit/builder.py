@@ -55,11 +55,12 @@ class Builder:
         A rule changes it with `matrix[pattern]`, or with `matrix.ravel()` if the pattern is full.
         """
         post, pre = np.nonzero(matrix if pattern is None else pattern)
-        self._project(name, sources, targets, pre, post, matrix[post, pre].astype(float))
+        self.project(name, sources, targets, pre, post, matrix[post, pre].astype(float))
 
-    def _project(
+    def project(
         self, name: str, sources: Sequence[Port], targets: Sequence[Port], *synapses: np.ndarray
     ) -> None:
+        """Synapses given as arrays of their source units, target units and weights."""
         if TONIC in sources:
             self.add(Population(TONIC.population, 1, "dendrite", held=("value",), start={"value": 1.0}))
         self.projections[name] = Projection(name, tuple(sources), tuple(targets), *synapses)
@@ -105,7 +106,7 @@ class Builder:
         else:
             weights = np.array(factors, float)[order]
         if len(weights):
-            self._project(name, ports, targets, pre[order], post[order], weights)
+            self.project(name, ports, targets, pre[order], post[order], weights)
 
     def circuit(self, phases: Sequence[Phase], modulators: Mapping[str, float] | None = None) -> Circuit:
         return Circuit(self.populations, self.projections, tuple(phases), modulators or {})

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from pcsim import limits
+from pcsim.errors import InputError
 from pcsim.gaussian.passes import (
     Belief,
     Filtered,
@@ -24,6 +26,15 @@ _KEPT_BYTES = 500_000_000
 def block_length(size: int, channels: int) -> int:
     """How many samples of a system of this size are handled at once."""
     return max(8, min(50_000, _BLOCK_BYTES // (40 * (size + channels) ** 2)))
+
+
+def check_lookahead(lag: int, width: int, size: int) -> None:
+    most = limits.CARRIED_VALUES // (width * (size + width))
+    if lag > most:
+        raise InputError(
+            f"lookahead: {lag:,} is past the limit of {most:,} for a model of this size. "
+            'Give less, or "all" to the reference.'
+        )
 
 
 def stacked_steps(
@@ -109,6 +120,7 @@ def condition(
                 surprise[span] = filtered.surprise
                 advance(span.stop - span.start)
             return mean, sd, surprise
+        check_lookahead(lag, width, len(start[0]))
         belief = first_belief(*start, lag * width)
         for span in _spans(count, len(start[0]), width, breaks):
             belief, mean[span], sd[span], surprise[span] = forward(steps(span), belief, False)[:4]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pcsim import limits
 from pcsim.checks import number, whole_number
 from pcsim.circuit.network import Port, Probe
 from pcsim.circuit.plan import Plan
@@ -13,8 +14,10 @@ from pcsim.circuit.sampled.gains import Gains, InvariantGains
 from pcsim.circuit.sampled.path_gains import PathGains
 from pcsim.circuit.sampled.wiring import CLOCK, PHASE_SECONDS, PRIOR, READOUT, wire_sampled
 from pcsim.data.trial import Trial
+from pcsim.errors import InputError
 from pcsim.gaussian.invariant import InvariantSystem, distinct_rows
 from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.record import check_lookahead
 from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.generalised import motion
@@ -46,6 +49,7 @@ class SampledPlan(Plan):
         dynamics = model.dynamics
         clock = Clock(trial.time)
         self.latents = latents = Latents(model, clock.tick, whole_number("order", order, 0, 16))
+        check_lookahead(self.lag, latents.noise_channels, latents.size)
         self.schedule = schedule = timing.Schedule(clock, bridge=not model.static)
         self.rows, self.shown = schedule.rows, schedule.arrives
         self.drive = latents.drives(trial)[0]
@@ -54,6 +58,11 @@ class SampledPlan(Plan):
         longest = schedule.lengths.max() * clock.tick
         needed = timing.sweep_steps(latents, linear.rates if linear else np.empty(0), longest)
         sweep = whole_number("sweep_steps", sweep_steps) or max(needed, 0 if dynamics.invariant else 16)
+        if sweep > limits.SWEEP_STEPS:
+            raise InputError(
+                f"the circuit would take {sweep:.3g} steps between samples, past the limit of "
+                f"{limits.SWEEP_STEPS:,}. Write its fastest states as causes, and its roughest noise as white."
+            )
         start = linear.start(self.drive[0]) if linear else latents.given_start()
         tau = timing.time_constant(latents, start, linear) if tau is None else number("tau", tau, 1e-5, 0.008)
         hold = math.ceil(PHASE_SECONDS / tau - 1e-9)

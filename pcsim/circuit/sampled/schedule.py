@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from pcsim import limits
+from pcsim.errors import DataError
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.noise import Chain
@@ -16,7 +18,13 @@ class Schedule:
     interval done when it starts, and whether it `departs` from a sample and `arrives` at one."""
 
     def __init__(self, clock: Clock, bridge: bool) -> None:
-        pieces = np.maximum(1, np.ceil(clock.lengths / LONGEST * bridge)).astype(int)
+        pieces = np.maximum(1, np.ceil(clock.lengths / LONGEST * bridge))
+        if pieces.sum() > limits.SAMPLES:
+            raise DataError(
+                f"time: the gap before row {pieces.argmax()} is {clock.lengths.max():.3g} usual intervals, "
+                "too many for a circuit to sweep. Start a new trial there."
+            )
+        pieces = pieces.astype(int)
         self.rows = np.repeat(np.arange(len(pieces)), pieces)
         self.pieces = pieces[self.rows]
         done = np.arange(len(self.rows)) - (np.cumsum(pieces) - pieces)[self.rows]

@@ -154,7 +154,8 @@ def wire_sampled(
         shift = {"sweep": "value = value + departs * (next - value)\nmoved = 0"}
         corrected.append(add(READOUT.population, lag * width, "readout", _STILL, on_enter=shift))
         onward = [READOUT._replace(variable="next")]
-        builder.connect("shift", [*reported, READOUT], onward, np.eye(lag * width, (lag + 1) * width))
+        units = np.arange(lag * width)
+        builder.project("shift", [*reported, READOUT], onward, units, units, np.ones(len(units)))
     cleared = {"sweep": "value = 0"}
     for name, span in latents.white_spans.items():
         corrected.append(
