@@ -21,7 +21,8 @@ def known_answers() -> None:
     result = reference(pcsim.load_model("bogacz"), {"u": [2.0]})
     print(f"Bogacz: mode {result.mean['v'].item():.6f} (1.567468), ", end="")
     print(
-        f"variance {result.sd['v'].item() ** 2:.6f} (0.085166), evidence {result.log_evidence:.6f} (-3.280992)"
+        f"variance {result.sd['v'].item() ** 2:.6f} (0.085166), "
+        f"evidence {result.log_evidence:.6f} (-3.280992)"
     )
     data = pcsim.simulate(mild_model(), 100, seed=0)
     for lookahead in (0, "all"):

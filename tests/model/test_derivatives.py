@@ -18,9 +18,9 @@ ARGUMENTS = {
     **dict.fromkeys(["sum", "mean"], "[{0}, {1}]^2"),
 }
 USES = [f"{name}({ARGUMENTS.get(name, '{0}')})" for name in FUNCTIONS if name != "concat"] + [
-    "(concat({0}, [{1}, 1]) @ x)", "({0} + {1})", "({0} - 2 * {1})", "({0} * {1})", "(-{0})", "({0}^2)", "({0}^3)",
+    "(concat({0}, [{1}, 1]) @ x)", "({0} + {1})", "({0} - 2 * {1})", "({0} * {1})", "(-{0})", "({0}^2)",
     "({1} / " + POSITIVE + ")", "({1} % " + POSITIVE + ")", "(" + POSITIVE + "^{1})", "(2^sin({0}))",
-    "(" + POSITIVE + "^0.3)", "(" + POSITIVE + "^-1.5)",
+    "(" + POSITIVE + "^0.3)", "(" + POSITIVE + "^-1.5)", "({0}^3)",
 ]  # fmt: skip
 LEAVES = st.sampled_from(["x[0]", "x[1]", "x[2]", "(x[0] - 0.7 * x[2])", "0.37"])
 EXPRESSIONS = st.recursive(

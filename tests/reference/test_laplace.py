@@ -233,7 +233,9 @@ def test_a_row_uses_its_lookahead_and_no_more():
 
 
 @pytest.mark.parametrize(("name", "targets", "first"), [
-    ("birdsong", {"fast": 0.45, "control": 1.0}, 32), ("lorenz", {"x": 0.42}, 32), ("double_well", {"x": 0.83}, 0)
+    ("birdsong", {"fast": 0.45, "control": 1.0}, 32),
+    ("lorenz", {"x": 0.42}, 32),
+    ("double_well", {"x": 0.83}, 0),
 ])  # fmt: skip
 def test_it_does_better_than_spm_from_the_same_starts(shared, name, targets, first):
     model, data, truth = golden_case(name, shared / "golden")
