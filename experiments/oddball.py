@@ -1,7 +1,7 @@
 """The roving oddball: repetition suppression, and a mismatch response that grows with deviance and standards.
 
-The rate circuit learns each tone's spectrum in its synapses. The spiking one holds it in slow states. Both
-effects come from forgetting: a listener who keeps every tone predicts their average, and shows neither.
+The circuit learns each tone's spectrum in its synapses, in rates and then in spikes. Both effects come from
+forgetting: a listener who keeps every tone predicts their average, and shows neither.
 """
 
 import matplotlib.pyplot as plt
@@ -15,25 +15,13 @@ ENVELOPE = [0, 0.5, 1, 0.5, 0, 0]  # each sample takes 200 ms of neural time
 TONE = (200, 800)  # ms
 
 
-def tracker(drift):
-    """The same listener, with the spectrum as states that drift."""
-    spectrum = {"size": 12, "noise": drift, "start": 0, "start_sd": 1}
-    return pcsim.Model(
-        equations=f"dspectrum/dt = 0\n{LEARNER.table.equations}",
-        dt=1,
-        variables=LEARNER.to_dict()["variables"] | {"spectrum": spectrum},
-    )
-
-
 def listen(trains, spiking=False, forgets=True):
     """The sensory error units' epochs: their RMS, or their firing rate."""
     events = lab.roving(trains, repeats=(2, 4, 8), deviances=(1, 2, 4))
     train = lab.train(events, lab.tuning(events["tone"]), ENVELOPE, noise=0.1)
     data = {"envelope": train.envelope, "sound": train.signal}
-    if spiking:
-        heard = pcsim.infer(tracker(0.015 if forgets else 0), data, solver="spiking", neurons=500)
-    else:
-        heard = pcsim.wake(LEARNER if forgets else LEARNER.updated({"memory": None}), data)
+    solver = {"solver": "spiking", "neurons": 500} if spiking else {}
+    heard = pcsim.wake(LEARNER if forgets else LEARNER.updated({"memory": None}), data, **solver)
     signal = "spikes" if spiking else "rms"
     return lab.epochs(heard, "sound.error", train.events, (0, 1200), signal=signal, bin_ms=200)
 

@@ -1,40 +1,21 @@
 """A plan that wraps another, and stands between its rule and the engine."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.plan import Plan
-from pcsim.result.estimate import Estimate
+from pcsim.circuit.spiking.plan import Following
 
 
-class Altered(Plan):
+class Altered(Following):
     """`plan`, in a `state` (presentation,) that changes now and then. It is its own rule."""
 
     def __init__(self, plan: Plan, state: np.ndarray) -> None:
-        self.plan, self.state, self.rule = plan, state, self
-        self.circuit, self.inputs, self.probes = plan.circuit, plan.inputs, plan.probes
-        self.rows, self.shown, self.trace_steps = plan.rows, plan.shown, plan.trace_steps
+        super().__init__(plan)
+        self.state, self.rule = state, self
         self.steps = tuple(sorted({0, *(plan.rule.steps if plan.rule else ())}))
         self._switches = np.r_[0, 1 + np.flatnonzero(np.diff(state)), len(state)]
         self._busy = False
-
-    def renumber(self, new: Callable[[int], int]) -> None:
-        """Move the probes to the `new` numbers of their steps."""
-        self.probes = [probe._replace(steps=tuple(map(new, probe.steps))) for probe in self.probes]
-        self.trace_steps = tuple(map(new, self.trace_steps))
-
-    def excuse(self) -> None:
-        self.plan.excuse()
-
-    def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
-        return self.plan.read(presentations, recorded)
-
-    def estimate(self) -> Estimate:
-        estimate = self.plan.estimate()
-        self.constants = self.plan.constants
-        return estimate
 
     def idle_until(self, sample: int) -> int:
         switch = int(self._switches[np.searchsorted(self._switches, sample)])

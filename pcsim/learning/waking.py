@@ -187,7 +187,8 @@ def _run(
     interventions: Sequence = (),
 ) -> tuple[Learner, list[Record], list[Estimate]]:
     """The learner after every trial, and each trial's record and traces."""
-    records, estimates, samples, latest = [], [], sum(map(len, trials)), []
+    records, estimates, samples = [], [], sum(map(len, trials))
+    latest: list[WakingPlan] = []
     refined: dict[str, Any] = {}
     if interventions:
         from pcsim.lab.applying import check_errors_bounded, with_lesions
