@@ -57,7 +57,7 @@ class Audit(Tabulated):
         return line
 
     def columns(self) -> Mapping[str, Any]:
-        """The weight before sleep; its mean, s.d., 90% interval, evidence and fate after. Pruned ones are last."""
+        """Each weight before sleep; its mean, s.d., 90% interval, evidence and fate after."""
         unknowns, columns = self.slept.unknowns, self.slept.columns()
         place = {name: entry for entry, name in enumerate(unknowns.names)}
         entries = np.array([place[name] for name in columns["entry"]], int)

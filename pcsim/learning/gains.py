@@ -1,7 +1,7 @@
 """Gain rules for a circuit whose model changes as it runs."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,10 @@ from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.plan import Refine
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.path_gains import PathGains
-from pcsim.data.trial import Trial
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.kalman import Update, predict, update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.varying import VaryingSystem
-from pcsim.learning.activity import Activity
 from pcsim.model.noise import Chain
 
 
@@ -83,21 +81,6 @@ class PlasticPathGains(PathGains):
         self.latents, self.system = latents, VaryingSystem(latents, tolerance=1e-6)
         self.forgetting = None
         _check_sweep(self, _fastest_chain(latents))
-
-    def follow(self, system: VaryingSystem, trial: Trial) -> None:
-        super().follow(system, trial)
-        self._rewhitening: dict[int, np.ndarray] = {}
-
-    def _descend(self, row: int, *more: Any) -> Changes:  # type: ignore[override]
-        changes = super()._descend(row, *more)
-        self._rewhitening[row] = self._step.whiten @ self._colour
-        return changes
-
-    def rewhiten(self, activity: Activity) -> None:
-        """Error units keep a hold's first precision. Scale their values, in place, to its last."""
-        for row, errors in enumerate(activity.errors, activity.first):
-            if row in self._rewhitening:
-                errors[:] = self._rewhitening.pop(row) @ errors
 
     @property
     def latest(self) -> Update:

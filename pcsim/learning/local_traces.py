@@ -1,12 +1,12 @@
 """Eligibility traces that are cheap and local, for large networks.
 
 A push on one unit's equation shows in the sensory errors over the next few samples. That response is
-taken as one pattern of errors, the unit's own error, times one kernel in time. A synapse's trace is its
-presynaptic activity through that kernel; a noise's trace is the unit's own past error. Traces hold only
-the past, so the rule has no drift at the true values. It is exact for a model with no hidden variable.
+taken as two parts, each a pattern of errors (the unit's own error) times a kernel in time. A synapse's
+trace is its presynaptic activity through that kernel; a noise's trace is the unit's own past error. Traces
+hold only the past, so the rule has no drift at the true values. With no hidden variable it is exact.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -27,19 +27,20 @@ _SPREAD = np.linspace(-1, 1, 65)  # lags within an interval, in ticks
 
 
 class _Pair(NamedTuple):
-    """A term of an entry's effect on the noises' covariance: `share` times pattern `post` by pattern `pre`.
+    """A term of an entry's effect on the noises' covariance: `share` times push `post` by push `pre`.
 
-    Patterns are the noise channels, the columns of their covariance, then those of the states' covariance.
+    Pushes are the noise channels, the columns of their covariance, then those of the states' covariance.
     `variable` is -1 for the last kind, whose share is also scaled by that `loop`'s slope.
+    `stretches` marks a smoothness. Each field is a number, or an array over many terms.
     """
 
-    entry: int
-    post: int
-    pre: int
-    share: float
-    variable: int
-    stretches: bool
-    loop: int = -1
+    entry: Any
+    post: Any
+    pre: Any
+    share: Any
+    variable: Any
+    stretches: Any
+    loop: Any = -1
 
 
 class LocalTraces:
@@ -148,7 +149,7 @@ class LocalTraces:
         return np.bincount(self._entry, products, self.unknowns.size), curvatures
 
     def _responses(self, latents: Latents, loop: Loop, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each pattern's kernel (pattern, lag), and its own error as a unit vector (pattern, output channel)."""
+        """For each part of each push, its kernel (part, lag) and its unit vector (part, output channel)."""
         dynamics, sensor = latents.model.dynamics, latents.sensor
         step = update(loop.root, np.zeros((latents.size, 0)), loop.slope, sensor, np.ones(len(sensor), bool))
         pushed = np.zeros((latents.size, self._channels))
@@ -185,15 +186,15 @@ class LocalTraces:
         variables = [latents.model.variables[name] for name in latents.model.dynamics.noises]
         length = kernels.shape[1]
         lags = np.arange(length)[:, None, None] + np.arange(length) - np.arange(length)[:, None]
-        lagged = np.empty((len(pairs[0]), length))
-        for v, stretches in set(zip(pairs[4].tolist(), pairs[5].tolist())):
+        lagged = np.empty((len(pairs.entry), length))
+        for v, stretches in set(zip(pairs.variable.tolist(), pairs.stretches.tolist())):
             which = (pairs.variable == v) & (pairs.stretches == stretches)
             shape = np.eye(1, 2 * length)[0]
             if v >= 0:
                 shape = _autocovariance(variables[v], latents.tick, 2 * length, stretches)
             shape = shape[np.abs(lags)]
-            through = np.tensordot(kernels[pairs[1][which]], shape, (1, 1))
-            lagged[which] = np.einsum("pdl,pl->pd", through, kernels[pairs[2][which]])
+            through = np.tensordot(kernels[pairs.post[which]], shape, (1, 1))
+            lagged[which] = np.einsum("pdl,pl->pd", through, kernels[pairs.pre[which]])
         spread = np.tile(np.concatenate([variable.noise for variable in variables]), 3)
         post, pre = pairs.post // _PARTS, pairs.pre // _PARTS
         lateral = np.minimum(post, pre) >= self._channels

@@ -82,13 +82,15 @@ class Learner:
         heard = int(scored.any(1).sum())
         young = min(self.age + heard, self.youth)
         evidence.fade(lasting * (((self.age + 1) / (young + 1)) ** 2 if young > self.age else 1))
-        evidence.add(slope, curvatures)
+        evidence.add(slope if latents.size else evidence.excused(slope, curvatures, scored.sum()), curvatures)
         self.age, self.remembered = self.age + heard, lasting * self.remembered + count
         point = np.concatenate([latents.arguments() @ activity.after[-1], drive])
-        self.traces.follow(evidence.step(lambda vector: self._is_gentle(vector, latents, point)))
+        self.traces.follow(
+            evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick)
+        )
 
     def _is_gentle(self, vector: np.ndarray, latents: Latents, point: np.ndarray) -> bool:
-        """Whether the equations hold at `vector`, with rates and correlations of noise near the present ones."""
+        """Whether the equations hold at `vector`, with rates and noise correlations near the present."""
         old, new = latents.model, self.evidence.unknowns.at(vector)
         for before, after in zip(old.variables.values(), new.variables.values()):
             if before.lateral and after.lateral:
@@ -160,8 +162,6 @@ class Plasticity:
         if len(self._readings) < self.learner.pool and stop < len(record.errors):
             return False
         activity = as_activity(self._first, np.array(self._readings), self._before)
-        if isinstance(gains, PlasticPathGains):
-            gains.rewhiten(activity)
         scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
         record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = lengths.sum() + (not self._first)

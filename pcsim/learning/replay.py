@@ -18,7 +18,6 @@ from pcsim.gaussian.score import Replayed
 from pcsim.gaussian.settled import SettledGains
 from pcsim.inference import _circuit
 from pcsim.learning.activity import as_activity
-from pcsim.learning.gains import PlasticPathGains
 from pcsim.learning.plans import PrunedPlan
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
@@ -59,8 +58,6 @@ class Replayer:
             self._refined = refined
         self.samples += len(trial)
         activity = as_activity(0, np.concatenate(plans[-1].readings), start[0])
-        if isinstance(plans[-1].rule, PlasticPathGains):
-            plans[-1].rule.rewhiten(activity)
         return Replayed(activity.errors, activity.after)
 
     def _with_gains(self, trial: Trial, order: int, mean: np.ndarray, gains: SettledGains) -> PrunedPlan:

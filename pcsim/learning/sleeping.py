@@ -1,10 +1,8 @@
-"""Sleep: replay what was stored, prune the synapses that it does not support, and regrow those that it does."""
+"""Sleep: replay what was stored, prune the synapses that it does not support, and regrow others."""
 
 import time
 from dataclasses import replace
 from typing import Any, Literal
-
-import numpy as np
 
 from pcsim.checks import number, one_of
 from pcsim.errors import InputError
@@ -51,9 +49,7 @@ def sleep(
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
     if replay and not unknowns.model.dynamics.linear_outputs:
         resume = settings | {"iterated": True}  # the circuit's units always descend to the mode
-    likelihood = TrialsLikelihood(
-        unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume
-    )
+    likelihood = TrialsLikelihood(unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
     optimum, pruned = converge(likelihood, learnt.vector, learnt.present), None
     if prune and unknowns.prunable.any():
         pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)

@@ -10,7 +10,7 @@ from pcsim.gaussian.latents import Latents, per_channel
 
 
 class Synapses:
-    """A circuit without its pruned synapses: those with no weight whatever the `kept` weights (a mask) are."""
+    """A circuit without its pruned synapses: those that are 0 at any values of the `kept` weights."""
 
     def __init__(self, wiring: Wiring, weights: np.ndarray, kept: np.ndarray) -> None:
         self._formulas, projections = wiring.formulas, dict(wiring.circuit.projections)

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _EXACT_WORK = 100_000  # entries times squared latents, past which traces are local
-_JOINT_ENTRIES = 200  # past this, each unit keeps its own precision
+_JOINT_ENTRIES = 500  # past this, each unit keeps its own precision
 _HISTORY_VALUES = 5_000_000
 
 
