@@ -12,6 +12,7 @@ from pcsim.circuit.sampled.path_gains import PathGains
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.kalman import Update, predict, update
 from pcsim.gaussian.latents import Latents
+from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.noise import Chain
 
@@ -75,12 +76,17 @@ class BlockGains(Gains):
 
 
 class PlasticPathGains(PathGains):
-    """For any other model. It never widens its covariance, since large errors are what learning needs."""
+    """For any other model. Large errors do not widen its covariance, since they are what learning needs."""
 
     def retune(self, latents: Latents) -> None:
         self.latents, self.system = latents, VaryingSystem(latents, tolerance=1e-6)
         self.forgetting = None
         _check_sweep(self, _fastest_chain(latents))
+
+    def widen(self, read: Reader, doubt: np.ndarray) -> None:
+        """Between two samples, add the covariance whose root is `doubt`."""
+        self.close(read)
+        self.belief = self.belief._replace(root=narrow(np.hstack([self.belief.root, doubt])))
 
     @property
     def latest(self) -> Update:

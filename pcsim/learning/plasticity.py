@@ -22,7 +22,7 @@ _STRAIN = 0.5  # per usual interval: the most that one step may add to any rate 
 class Eligibility(Protocol):
     def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None: ...
 
-    def follow(self, change: np.ndarray) -> None: ...
+    def follow(self, change: np.ndarray) -> np.ndarray | None: ...
 
     def gather(
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
@@ -67,8 +67,11 @@ class Learner:
         loop: Loop,
         ticks: float,
         drive: np.ndarray,
-    ) -> None:
-        """One change of weights from samples that took `ticks`; [inputs, time] was `drive` at the last."""
+    ) -> np.ndarray | None:
+        """One change of weights from samples that took `ticks`; [inputs, time] was `drive` at the last.
+
+        Returns a root of any covariance that the change adds to the latents.
+        """
         evidence, memory, count = self.evidence, latents.model.memory, len(scored)
         slope, curvatures = self.traces.gather(activity, scored, evidence.vector, latents, loop)
         if not np.isfinite(slope).all():
@@ -85,7 +88,7 @@ class Learner:
         evidence.add(slope if latents.size else evidence.excused(slope, curvatures, scored.sum()), curvatures)
         self.age, self.remembered = self.age + heard, lasting * self.remembered + count
         point = np.concatenate([latents.arguments() @ activity.after[-1], drive])
-        self.traces.follow(
+        return self.traces.follow(
             evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick)
         )
 
@@ -149,6 +152,8 @@ class Plasticity:
             return self.gains(sample, step, read)
         if not self.hear(np.concatenate([read(port) for port in self.ports.all])):
             return self.gains(sample, step, read)
+        if self._doubt is not None and isinstance(self.gains, PlasticPathGains):
+            self.gains.widen(read, self._doubt)
         self.gains.retune(self.learner.latents(self.gains.latents.tick))
         return {**self.synapses.weights(self.gains.latents), **self.gains(sample, step, read)}
 
@@ -165,7 +170,7 @@ class Plasticity:
         scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
         record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = lengths.sum() + (not self._first)
-        self.learner.learn(activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1])
+        self._doubt = self.learner.learn(activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1])
         record.surprise += 0.5 * np.nansum(record.errors[activity.rows] ** 2)
         record.vectors.append(self.learner.evidence.vector)
         record.changed.append(stop - 1)

@@ -13,6 +13,7 @@ from pcsim.gaussian.extended import extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.traces import Traces
 from pcsim.gaussian.varying import Interval, VaryingSystem
 from pcsim.learning.activity import Activity
@@ -39,9 +40,16 @@ class TwinTraces:
         self._behind = np.zeros(latents.size)
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def follow(self, change: np.ndarray) -> None:
-        """Note how far the units now lag behind where the new weights would have led them."""
+    def follow(self, change: np.ndarray) -> np.ndarray | None:
+        """Note how far the units now lag behind where the new weights would have led them.
+
+        In a nonlinear model a lag can grow until they lose the path, so it is returned as a doubt (latent, 1).
+        """
         self._behind += change[self.entries] @ self._traces
+        if self.unknowns.model.linear:
+            return None
+        self._roots = [(narrow(np.column_stack([root, self._behind])), flat) for root, flat in self._roots]
+        return self._behind[:, None].copy()
 
     def gather(
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
