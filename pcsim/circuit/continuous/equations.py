@@ -75,16 +75,12 @@ def generalise(
 
     motions = {}
     for name, table in own.items():
-        onward = np.column_stack([np.where(free[name], table, zero)[:, 1:], [zero] * len(table)])
+        onward = np.column_stack([(table * free[name])[:, 1:], np.full(len(table), zero)])
         whole = not relative and name not in model.dynamics.observed
-        motions[name] = np.where(
-            free[name], values[name][:, 1 : table.shape[1] + 1] if whole else onward, zero
-        )
+        motions[name] = (values[name][:, 1 : table.shape[1] + 1] if whole else onward) * free[name]
     if lines is not None and states:
         given = {name: table[:, 0] for name, table in (lines | {name: own[name] for name in states}).items()}
-        departures = {
-            name: np.where(free[name], own[name], zero)[:, 0] for name in noises if name not in states
-        }
+        departures = {name: (own[name] * free[name])[:, 0] for name in noises if name not in states}
         flows = model.dynamics.right_sides(graph, _with_time(given, zero), model.weights, departures)
         for name in states:
             motions[name][:, 0] += flows[name] * tick

@@ -1,11 +1,12 @@
-"""The `continuous` scheme's gain K, from a Riccati equation whose rates are capped so that nothing is stiff."""
+"""The `continuous` scheme's gain K, from a Riccati equation with capped rates, so that nothing is stiff."""
 
 import math
 from functools import lru_cache
 
 import numpy as np
 
-from pcsim.circuit.continuous.precision import ModelledError, Precision
+from pcsim.circuit.continuous.aliasing import ModelledError
+from pcsim.circuit.continuous.precision import Precision
 from pcsim.circuit.continuous.rules import DIFFUSE, FlowRule
 from pcsim.circuit.continuous.spread import Spread, exponential
 from pcsim.circuit.continuous.stimulus import Stimulus
@@ -14,7 +15,8 @@ from pcsim.circuit.network import Changes, Reader
 from pcsim.gaussian.roots import narrow
 
 _REFRESHES = 16  # of the gain in each presentation, until it has settled
-_SETTLED = 1e-5
+_SLOW = 0.02  # relative change of P in a presentation below which one gain serves for all of it
+_SETTLED = 1e-3
 _WOBBLE = 1.5  # the states' slack, over how far they stray from their interpolant
 
 
@@ -39,8 +41,7 @@ class Gains(FlowRule):
 
         heads, states = wiring.heads, self.latents.states
         self._diffuse = self.widened(self.start[2][states])
-        self._unseen = np.zeros(self.sd.shape, bool)
-        self.root = np.zeros((len(heads), len(heads)))
+        self.root, self._missed = np.zeros((len(heads), len(heads))), np.zeros((len(heads), 0))
         self.root[np.ix_(heads, heads)] = narrow(np.hstack([self.start[1][states], self._diffuse]))
         self.root[np.ix_(~heads, ~heads)] = np.linalg.inv(self.slopes.hidden[:, ~heads]) * wiring.shares**0.5
 
@@ -61,17 +62,21 @@ class Gains(FlowRule):
             self._noise *= math.sqrt(step)
 
     def _absorb(self, root: np.ndarray, errors: np.ndarray, weight: float, most: float) -> np.ndarray:
-        """Take in `weight` of the errors' evidence, up to `most` e-folds, by the G that does so in unit time."""
+        """Take in `weight` of the evidence, up to `most` e-folds. Returns the G that does so in unit time."""
         left, sizes, right = np.linalg.svd(errors @ root, full_matrices=False)
         folds, along = np.minimum(np.log1p(weight * sizes**2), most), root @ right.T
+        self._explained = along * np.sqrt(-np.expm1(-folds))
         self.root = root + along * np.expm1(-folds / 2) @ right
         return along * (folds / np.maximum(sizes, 1e-300)) @ left.T
 
     def advance(self, *widening: np.ndarray) -> np.ndarray:
         """The gain for one refresh while time runs. `widening` is any further root to add to P's."""
         count = len(self.steps)
-        root = narrow(np.hstack([self._transition @ self.root, self._noise, *widening]))
-        return count * self._absorb(root, self.errors, self.length / count, self.cap / count)
+        root = narrow(np.hstack([self._transition @ self.root, self._noise, self._missed, *widening]))
+        gain = count * self._absorb(root, self.errors, self.length / count, self.cap / count)
+        # A gain that is held for a whole refresh aims where the error will be, and misses by about this much.
+        self._missed = (self._transition @ self._explained - self._explained) / 2
+        return gain
 
     def settle(self) -> np.ndarray:
         """The gain while time stands still: Newton's for a static model, and otherwise Kalman's update."""
@@ -86,10 +91,7 @@ class Gains(FlowRule):
         if self._diffuse.size:
             flat = np.linalg.norm(self.slopes.report[:, self.wiring.heads] @ self._diffuse, axis=1)
             now = np.linalg.norm(self.slopes.report @ self.root, axis=1)
-            self._unseen[rows] = (flat > 0) & (now > flat * 10 / math.sqrt(DIFFUSE))
-
-    def finish(self, units: np.ndarray, signals: np.ndarray) -> None:
-        self.sd[self._unseen] = np.inf
+            self.unseen[rows] = (flat > 0) & (now > flat * 10 / math.sqrt(DIFFUSE))
 
 
 class InvariantGains(Gains):
@@ -100,7 +102,7 @@ class InvariantGains(Gains):
         modelled = ModelledError(self.noise, self.system, self.start, self.slopes)
         self._precision = lru_cache(64)(lambda kind: modelled(self.shown.windows[kind]))
         self._spread = Spread(self.system, self.start[1], stimulus.clock, self.shown, self.slopes.report)
-        self.sd = self._spread.sd
+        self.sd, self._change = self._spread.sd, 0.0
 
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
         changes = {}
@@ -110,13 +112,17 @@ class InvariantGains(Gains):
         return changes | {"gain": self._gains[min(step // self.stride, len(self._gains) - 1)].ravel()}
 
     def _plan_ahead(self, first: int) -> list[np.ndarray]:
-        """The gains through this presentation; once settled, one gain for as long as the windows are alike."""
+        """The gains through this presentation; once settled, one for as long as the windows are alike."""
         self.linearise()
         gains, last = [self.advance() for _ in self.steps] if self.length else [self.settle()], first + 1
         before, after = (np.linalg.norm(root, axis=1) for root in (self.before, self.root))
-        if (np.abs(after - before) <= _SETTLED * after).all():
-            gains, last = gains[-1:], self.shown.next_change(first)
-            self._idle_until = last
+        change = (np.abs(after - before) / np.maximum(after, 1e-300)).max(initial=0)
+        if change < _SLOW:
+            gains = [np.mean(gains, axis=0)]
+        # What is left to come, if the changes go on shrinking as they have.
+        if change < 1e-9 or change * self._change < _SETTLED * (self._change - change):
+            self._idle_until = last = self.shown.next_change(first)
+        self._change = change if self.shown.next_change(first) > last else 0.0
         self._spread.follow(first, last, *self._flow(gains))
         self.close(self.rows(first, last))
         return gains

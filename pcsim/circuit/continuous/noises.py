@@ -61,7 +61,7 @@ def hidden_noises(model: Model, tick: float, shape: Shape) -> dict[str, Noise]:
     felt = set().union(*dynamics.parents.values())
     sensed = dynamics.observe.slopes.columns - dynamics.parts["noises"].start
     return {
-        v.name: _noise(v, tick, shape, np.isin(np.r_[dynamics.noises[v.name]], sensed).any())
+        v.name: _noise(v, tick, shape, any(np.isin(np.r_[dynamics.noises[v.name]], sensed)))
         for v in model.having("state", "cause", "output")
         if v.noise.any() and (v.role != "output" or v.name in felt)
     }

@@ -27,7 +27,7 @@ class PathGains(Gains):
         (units, signals), changes = self.read_units(read), {}
         if step == 0:
             self._listen(read)
-            self._end(units, signals)
+            self.end(units, signals)
             self._open, changes = sample, self.begin(sample, self._measured(sample))
             units, signals = self.units if self.wiring.model.static else units, self.stimulus.signals[sample]
         self.slopes = self.slopes_at(sample, units, signals)
@@ -54,7 +54,9 @@ class PathGains(Gains):
                 np.s_[:: self.wiring.orders],
             )
             squares = (errors**2 / self.precision.shares)[values]
-            self._forgetting.hear(squares.sum(), np.count_nonzero(self.precision.whiten.diagonal()[values]))
+            self._forgetting.hear(
+                squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values]))
+            )
 
     def _wobble(self) -> np.ndarray:
         """The outputs' wobble, passed to the states by Kalman's gain."""
@@ -74,14 +76,10 @@ class PathGains(Gains):
         extra[heads] = self._forgetting.widening(states, self.root[heads])
         return [extra * math.sqrt(self.length / len(self.steps))]
 
-    def _end(self, units: np.ndarray, signals: np.ndarray) -> None:
+    def end(self, units: np.ndarray, signals: np.ndarray) -> None:
         if self._open is not None:
             rows, states = self.rows(self._open, self._open + 1), narrow(self.root[self.wiring.heads])
             self.slopes = self.slopes_at(self._open, units, signals)
             # P lacks half of what the errors of the moment say.
             self.sd[rows] = self.laplace_sd(self.precision, states, 0.5 if self.length else 0.0)
             self.close(rows)
-
-    def finish(self, units: np.ndarray, signals: np.ndarray) -> None:
-        self._end(units, signals)
-        super().finish(units, signals)

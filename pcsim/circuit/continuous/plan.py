@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pcsim import limits
 from pcsim.checks import number, whole_number
 from pcsim.circuit.continuous.gains import InvariantGains
-from pcsim.circuit.continuous.noises import ROUGH, Shape
+from pcsim.circuit.continuous.noises import ROUGH, Shape, has_derivatives
 from pcsim.circuit.continuous.path_gains import PathGains
 from pcsim.circuit.continuous.rules import FlowRule
 from pcsim.circuit.continuous.stimulus import Stimulus
@@ -16,23 +17,33 @@ from pcsim.circuit.network import Port, Probe
 from pcsim.circuit.plan import Plan
 from pcsim.circuit.sampled.wiring import READOUT
 from pcsim.data.trial import Trial
+from pcsim.errors import InputError
 from pcsim.gaussian.latents import Clock
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 
 _MOST_AHEAD = 3
-_LARGE = 60  # hidden channels
+_AMPLE = 200  # prediction units, past which the default order falls
 _TRACE_POINTS = 16
 _UNSETTLED = 1e-8  # nats that a static row's free energy may still fall between the last two of those points
 
 
-def _shape(model: Model, lookahead: int, order: int | None, local: bool) -> Shape:
+def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
+    channels = max(1, sum(v.size for v in model.having("state", "cause")))
     if order is None:
-        # A nonlinear equation's derivatives multiply, and a large model's gain costs the cube of its size.
-        large = sum(v.size for v in model.having("state", "cause")) > _LARGE
-        order = min(max(1, 2 * ahead), 6 if invariant and not large else 2 if large or local else 3)
+        smooth = all(
+            has_derivatives(v, ROUGH * tick) for v in model.having("state", "cause") if v.noise.any()
+        )
+        # A nonlinear equation's derivatives multiply, and a gain costs the cube of the units.
+        most = (6 if invariant else 2 if local else 3) if smooth or not local else 1
+        order = min(max(1, 2 * ahead), most, max(2, _AMPLE // channels - 1))
     order = whole_number("order", order, 0, 8)
+    if (units := channels * (1 if model.static else order + 2)) > limits.GENERALISED_UNITS:
+        raise InputError(
+            f"this circuit needs {units:,} prediction units, past the limit of {limits.GENERALISED_UNITS:,}. "
+            'Use scheme="sampled", or a lower order.'
+        )
     if model.static:
         return Shape(0, 0, 0, ROUGH)
     # Only a linear model's aliasing can be worked out; in others, more noises are taken as interpolated.
@@ -42,7 +53,8 @@ def _shape(model: Model, lookahead: int, order: int | None, local: bool) -> Shap
 def _lay_out(
     model: Model, trial: Trial, lookahead: int, order: int | None, tau: float, local: bool
 ) -> tuple[Wiring, Stimulus]:
-    clock, shape = Clock(trial.time), _shape(model, lookahead, order, local)
+    clock = Clock(trial.time)
+    shape = _shape(model, clock.tick, lookahead, order, local)
     wiring = Wiring(model, clock.tick, shape, number("tau", tau, 1e-5, 0.002), local)
     return wiring, Stimulus(wiring, trial, clock)
 
@@ -107,14 +119,14 @@ class _FlowPlan(Plan):
 
     def estimate(self) -> Estimate:
         rule, (sensory, hidden, mean) = self.rule, self._series
-        rule.finish(self._final[0][self.wiring.free], self._final[1])
+        rule.end(self._final[0][self.wiring.free], self._final[1])
         self.constants = constant = rule.constant - self.trial.log_jacobian
         energy, lengths = sensory + hidden + constant, rule.shown.lengths[self.shown]
         accuracy = self.trial.log_jacobian - sensory - rule.inaccuracy
         self.actions = np.where(lengths > 0, lengths * (mean + constant), energy)
         return Estimate(
             self._motion[:, 0].copy(),
-            rule.sd,
+            np.where(rule.unseen, np.inf, rule.sd),
             {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy},
             {"free_action": float(self.actions.sum())},
             self._motion / self.wiring.tick ** np.arange(self.wiring.orders)[:, None],
@@ -124,7 +136,7 @@ class _FlowPlan(Plan):
 class ContinuousPlan(_FlowPlan):
     """Settings:
 
-    order: the highest derivative in the errors; by default twice the look-ahead, from 1 to 6 (3 if nonlinear).
+    order: the highest derivative in the errors; by default up to twice the look-ahead.
     tau: the error units' time constant in seconds.
     patience: each sample takes this many times 0.2 s.
     steps: the least number of integration steps for each sample.
@@ -167,9 +179,19 @@ class LocalPlan(_FlowPlan):
         steps: int = 0,
         rate: float = 1.0,
     ) -> None:
-        layout = _lay_out(model, trial, lookahead, order, tau, True)
-        super().__init__(UnitGain(*layout, *_effort(steps, patience), number("rate", rate, 1e-30, 1e30)))
-        self.rule.check(self.circuit)
+        effort, rate = _effort(steps, patience), number("rate", rate, 1e-30, 1e30)
+        # With K = I, a long chain of weakly corrected derivatives is unstable, so the default order falls.
+        trying = order
+        while True:
+            super().__init__(UnitGain(*_lay_out(model, trial, lookahead, trying, tau, True), *effort, rate))
+            self.rule.check(self.circuit)
+            if (growth := self.rule.growth()) == 1:
+                return
+            if order is not None or self.wiring.orders == 1:
+                raise InputError(
+                    f"the local circuit is unstable: its errors grow by {growth - 1:.2%} a sample. " + WAY_OUT
+                )
+            trying = self.wiring.shape.order // 2
 
     def diverged(self, presentation: int) -> None:
         """A nonlinear flow can stiffen within one presentation, so smaller steps get two tries."""

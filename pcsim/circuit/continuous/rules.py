@@ -1,4 +1,4 @@
-"""What the two schemes' rules share: the slopes at the units, free energy's constants, and Laplace intervals."""
+"""What the two schemes' rules share: slopes, free energy's constants, and Laplace intervals."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,18 +17,19 @@ from pcsim.gaussian.latents import Latents, per_channel
 from pcsim.gaussian.roots import narrow
 
 DIFFUSE = 1e6  # the width of a flat prior, in units of what one sample resolves
-_CHAIN_ORDER = 8
+_CHAIN_ORDER = 8  # of the world's Gaussian-kernel noises; halved if there are `_MANY` hidden errors
+_MANY = 120
 _SHARES = 0.5 ** np.arange(40)[::-1]
 
 
 class FlowRule(ABC):
-    """Sets synapses, and never a unit. Rates are per presentation, which takes `patience` times as long as usual.
+    """Sets synapses, and never a unit. A presentation takes `patience` times as long as usual.
 
     Attributes:
         integration_steps: how many each presentation needs; a multiple of 16.
         start: the latents' mean, root and flat directions at the first sample.
         units: the free units' first values.
-        sd: (sample, channel), complete after `finish`.
+        sd: (sample, channel), complete after the last `end`; `unseen` marks where a diffuse start still rules.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         inaccuracy: (sample,), the part of it that belongs to the senses, and their errors' expected excess.
     """
@@ -39,7 +40,8 @@ class FlowRule(ABC):
     def __init__(self, wiring: Wiring, stimulus: Stimulus, patience: int) -> None:
         self.wiring, self.stimulus, self.shown, model = wiring, stimulus, stimulus.shown, wiring.model
         self.patience, self.seconds = patience, SECONDS * patience
-        self.latents = latents = Latents(model, wiring.tick, _CHAIN_ORDER)
+        detail = _CHAIN_ORDER if len(wiring.shares) < _MANY or wiring.orders > 4 else 4
+        self.latents = latents = Latents(model, wiring.tick, detail)
         self.start = latents.given_start()
         if model.linear:
             drive = latents.drives(stimulus.trial)[0][0]
@@ -55,7 +57,7 @@ class FlowRule(ABC):
         self.compared = per_channel(
             channels, np.eye(wiring.orders, wiring.carried)
         )  # sense units with errors
-        self.lesioned = False
+        self.unseen, self.lesioned = np.zeros(self.sd.shape, bool), False
         self._idle_until = 0
 
     def idle_until(self, sample: int) -> int:
@@ -64,12 +66,8 @@ class FlowRule(ABC):
     @abstractmethod
     def __call__(self, sample: int, step: int, read: Reader) -> Changes: ...
 
-    @abstractmethod
-    def finish(self, units: np.ndarray, signals: np.ndarray) -> None:
+    def end(self, units: np.ndarray, signals: np.ndarray) -> None:  # noqa: B027
         """Close the open presentation, which ended with the free units and the signals at these values."""
-
-    def window(self, presentation: int) -> Window:
-        return self.shown.windows[self.shown.kinds[presentation]]
 
     def rows(self, first: int, last: int) -> slice:
         """The samples that these alike presentations arrive at."""
@@ -113,8 +111,8 @@ class FlowRule(ABC):
         units: np.ndarray,
         signals: np.ndarray,
     ) -> float:
-        """With time still: the share of a gain G for which F falls much as W promises, until the next call."""
-        sensed, used = self.compared @ self.stimulus.senses[presentation], gain.any(0)
+        """With time still: the share of G for which F falls much as W promises, until the next call."""
+        sensed, used = self.compared @ self.stimulus.senses[presentation], np.count_nonzero(gain, 0) > 0
 
         def errors_at(points: np.ndarray) -> np.ndarray:
             hidden, outputs = self.wiring.values(points, signals)

@@ -9,7 +9,7 @@ from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock
 from pcsim.gaussian.roots import narrow
 
-_SETTLED = 1e-6
+_SETTLED = 1e-5
 
 
 def exponential(matrix: np.ndarray, radius: float) -> np.ndarray:
@@ -25,7 +25,7 @@ def exponential(matrix: np.ndarray, radius: float) -> np.ndarray:
 
 
 class Spread:
-    """A joint root of the world's latents, the samples in the window, the truth at its later rows, and the circuit.
+    """A joint root of the world's latents, the window's samples, the truth at its later rows, and the circuit.
 
     `sd` (sample, channel) is that of the circuit's `report` less the truth. Diffuse directions are left out.
     """
@@ -77,7 +77,7 @@ class Spread:
         root -= root @ directions.T * (1 - 1 / np.maximum(sizes, 1)) @ directions
 
     def follow(self, first: int, last: int, onward: np.ndarray, sensed: np.ndarray) -> None:
-        """Alike presentations, in each of which `circuit <- onward @ circuit + sensed @ senses` as they begin."""
+        """Alike presentations, each of which does `circuit <- onward @ circuit + sensed @ senses`."""
         window = self.shown.windows[self.shown.kinds[first]]
         channels = len(window.nodes)
         weights = window.derivatives(-window.length, sensed.shape[1] // channels)

@@ -26,7 +26,7 @@ class Stimulus:
         self.signals = np.hstack([self.senses[:, :0], *(self.inputs[Port(name, "sample")] for name in known)])
 
     def _known(self, wiring: Wiring) -> dict[str, np.ndarray]:
-        """An input's ".line" is its true course. Its ".input" is interpolated as the outputs are, to match them."""
+        """An input's ".line" is its true course. Its ".input" is interpolated as the outputs are."""
         shown, dynamics = self.shown, wiring.model.dynamics
         held = np.array([v.hold for v in wiring.model.having("input") for _ in range(v.size)] + [False])
         now = np.column_stack([self.trial.inputs, self.trial.time])

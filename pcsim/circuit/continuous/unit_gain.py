@@ -1,11 +1,11 @@
-"""The `local` scheme's rule. With K = I it only sets the senses' precision, and checks that the flow can run."""
+"""The `local` scheme's rule. With K = I it sets the senses' precision, and checks that the flow can run."""
 
 import math
 from functools import lru_cache
 
 import numpy as np
 
-from pcsim.circuit.continuous.rules import FlowRule
+from pcsim.circuit.continuous.rules import DIFFUSE, FlowRule
 from pcsim.circuit.continuous.spread import Spread, exponential
 from pcsim.circuit.continuous.stimulus import Stimulus
 from pcsim.circuit.continuous.wiring import Wiring
@@ -15,6 +15,7 @@ from pcsim.errors import InputError
 WAY_OUT = 'Use scheme="continuous" or "sampled", whose rates do not depend on the precisions.'
 _MOST_STEPS = 1e10  # per sample; past this, rounding spoils the slow modes
 _MOST_WORK = 1e10  # steps times synapses, or the like in matrix products: about a minute
+_UNSTABLE = 1e-4  # growth per sample
 _FOLDS = 25.0  # by which the slowest error falls when the units must settle
 
 
@@ -27,6 +28,9 @@ class UnitGain(FlowRule):
         self._precision = lru_cache(64)(lambda kind: self.noise.textbook(self.shown.windows[kind]))
         self._flow = lru_cache(8)(self._make_flow)
         self._open: int | None = None
+        self._first_seen = self.shown.kinds[
+            np.argmax(np.array([w.nodes.any() for w in self.shown.windows])[self.shown.kinds])
+        ]
         self._usual = int(np.bincount(self.shown.kinds).argmax())
         kinds = range(len(self.shown.windows)) if self._invariant else {self.shown.kinds[0], self._usual}
         self.least_steps = max(map(self._steps_for, kinds))
@@ -36,32 +40,33 @@ class UnitGain(FlowRule):
         if self._invariant:
             report = np.pad(self.slopes.report, [(0, 0), (0, len(wiring.lower) + len(wiring.shares))])
             self._spread = Spread(self.system, self.start[1], stimulus.clock, self.shown, report)
-            self.sd = self._spread.sd
+            self.sd, self._diffuse = self._spread.sd, self._diffuse_errors(report.shape[1])
         else:
             self._vague = self.widened(np.eye(wiring.heads.sum()))
             if wiring.model.static:
                 self.steps = tuple(range(0, self.integration_steps, self.integration_steps // 16))
 
+    def growth(self) -> float:
+        """The factor by which a linear flow's errors grow in a usual sample; 1 if they hardly do."""
+        window = self.shown.windows[self._usual]
+        if not (self._invariant and window.length and window.nodes.any()):
+            return 1.0
+        growth = float(np.abs(np.linalg.eigvals(self._flow(self._usual)[0])).max(initial=1))
+        return growth if math.log(growth) > _UNSTABLE else 1.0
+
     def check(self, circuit: Circuit) -> None:
-        """Refuse a circuit that would take too long, or whose flow is unstable."""
+        """Refuse a circuit that would take too long."""
         work = float(circuit.steps) * len(self.shown) * (circuit.synapses + 500)
         if self._invariant:
-            work = min(work, (1 + np.count_nonzero(np.diff(self.shown.kinds))) * circuit.units**3)
+            work = min(work, (1 + int(np.count_nonzero(np.diff(self.shown.kinds)))) * circuit.units**3)
         if circuit.steps > _MOST_STEPS or work > _MOST_WORK:
             raise InputError(
                 f"the local circuit is too stiff: it needs {circuit.steps:.2g} steps per sample. {WAY_OUT}"
             )
-        if self._invariant and self.shown.windows[self._usual].nodes.any() and self.shown.lengths.any():
-            growth = np.abs(np.linalg.eigvals(self._flow(self._usual)[0])).max(initial=1)
-            if math.log(growth) * max(len(self.shown), 100) > 3:
-                raise InputError(
-                    f"the local circuit is unstable on this model: its errors grow by {growth - 1:.1%} a sample. "
-                    + WAY_OUT
-                )
 
     def _gain(self, kind: int) -> float:
-        """K times the presentation's length. With no clock or no prior, it is what the errors need to settle."""
-        length, diffuse = self.shown.windows[kind].length, self.start[2].any() and kind == self.shown.kinds[0]
+        """K times the presentation's length. With no clock or no prior, what the errors need to settle."""
+        length, diffuse = self.shown.windows[kind].length, self.start[2].any() and kind == self._first_seen
         if length or not (self.wiring.model.static or diffuse):
             return self._rate * (length or 1.0)
         sizes = np.linalg.svd(self.error_slopes(self._precision(kind)), compute_uv=False)
@@ -100,9 +105,10 @@ class UnitGain(FlowRule):
         if self._invariant:
             self._idle_until = last = self.shown.next_change(sample)
             self._spread.follow(sample, last, *self._flow(kind))
+            self._mark_unseen(sample, last, self._flow(kind)[0])
             self.record_constants(self.rows(sample, last), precision)
         else:
-            self.finish(*self.read_units(read))
+            self.end(*self.read_units(read))
             self._open = sample
             if self.wiring.model.static:
                 return changes | self._pace_descent(sample, self.units, self.stimulus.signals[sample])
@@ -110,6 +116,21 @@ class UnitGain(FlowRule):
                 problem = f"the local circuit became too stiff to follow. {WAY_OUT}"
                 self.refine(sample, problem, steps=math.ceil(2 * needed))
         return changes | {"rate": self._gain(kind) / self.seconds}
+
+    def _diffuse_errors(self, size: int) -> np.ndarray:
+        """Over [free units, errors]: a start that is far out along each diffuse direction."""
+        heads, hidden = self.wiring.heads, self.slopes.hidden
+        far = self.widened(self.start[2][self.latents.states]) / math.sqrt(DIFFUSE)
+        errors = np.zeros((size, far.shape[1]))
+        errors[: len(heads)][heads] = far
+        errors[: len(heads)][~heads] = -np.linalg.solve(hidden[:, ~heads], hidden[:, heads] @ far)
+        return errors
+
+    def _mark_unseen(self, first: int, last: int, onward: np.ndarray) -> None:
+        """A channel counts as unseen while such a start would still show in it."""
+        for presentation in range(first, last if self._diffuse.size else first):
+            self._diffuse, rows = onward @ self._diffuse, self.rows(presentation, presentation + 1)
+            self.unseen[rows] = np.linalg.norm(self._spread.report @ self._diffuse, axis=1) > self.sd[rows]
 
     def _pace_descent(self, sample: int, units: np.ndarray, signals: np.ndarray) -> dict[str, float]:
         """A static model has no clock, so its descent goes as fast as the steps and the curvature allow."""
@@ -120,7 +141,7 @@ class UnitGain(FlowRule):
             "rate": gain * self.trust(ascent, self._precision(kind), sample, units, signals) / self.seconds
         }
 
-    def finish(self, units: np.ndarray, signals: np.ndarray) -> None:
+    def end(self, units: np.ndarray, signals: np.ndarray) -> None:
         if self._open is not None:
             rows, precision = (
                 self.rows(self._open, self._open + 1),

@@ -28,7 +28,7 @@ _ERROR = "dvalue/dt = (drive - value) / tau"
 
 
 class Slopes(NamedTuple):
-    """Jacobians in the free units: of the weighted hidden errors, generalised outputs, D, and reported channels."""
+    """Jacobians in the free units of the weighted hidden errors, the outputs, D, and the reported channels."""
 
     hidden: np.ndarray
     outputs: np.ndarray
@@ -213,9 +213,7 @@ class Wiring:
         lateral = np.array([v.lateral is not None for v in outputs])[owner]
         joined = np.eye(len(owner), dtype=bool) | (owner == owner[:, None]) & lateral | (not self.local)
         self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
-        pattern = np.zeros((len(self.lower), len(owner), self.carried), bool)
-        pattern[..., : self.orders] = self.lower.reshape(len(self.lower), len(owner), -1)
-        pattern = pattern.reshape(len(pattern), -1)
+        pattern = self.lower @ per_channel(np.eye(len(owner)), np.eye(self.orders, self.carried))
         drives = [port._replace(variable="drive") for port in self.sensory]
         self._builder.connect("precision", mismatches, drives, np.zeros(pattern.shape), pattern)
 
