@@ -12,7 +12,6 @@ import pandas as pd
 import pcsim
 from benchmarks import estimation, networks
 from benchmarks.harness import SHARED, golden
-from pcsim.reference.fit import prune_fit
 
 DATA = SHARED / "data"
 
@@ -69,7 +68,7 @@ def lynx() -> None:
     published = {"alpha": 0.55, "beta": 0.028, "gamma": 0.80, "delta": 0.024}
     worst = max(abs(mean[name] / value - 1) for name, value in published.items())
     show("Lynx and hare, furthest from the published means", f"{worst:.1%}", "3%")
-    slept = prune_fit(pcsim.fit(with_spare_terms(model), path))
+    slept = pcsim.sleep(pcsim.fit(with_spare_terms(model), path))
     show("Spurious terms pruned", (~slept.kept["spare"]).sum(), "8")
 
 
@@ -119,7 +118,7 @@ def fmri() -> None:
     y, split = pd.read_csv(DATA / "nitime/fmri_timeseries.csv").to_numpy()[1:, 3:], 166
     y = (y - y[:split].mean(0)) / y[:split].std(0)
     dense = pcsim.fit(lateral_model(28, smooth=True), {"y": y[:split]})
-    slept = prune_fit(dense)
+    slept = pcsim.sleep(dense)
     held_out = [
         -float(pcsim.infer(learnt.model, {"y": y}, "reference").surprise[split:].mean())
         for learnt in (dense, slept)
@@ -135,7 +134,7 @@ def netsim() -> None:
         pairs = pd.read_csv(DATA / f"netsim/sim{number}_gt_processed.csv", header=None).to_numpy()
         truth = np.zeros((y.shape[1],) * 2)
         truth[pairs[:, 0], pairs[:, 1]] = truth[pairs[:, 1], pairs[:, 0]] = 1
-        slept = prune_fit(
+        slept = pcsim.sleep(
             pcsim.fit(lateral_model(len(truth), smooth=False), {"y": (y - y.mean(0)) / y.std(0)})
         )
         ours, theirs = (
@@ -167,7 +166,7 @@ def network(nodes: int, seeds: range, most_wrong: int, ratio: int) -> None:
     for seed in seeds:
         y, _, A = networks.make_network(nodes, seed=seed)
         fitted = pcsim.fit(networks.network_model(nodes), {"y": y})
-        wrong = sum(networks.wrong_edges(prune_fit(fitted).kept["A"], A))
+        wrong = sum(networks.wrong_edges(pcsim.sleep(fitted).kept["A"], A))
         rows.append((wrong, networks.best_sindy(y, A), rms((fitted.mean["A"] / fitted.sd["A"])[A == 0])))
     wrong, sindy, z = np.mean(rows, 0)
     show(f"{nodes} nodes, {len(seeds)} seeds, wrong synapses", f"{wrong:.1f}", f"{most_wrong} at most")

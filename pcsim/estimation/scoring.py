@@ -2,6 +2,8 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,7 +21,7 @@ ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over t
 FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
-_SECANTS = 60
+_SECANTS, _PATIENCE = 60, 15
 _BY_UNIT = 10  # the most steps taken unit by unit where the whole curvature is affordable
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
 _CREEPING, _KINKED = 0.3, 1.0
@@ -79,7 +81,7 @@ def blocks_of(unknowns: Unknowns, among: np.ndarray, score: Score) -> list[np.nd
 
 
 class _Newton:
-    """Solves at `point` with the posterior precision of `guide`, its diagonal raised by the share `damping`."""
+    """Solves at `point` with the precision of `guide`, its diagonal raised by the share `damping`."""
 
     def __init__(self, point: Optimum, guide: Optimum, damping: float) -> None:
         self.guide, self.blocks, self.factors = guide, guide.blocks, []
@@ -109,10 +111,12 @@ def maximise(
     kept: np.ndarray | None = None,
     tolerance: float = ROUGH,
     iterations: int = ITERATIONS,
+    give_up: Callable[[Optimum], bool] | None = None,
 ) -> Optimum:
     """Climb the log likelihood plus log prior from `vector`, until within `tolerance` posterior s.d. (RMS).
 
     Only the `kept` entries move; the others are 0. Check the result's `converged`, or use `converge`.
+    A slow climb asks `give_up` every so often.
     """
     kept = np.ones(unknowns.size, bool) if kept is None else kept
     point = guide = Optimum(unknowns, vector * kept, kept, score(vector * kept))
@@ -134,6 +138,8 @@ def maximise(
             creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.002 * size
             point.converged = distance < (_CREEPING if creeping else tolerance)
             if point.converged or point.iterations >= iterations:
+                return point
+            if give_up and point.iterations % _PATIENCE == _PATIENCE - 1 and give_up(point):
                 return point
             if not point.iterations and point.score.costly and distance > _SHORT:
                 damping = max(damping, 0.3)
@@ -177,6 +183,8 @@ def _step(
             try:
                 trial = Optimum(point.unknowns, vector, point.kept, score(vector), point.iterations + 1)
                 gain = (trial.log_joint - point.log_joint) / promised
+                if gain > 0.8 and share == 1:  # still straight, so the curvature was overrated
+                    trial = _extended(score, point, trial)
                 if gain > 0.05 and promised > 0 and np.isfinite(trial.slope).all():
                     eased = damping / (5 if gain > 0.5 else 2) if damping > 1e-7 else 0.0
                     return trial, eased if share == 1 else max(damping / math.sqrt(share), 1e-5)
@@ -185,6 +193,20 @@ def _step(
         damping = damping if secants else max(10 * damping, 1e-2)
         secants.clear()
     return None, damping
+
+
+def _extended(score: ScoreFunction, point: Optimum, reached: Optimum) -> Optimum:
+    """The best of the step to `reached` and a few doublings of it."""
+    with suppress(NumericalError):
+        for _ in range(3):
+            step = 2 * (reached.vector - point.vector)
+            if np.abs(step[point.unknowns.logarithmic]).max(initial=0) > 2 * _LOG_STEP:
+                break
+            further = replace(reached, vector=point.vector + step, score=score(point.vector + step))
+            if further.log_joint <= reached.log_joint:
+                break
+            reached = further
+    return reached
 
 
 def converge(
@@ -196,15 +218,22 @@ def converge(
     """`maximise`, revising the likelihood's discretisation until it suits the answer. Failure is an error."""
     unknowns, spent, tolerance = likelihood.unknowns, 0, ROUGH
     score = _Remembered(likelihood)
+
+    def lengthened(point: Optimum) -> bool:
+        return likelihood.lengthen(point.vector, point.score.log_likelihood, only_if_better=True)
+
     while True:
+        order = likelihood.order
         try:
-            point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent)
+            point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent, lengthened)
         except NumericalError as problem:
             if not likelihood.revise(vector, math.nan, converged=False):
                 raise NumericalError(f"learning cannot start: {problem}") from None
             continue
         vector, spent = point.vector, spent + point.iterations
-        if tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood, point.converged):
+        if likelihood.order != order:
+            tolerance = ROUGH
+        elif tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood, point.converged):
             score.last = None
         elif point.converged and tolerance == ROUGH:
             tolerance, score.last = likelihood.tolerance, point
@@ -233,7 +262,8 @@ def _not_converged(point: Optimum, steps: int, exhausted: bool) -> NumericalErro
         pull[block] = np.abs(point.slope[block]) / np.sqrt(precision.diagonal())
     entry = int(np.argmax(np.nan_to_num(pull, nan=np.inf)))
     value = np.exp(point.vector[entry]) if point.unknowns.logarithmic[entry] else point.vector[entry]
+    more = ", or raise iterations" if exhausted else ""
     return NumericalError(
-        f'learning did not converge in {steps} steps: "{point.unknowns.names[entry]}" is at {value:.4g} and still '
-        f"moving. Give it a closer init or a narrower prior{', or raise iterations' if exhausted else ''}."
+        f'learning did not converge in {steps} steps: "{point.unknowns.names[entry]}" is at '
+        f"{value:.4g} and still moving. Give it a closer init or a narrower prior{more}."
     )

@@ -9,7 +9,7 @@ _TERMS = 12
 
 
 class Split:
-    """A matrix whose first `rows` are sparse, as those of the noise chains are, and whose others are dense."""
+    """A matrix whose first `rows` are sparse, as the noise chains' are, and whose others are dense."""
 
     def __init__(self, matrix: np.ndarray, rows: int) -> None:
         self.rows = rows if rows > 150 else 0

@@ -6,6 +6,7 @@ such sums follows from the cross-spectra of the four signals, which are averaged
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ class Products(NamedTuple):
     scale: np.ndarray
 
 
-class Spectrum(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spectrum:
     """Signals' Fourier coefficients (frequency, signal), each standing for `count` (frequency,) samples.
 
     `frequency` is in cycles per sample, and `values` have the signals' variance.

@@ -63,4 +63,5 @@ def invariant_innovations(
         filtered = forward(steps(slice(first, first + length)), belief, False)
         parts.append((filtered.errors, filtered.whiten.copy(), filtered.slot + slots, filtered.surprise))
         belief, slots = filtered.belief, slots + len(filtered.whiten)
-    return Innovations(*map(np.concatenate, zip(*parts)))._replace(last=belief[:3])
+    errors, whiten, slot, surprise = map(np.concatenate, zip(*parts))
+    return Innovations(errors, whiten, slot, surprise, belief[:3])

@@ -17,13 +17,15 @@ from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.score import Replay, Score
 from pcsim.gaussian.traces import TraceScore
 from pcsim.model.model import Model
+from pcsim.model.spectral import SPECTRAL
 from pcsim.model.unknowns import Unknowns
 
 ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
 _MOST_SUBSTEPS = 256
 _SAME = 0.1  # nats between two discretisations that count as one
 _WORSE = 2.0  # nats
-_TRACE_SECONDS, _EXACT_SECONDS = 0.25, 2.0  # estimated costs past which a cheaper way is taken
+# Estimated costs past which a cheaper way is taken.
+_TRACE_SECONDS, _EXACT_SECONDS, _LONGEST_STEP_SECONDS = 0.25, 2.0, 30.0
 
 
 class TrialsLikelihood:
@@ -57,7 +59,7 @@ class TrialsLikelihood:
         self._jacobian = float(self.weights @ [trial.log_jacobian.sum() for trial in trials])
         self._chained = any(v.smoothness and v.kernel == "gaussian" for v in model.variables.values())
         self._order_is_free = order is None and self._chained
-        self.order: int = resume.get("order", ORDERS[0]) if order is None else order
+        self.order: int = resume.get("order", self._least_order(model)) if order is None else order
         self.substeps: int = resume.get("substeps", 2)
         self.iterated: bool = resume.get("iterated", False)
         self._may_iterate = not model.dynamics.linear_outputs and not resume
@@ -185,7 +187,7 @@ class TrialsLikelihood:
         return other
 
     def exact(self, vector: np.ndarray) -> float | None:
-        """The log likelihood with exact noise in place of chains, if the model is linear and that is cheap."""
+        """The log likelihood with exact noise in place of chains, in a linear model where that is cheap."""
         model = self._model(vector)
         if not model.dynamics.invariant or not self._chained or self._seconds(model, None) > _EXACT_SECONDS:
             return None
@@ -218,7 +220,7 @@ class TrialsLikelihood:
         return total
 
     def revise(self, vector: np.ndarray, log_likelihood: float, converged: bool = True) -> bool:
-        """Change the start, the integration or the chains if they do not suit `vector`, and say whether it did.
+        """Change the start, the integration or the chains to suit `vector`, and say whether any changed.
 
         `log_likelihood` is the present one there, or NaN if it failed.
         """
@@ -245,19 +247,35 @@ class TrialsLikelihood:
             if self.substeps < _MOST_SUBSTEPS and not abs(finer - log_likelihood) < _SAME / 10:
                 self.substeps *= 2
                 return True
+        if self.lengthen(vector, log_likelihood):
+            return True
+        self._order_is_free &= self.method == "traces" or not converged  # a sweep's check is dear
+        return False
+
+    def lengthen(self, vector: np.ndarray, log_likelihood: float, only_if_better: bool = False) -> bool:
+        """Take the next longer chains if they change the log likelihood, and say whether it did."""
         longer = next((order for order in ORDERS if order > self.order), None)
         if not self._order_is_free or longer is None or math.isnan(log_likelihood):
             return False
-        passes = 30 if self.method == "sweep" else 3 * self.unknowns.size
-        if passes * self._seconds(model, longer) > 60:
+        least = self._least_order(self.unknowns.at(vector))
+        longer = max(longer, least)
+        passes = 1 if self.method == "sweep" else self.unknowns.size
+        if passes * self._seconds(self.unknowns.model, longer) > _LONGEST_STEP_SECONDS:
             return False
+        gain = math.inf if self.order < least else self._value(vector, longer, self.substeps) - log_likelihood
         # A sweep's many entries share the difference among them.
         same = _SAME * (self.unknowns.size if self.method == "sweep" else 2.5)
-        if abs(self._value(vector, longer, self.substeps) - log_likelihood) > same:
+        if (gain if only_if_better else abs(gain)) > same:
             self.order = longer
-            return True
-        self._order_is_free = self.method == "traces"  # a sweep's check is too dear to repeat
-        return False
+        return self.order == longer
+
+    def _least_order(self, model: Model) -> int:
+        """Oversampled output noise leaves a deep trough in the spectrum, which short chains would fill."""
+        widest = max(
+            (v.smoothness for v in model.having("output") if v.kernel in ("gaussian", SPECTRAL)), default=0
+        )
+        samples = widest / min(clock.tick for clock in self._clocks)
+        return ORDERS[int(samples > 0.7) + int(samples > 1.0)]
 
     def _final_start(self, vector: np.ndarray) -> Start:
         drive = np.append(self.trials[0].inputs[0], self.trials[0].time[0])

@@ -18,6 +18,7 @@ from pcsim.model.noise import Chain
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
 
+_RAMP = 32  # samples
 _REACH = 4  # samples into a gap, past which signals have faded and would dilute the spectra
 
 
@@ -70,6 +71,10 @@ class Signals:
         if not rows.any():
             return []
         frequency = rfftfreq(rows.sum())
+        # Slow activity must not leak into the high bands, where the errors of a smooth model are large.
+        edge = np.minimum(np.arange(rows.sum()), np.arange(rows.sum())[::-1]) + 0.5
+        taper = np.sin(np.pi / 2 * np.minimum(edge / min(_RAMP, rows.sum() / 6), 1))[:, None, None] ** 2
+        taper /= np.sqrt(np.mean(taper**2))
         columns: list[np.ndarray] = []
         products = []
 
@@ -79,7 +84,7 @@ class Signals:
             return first + np.arange(signals.shape[-1])
 
         for sampled, *sides in self._slices(sweep, smoothed):
-            errors, activity = (rfft(side[rows], axis=0, norm="ortho") for side in sides)
+            errors, activity = (rfft(side[rows] * taper, axis=0, norm="ortho") for side in sides)
             lean, slopes = self.leans[sampled]
             there = slopes != 0
             wanted, which = np.unique(lean.column[there], return_inverse=True)

@@ -239,7 +239,7 @@ class Sweep:
 
     def _add_start(self, gradient: Gradient, on_covariance: np.ndarray) -> None:
         latents = self.system.latents
-        stationary = latents.given_start()[2].any(1)
+        stationary = latents.given_start()[2].sum(1) > 0
         stationary[: latents.states.start] = True
         gradient.on_start += on_covariance * np.outer(stationary, stationary)
 
@@ -272,8 +272,8 @@ def _variances(run: Run, seeing: np.ndarray, step: Split, later: np.ndarray) -> 
     left = run.rows.stop - run.rows.start
     while left:
         leak = run.gain.T @ later
-        half = seeing.T @ (0.5 * (seeing + (leak @ run.gain) @ seeing) - leak)
-        variance = later + half + half.T
+        half = 0.5 * later + seeing.T @ (0.5 * (seeing + (leak @ run.gain) @ seeing) - leak)
+        variance = half + half.T  # exactly symmetric, or an unstable model would magnify the rounding
         earlier = step.transposed_times(step.transposed_times(variance).T)
         settled = np.abs(earlier.diagonal() - later.diagonal()) <= SETTLED * later.diagonal()
         repeats = left if settled.all() else 1

@@ -1,9 +1,9 @@
 """Everything that a model learns, as one vector."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,8 @@ SHARED = -1  # the unit of an entry that serves several units
 _NUDGE = 0.01  # of the prior s.d.: enough to leave a saddle at the prior mean
 
 
-class Quantity(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Quantity:
     """One learnt array: a parameter, "x.lateral", "x.noise", "x.smoothness" or the model's "smoothness".
 
     Attributes:
@@ -48,16 +49,6 @@ class Quantity(NamedTuple):
         """Where each entry first stands in the flattened array."""
         entries, first = np.unique(self.index, return_index=True)
         return first[entries >= 0]
-
-
-class _Shallow(Model):
-    """A model whose copies share its compiled equations. `copy.copy` would rebuild a plain one from its text."""
-
-    def __init__(self, model: Model) -> None:
-        vars(self).update(vars(model))
-
-    def __copy__(self) -> "_Shallow":
-        return _Shallow(self)
 
 
 class Unknowns:
@@ -168,7 +159,7 @@ class Unknowns:
         if "smoothness" in values and self.quantities["smoothness"].logarithmic:
             shared = values.pop("smoothness")
             values |= {f"{name}.smoothness": shared for name in self.quantities["smoothness"].variables}
-        model = _Shallow(self.model).at(values)
+        model = self.model.at(values)
         for name, variable in model.variables.items():
             if variable.smoothness and variable.kernel == "gaussian":
                 model.variables[name] = replace(variable, kernel=SPECTRAL)
@@ -201,7 +192,7 @@ class Unknowns:
         An output that shows a single state counts as that state's unit; a lateral weight, as its first end.
         """
         dynamics = self.model.dynamics
-        graph, parts, arguments = dynamics.graph, dynamics.parts, dynamics.arguments
+        graph, parts, arguments = dynamics.graph, dynamics.parts, list(dynamics.arguments)
         states, channels = parts["states"].stop, parts["noises"].stop - parts["noises"].start
         outputs = dynamics.observe.outputs
         owner = np.arange(channels)

@@ -5,16 +5,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.checks import check_model, number, one_of, whole_number
+from pcsim.checks import check_model, one_of, whole_number
 from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError
-from pcsim.estimation.pruning import prune
-from pcsim.estimation.scoring import ITERATIONS, converge
+from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.summary import summarise
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
@@ -74,27 +73,3 @@ def _first_vector(unknowns: Unknowns, init: Learnt | Mapping[str, ArrayLike] | N
             f'init: it is {init!r:.40}. Give values by name, as in {{"A": A}}, or a learnt result.'
         )
     return unknowns.vector(init or {}, unknowns.init(whole_number("seed", seed)))
-
-
-def prune_fit(
-    fitted: Learnt, protect: Any = None, inclusion_rate: float | Literal["learn"] = "learn"
-) -> Learnt:
-    """The reference for sleep: prune, regrow and refit on the stored trials, from the original prior.
-
-    Args:
-        protect: candidates that stay: names of parameters or entries, or a boolean array by name.
-        inclusion_rate: the prior probability that a candidate is present.
-    """
-    started = time.perf_counter()
-    unknowns, protected = fitted.unknowns, fitted.unknowns.select(protect)
-    if inclusion_rate != "learn":
-        inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
-    order = fitted.settings.get("order")
-    likelihood = TrialsLikelihood(
-        unknowns, fitted.trials, fitted.trial_weights, order=order, resume=fitted.settings
-    )
-    pruned = prune(likelihood, converge(likelihood, fitted.vector, fitted.present), protected, inclusion_rate)
-    optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
-    settings = fitted.settings | {"estimate": "laplace", "slept": True}
-    learnt = summarise(likelihood, optimum, settings, pruned, fitted.present)
-    return replace(learnt, seconds=time.perf_counter() - started)

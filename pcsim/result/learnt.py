@@ -31,7 +31,7 @@ _DENSE_ENTRIES = 5000
 class Learnt(Tabulated):
     """A Gaussian posterior over everything learnt. `dataclasses.replace` makes a changed copy.
 
-    `mean`, `sd`, `kept`, `evidence` and `fate` give arrays by name: "A", "x.lateral", "y.noise", "smoothness".
+    `mean`, `sd`, `kept`, `evidence` and `fate` give arrays by name, as "A", "x.lateral" or "y.noise".
 
     Attributes:
         unknowns: the layout of `vector`, and the prior.
@@ -101,7 +101,7 @@ class Learnt(Tabulated):
 
     @cached_property
     def mean(self) -> dict[str, np.ndarray]:
-        """Every parameter, and each learnt lateral weight, noise and smoothness (the last two are medians)."""
+        """Every parameter, and each learnt lateral weight, noise and smoothness (these two by medians)."""
         return {name: p.value for name, p in self.parent.parameters.items()} | self.unknowns.values(
             self.vector
         )
@@ -135,7 +135,7 @@ class Learnt(Tabulated):
 
     @property
     def synapses(self) -> dict[str, int]:
-        """The circuit's synapses "before" and "after" sleep; "gains before" and "gains after" are among them."""
+        """The circuit's synapses "before" and "after" sleep, with "gains before" and "gains after"."""
         if "synapses" not in self.settings:
             raise NotGivenError("this result has not slept, so it has no synapse counts. Use pcsim.sleep.")
         return self.settings["synapses"]
@@ -177,7 +177,7 @@ class Learnt(Tabulated):
 
     @cached_property
     def unidentified(self) -> list[str]:
-        """Entries that the data leave free, alone or in some combination, so that the prior sets their spread."""
+        """Entries that the data leave free, alone or in combination, so that the prior sets their spread."""
         prior = self.unknowns.precision
         owed = self._from_blocks([matrix**2 @ prior[b] for b, matrix in zip(self.blocks, self.covariances)])
         free = self.present & ((owed > _UNIDENTIFIED * self._variance) | np.isinf(self.entry_sd))

@@ -34,7 +34,8 @@ class Whiteness(NamedTuple):
         if np.isnan(self.p_value).all():
             return "There are too few samples to tell whether the residuals are white."
         worst = int(np.nanargmin(self.p_value))
-        facts = f"{self.channels[worst]}: lag-one correlation {self.lag_one[worst]:.2f}, p = {self.p_value[worst]:.2g}"
+        name, correlation, chance = (column[worst] for column in (self.channels, self.lag_one, self.p_value))
+        facts = f"{name}: lag-one correlation {correlation:.2f}, p = {chance:.2g}"
         if self.white:
             return f"The residuals are white (worst is {facts})."
         return f"The residuals are NOT white ({facts}), so the intervals may be too narrow."
