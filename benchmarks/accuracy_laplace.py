@@ -43,9 +43,9 @@ def spm_cases() -> None:
             error = rms((result.mean[variable].values - truth[variable])[FIRST:])
             print(f"SPM's {name}, {variable}: RMSE {error:.3f} (at most {target})")
     model, data, truth = golden_case("double_well")
-    for start, each in ("broad start", model), ("true start, as SPM has", model.updated({"x.start_sd": 0})):
-        error = rms(np.abs(reference(each, data).mean["x"].values) - np.abs(truth["x"]))
-        print(f"SPM's double_well, |x|, {start}: RMSE {error:.3f} (at most 0.83)")
+    found = pcsim.infer(model, data, solver="reference", lookahead=3).mean["x"].values
+    error = np.sqrt(np.mean((np.abs(found) - np.abs(truth["x"])) ** 2))
+    print(f"SPM's double_well, |x|: RMSE {error:.3f} (at most 0.83)")
 
 
 def new_cases() -> None:

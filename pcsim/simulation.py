@@ -116,7 +116,7 @@ def _varying(
         for k, (ticks, length) in enumerate(zip(clock.ticks, clock.lengths)):
             if length:
                 interval = Interval(ticks - length, length, start[k], end[k])
-                substeps = max(8, system.move(latent, interval).substeps)
+                substeps = max(32, system.move(latent, interval).substeps)
                 draws = system.segment(interval, substeps).after.shape[1] - latents.states.start
                 latent = system.move(latent, interval, random.standard_normal(draws), substeps).mean
             hidden.append(system.view(dynamics.readout, latent, ticks, now[k])[0])

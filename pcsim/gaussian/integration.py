@@ -3,7 +3,8 @@
 import numpy as np
 from numba import njit
 
-from pcsim.gaussian.roots import add_scaled
+from pcsim.gaussian.lanes import WIDTH, load, mix, store
+from pcsim.gaussian.roots import cut, padded_zeros
 from pcsim.model.tape import Tape, run, workspace
 
 _NODE = (0, 1, 1, 2)  # of each stage, in half steps
@@ -53,25 +54,32 @@ def sensitivities(
     """
     steps, size = len(stages), stages.shape[2] - len(rows)
     step = duration / steps
-    on_state, on_noise = np.eye(size), np.zeros((2 * steps + 1, noises, size))
-    on_rate, on_point, on_end = np.empty((size, size)), np.zeros((size, size)), np.empty((size, size))
+    on_noise = padded_zeros((2 * steps + 1) * noises, size)
+    on_state, on_rate = padded_zeros(size, size), padded_zeros(size, size)
+    on_point, on_end = padded_zeros(size, size), padded_zeros(size, size)
+    for i in range(size):
+        on_state[i, i] = 1.0
     for n in range(steps - 1, -1, -1):
         for stage in range(3, -1, -1):
             onward = 0.5 * step * _NODE[stage + 1] if stage < 3 else 0.0
-            for i in range(size):
-                for j in range(size):
+            node = (2 * n + _NODE[stage]) * noises - size
+            for j in range(0, size, WIDTH):
+                for i in range(size):
                     if stage == 3:
-                        on_end[i, j] = on_state[i, j]
-                    on_rate[i, j] = step * _WEIGHT[stage] * on_end[i, j] + onward * on_point[i, j]
-                    on_point[i, j] = 0.0
-            for k in range(len(rows)):
-                slope = stages[n, stage, size + k]
-                if columns[k] < size:
-                    add_scaled(on_point[columns[k]], slope, on_rate[rows[k]])
-                elif columns[k] < size + noises:
-                    add_scaled(on_noise[2 * n + _NODE[stage], columns[k] - size], slope, on_rate[rows[k]])
-            add_scaled(on_state.ravel(), 1.0, on_point.ravel())
-    return on_state, on_noise
+                        store(on_end, i, j, load(on_state, i, j))
+                    later = load(on_point, i, j)
+                    store(on_rate, i, j, mix(step * _WEIGHT[stage], load(on_end, i, j), onward, later))
+                    store(on_point, i, j, mix(0.0, later, 0.0, later))
+                for k in range(len(rows)):
+                    slope, lean, to = stages[n, stage, size + k], load(on_rate, rows[k], j), columns[k]
+                    if to < size:
+                        store(on_point, to, j, mix(slope, lean, 1.0, load(on_point, to, j)))
+                    elif to < size + noises:
+                        store(on_noise, node + to, j, mix(slope, lean, 1.0, load(on_noise, node + to, j)))
+                for i in range(size):
+                    store(on_state, i, j, mix(1.0, load(on_state, i, j), 1.0, load(on_point, i, j)))
+    by_node = cut(on_noise, 0, 0, len(on_noise), size).reshape(2 * steps + 1, noises, size)
+    return cut(on_state, 0, 0, size, size), by_node
 
 
 @njit(cache=True)

@@ -16,7 +16,7 @@ from pcsim.model.noise import Bumps, Chain
 from pcsim.model.tape import Function
 
 _MOST_SUBSTEPS = 2048
-_NOISE_SUBSTEPS = 16  # finer steps interpolate the noise, unless its smoothness needs them
+_NOISE_SUBSTEPS = 4, 128  # noise is drawn at every fourth step, within these bounds or as smoothness needs
 _SEGMENT_VALUES = 40_000_000
 
 
@@ -172,17 +172,20 @@ class VaryingSystem:
         names = [channel for state in self.latents.model.having("state") for channel in state.channels]
         name = names[np.argmax(np.nan_to_num(states, nan=np.inf))] if names else "an output"
         return NumericalError(
-            f'at time {when:g}, the equation of "{name}" diverged, or became too fast to follow between samples. '
-            "Check that equation, its parameters and its start."
+            f'at time {when:g}, the equation of "{name}" diverged, or is too fast for that interval. '
+            "Check it and its start, and split a long gap with rows of missing values."
         )
 
     def _make_segment(self, phases: tuple[float, ...], length: float, substeps: int) -> Segment:
+        coarse = max(int(np.clip(substeps // 4, *_NOISE_SUBSTEPS)), self._fewest_substeps(length))
+        if substeps > coarse and substeps % coarse == 0:
+            return _interpolated(self._drawn(phases, length, coarse), coarse, substeps // coarse)
+        return self._drawn(phases, length, substeps)
+
+    def _drawn(self, phases: tuple[float, ...], length: float, substeps: int) -> Segment:
         latents, nodes = self.latents, 2 * substeps + 1
         first, duration = latents.states.start, length * latents.tick
-        coarse = max(_NOISE_SUBSTEPS, self._fewest_substeps(length))
-        if substeps > coarse and substeps % coarse == 0:
-            return _interpolated(self.segment_at(phases, length, coarse), coarse, substeps // coarse)
-        if coarse > _NOISE_SUBSTEPS and (nodes * latents.noise_channels) ** 2 > 4 * _SEGMENT_VALUES:
+        if substeps > _NOISE_SUBSTEPS[1] and (nodes * latents.noise_channels) ** 2 > 4 * _SEGMENT_VALUES:
             raise DataError(
                 f"an interval of {duration:g} between samples is too long for noise as rough as this model's. "
                 "Split it with rows of missing values, start a new trial there, or make that noise white."

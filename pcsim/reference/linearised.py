@@ -143,7 +143,7 @@ class Condensed(Linearised):
         seen, sensor = self.stretch.seen, self.problem.latents.sensor
         self._slopes, self._on_defects = self._in_shocks([slope[ok] for slope, ok in zip(path.slopes, seen)])
         self._slopes[self.stretch.sensed] = np.kron(np.eye(len(seen)), sensor.T)[:, seen.ravel()]
-        self._root = qr(self._slopes, mode="r", check_finite=False)[0][: seen.sum()].copy()
+        self._root = qr(self._slopes, mode="raw", check_finite=False)[1]
         sizes = np.abs(self._root.diagonal())
         self.cancellation = np.max(np.linalg.norm(self._root, axis=0) / sizes, initial=1)
         self.constants = np.bincount(np.nonzero(seen)[0], np.log(np.sqrt(2 * np.pi) * sizes), len(seen))

@@ -87,7 +87,9 @@ def test_brian2_agrees_with_the_native_engine(draw, settings):
 def test_stiff_flows_get_the_steps_they_need():
     variables = {"x": {"noise": 0.1, "start": 3, "start_sd": 0.01}, "y": {"columns": "y", "noise": 1}}
     model = pcsim.Model(equations="dx/dt = 20 * (8 - x^3)\ny = x", dt=1, variables=variables)
-    assert pcsim.infer(model, {"y": [3.0, 2, 2]}).mean["x"][-1].item() == pytest.approx(2, abs=1e-4)
+    run = pcsim.infer(model, {"y": [3.0, 2, 2]})
+    assert run.mean["x"][-1].item() == pytest.approx(2, abs=1e-4)
+    assert run.sd["x"][-1].item() == pytest.approx(0.1 / np.sqrt(2 * 240), rel=0.02)  # its rate there is 240
 
 
 @pytest.mark.parametrize(
@@ -112,4 +114,4 @@ def test_it_recovers_from_spms_bad_starts(shared):
     model, data, truth = golden_case("lorenz", shared / "golden")
     assert rmse(pcsim.infer(model, data).mean["x"], truth["x"], 32) <= 0.42
     model, data, truth = golden_case("double_well", shared / "golden")
-    assert rmse(abs(pcsim.infer(model, data, lookahead=2).mean["x"]), abs(truth["x"]), 0) <= 0.83
+    assert rmse(abs(pcsim.infer(model, data).mean["x"]), abs(truth["x"]), 0) <= 0.83

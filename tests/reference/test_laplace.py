@@ -239,8 +239,6 @@ def test_a_row_uses_its_lookahead_and_no_more():
 ])  # fmt: skip
 def test_it_does_better_than_spm_from_the_same_starts(shared, name, targets, first):
     model, data, truth = golden_case(name, shared / "golden")
-    if name == "double_well":  # SPM starts at the true state, and its error counts that row
-        model = model.updated({"x.start_sd": 0})
     result, shown = reference(model, data, 3), np.abs if name == "double_well" else np.asarray
     for variable, target in targets.items():
         errors = shown(result.mean[variable].values) - shown(truth[variable])
