@@ -6,7 +6,7 @@ import numpy as np
 import pcsim
 from pcsim import plot
 
-DAYS, CHANGE, BINS = 7, 3, 384
+DAYS, CHANGE, BINS = 6, 2, 384
 
 old = 0.5 * np.eye(8, k=-1) - np.eye(8, k=1) - 0.25 * np.eye(8)
 new = old.copy()
@@ -16,7 +16,7 @@ worlds = [old] * CHANGE + [new] * (DAYS - CHANGE)
 model = pcsim.load_model("network")
 days = [pcsim.simulate(model, BINS, parameters={"A": A}, seed=day) for day, A in enumerate(worlds)]
 
-figure, panels = plt.subplot_mosaic("abc;ddd", figsize=(9, 6), layout="constrained", height_ratios=[1.3, 1])
+figure, panels = plt.subplot_mosaic("abc;ddd", figsize=(9, 6.4), layout="constrained", height_ratios=[1.3, 1])
 slept = pcsim.sleep(pcsim.wake(model, days[0]))
 for forgetting, panel, style in ((1.0, "b", "s--"), (0.3, "c", "o-")):
     nights = [slept]

@@ -9,7 +9,7 @@ from pcsim import bmr, plot
 forward, backward, decay = np.eye(8, k=-1), np.eye(8, k=1), np.eye(8)
 truth = 0.5 * forward - backward - 0.25 * decay
 model = pcsim.load_model("network")
-data, unseen = (pcsim.simulate(model, 1024, parameters={"A": truth}, seed=seed) for seed in (0, 1))
+data, unseen = (pcsim.simulate(model, 2048, parameters={"A": truth}, seed=seed) for seed in (0, 1))
 
 awake = pcsim.wake(model, data)
 dense = pcsim.sleep(awake, prune=False)
@@ -23,13 +23,15 @@ hypotheses = bmr.compare(dense.posterior, dense.prior, priors)
 print(hypotheses, end="\n\n")
 
 slept = pcsim.sleep(dense)
-print(pcsim.audit(slept, unseen).table(26), end="\n\n")
+print(pcsim.audit(slept, unseen).table(25), end="\n\n")
 kept, true = slept.kept["A"], truth != 0
 print(f"The search kept {(kept & ~true).sum()} false synapses and missed {(true & ~kept).sum()}.")
 for name, learnt in (("awake", awake), ("replayed", dense), ("pruned", slept)):
     print(f"RMS error of the weights, {name}: {np.sqrt(np.mean((learnt.mean['A'] - truth) ** 2)):.4f}")
 
-figure, panels = plt.subplot_mosaic("aaabbb;ccddee", figsize=(10, 6.8), layout="constrained")
+figure = plt.figure(figsize=(10, 6.8), layout="constrained")
+top, bottom = figure.subfigures(2)
+panels = top.subplot_mosaic("ab", width_ratios=[2, 1]) | bottom.subplot_mosaic("cde")
 plot.weight_history(awake, "A", truth, panels["a"]).set(xlabel="Time (bins)", ylabel="Weight (per bin)")
 plot.model_probabilities(hypotheses, ax=panels["b"])
 plot.network(awake, limit=1, ax=panels["c"])

@@ -1,11 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from pcsim.cli import options
-from pcsim.cli.terminal import say, show
-from pcsim.errors import ModelError
+from pcsim.cli.terminal import announce, say, show
+
+_SHOWN_ROWS = 30
+_HELD_OUT = 0.2
 
 
 def run(
@@ -13,20 +15,68 @@ def run(
     data: options.DataFile,
     out: options.Folder = Path("pcsim-report"),
     sleep: Annotated[bool, typer.Option("--sleep", help="Then prune what the data do not support.")] = False,
+    solver: Annotated[
+        Literal["rate", "reference"] | None,
+        typer.Option(help="Learn in the circuit (the default), or by the batch reference."),
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Held-out data, to score prediction before and after.")
+    ] = None,
+    hold_out: Annotated[
+        float | None,
+        typer.Option(min=0, max=0.9, metavar="SHARE", help="Or the share that a second run holds out: 0.2."),
+    ] = None,
     changes: options.Changes = None,
     columns: options.Columns = None,
+    time_unit: options.TimeUnit = None,
 ) -> None:
     """Learn from data, and write the learnt model and a report."""
     options.check_distinct(out / "learnt.toml", Path(model))
-    if not options.is_hmm(model):
-        raise ModelError(f"{model}: it has no [hmm] table. Give a hidden Markov model.")
-    from pcsim.discrete import jobs
-    from pcsim.report.discrete import learning_page, methods_table
+    title, source = Path(model).stem, f"from {data.name}"
+    if options.is_hmm(model):
+        options.refuse(
+            "to a hidden Markov model", solver=solver, test=test, hold_out=hold_out, time_unit=time_unit
+        )
+        from pcsim.discrete import jobs
+        from pcsim.report.discrete import learning_page, methods_table
 
-    start = options.load_hmm(model, changes, columns)
-    out.mkdir(parents=True, exist_ok=True)
-    learning = jobs.learn(start, data, sleep=sleep)
-    show(methods_table(learning))
-    learning.model.save(out / "learnt.toml")
-    learning_page(Path(model).stem, f"from {data.name}", start, learning).save(out / "report.html")
-    say(f"Wrote {out / 'learnt.toml'} and {out / 'report.html'}")
+        start = options.load_hmm(model, changes, columns)
+        out.mkdir(parents=True, exist_ok=True)
+        learning = jobs.learn(start, data, sleep=sleep)
+        show(methods_table(learning))
+        learning.model.save(out / "learnt.toml")
+        learning_page(title, source, start, learning).save(out / "report.html")
+        say(f"Wrote {out / 'learnt.toml'} and {out / 'report.html'}")
+        return
+    if not sleep:
+        options.refuse("without --sleep", test=test, hold_out=hold_out)
+    if test:
+        options.refuse("with --test", hold_out=hold_out)
+    written = [out / name for name in ("learnt.toml", "learnt.nc", "learnt.csv", "report.html")]
+    for path in written:
+        options.check_distinct(path, data)
+        options.check_distinct(path, test)
+    from pcsim.data.export import write_table
+    from pcsim.data.recording import read_data
+    from pcsim.report import learning as report
+
+    loaded, names = options.load_model(model, changes), options.column_names(columns)
+    recording, *unseen = (
+        read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path
+    )
+    out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
+    held_out = unseen[0] if unseen else _HELD_OUT if hold_out is None else hold_out
+    done = report.run_learning(loaded, recording, solver != "reference", sleep, held_out, announce)
+    say(done.learnt.title(), "")
+    show(report.entries_table(done, _SHOWN_ROWS))
+    if (more := done.learnt.unknowns.size - _SHOWN_ROWS) > 0:
+        say(f"... and {more:,} more")
+    if done.audit:
+        say("")
+        show(report.sleep_table(done.audit, done.held_out))
+        say(done.remark)
+    done.learnt.model.save(written[0])
+    done.learnt.save(written[1])
+    write_table(report.entries(done), written[2])
+    report.learning_page(title, source, done).save(written[3])
+    say("Wrote " + ", ".join(map(str, written)))

@@ -16,7 +16,6 @@ from pcsim.learning.gains import BlockGains, Loop, PlasticPathGains
 from pcsim.learning.synapses import Synapses
 
 _LONGEST_POOL = 256  # samples
-_STRAIN = 0.5  # per usual interval: the most that one step may add to any rate of the states
 
 
 class Eligibility(Protocol):
@@ -36,7 +35,10 @@ class Learner:
 
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
+        strain: the most that one change may add to any rate of the states, per usual interval.
     """
+
+    strain = 0.5
 
     def __init__(
         self,
@@ -106,7 +108,7 @@ class Learner:
         if not math.isfinite(rates.sum() + slopes.sum() + outputs.sum()):
             return False
         change = (slopes[1] - slopes[0])[:, dynamics.parts["states"]] * latents.tick
-        return not change.any() or np.abs(np.linalg.eigvals(change)).max() <= _STRAIN
+        return not change.any() or np.abs(np.linalg.eigvals(change)).max() <= self.strain
 
 
 @dataclass
@@ -170,7 +172,9 @@ class Plasticity:
         scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
         record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = lengths.sum() + (not self._first)
-        self._doubt = self.learner.learn(activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1])
+        self._doubt = self.learner.learn(
+            activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1]
+        )
         record.surprise += 0.5 * np.nansum(record.errors[activity.rows] ** 2)
         record.vectors.append(self.learner.evidence.vector)
         record.changed.append(stop - 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from pcsim.checks import number, one_of
-from pcsim.errors import InputError
+from pcsim.errors import InputError, NumericalError
 from pcsim.estimation import pruning
 from pcsim.estimation.scoring import converge
 from pcsim.estimation.summary import summarise
@@ -41,16 +41,14 @@ def sleep(
     unknowns, protected = learnt.unknowns, learnt.unknowns.select(protect)
     if inclusion_rate != "learn":
         inclusion_rate = number("inclusion_rate", inclusion_rate, 1e-12, 1 - 1e-12)
-    engine, settings = (
-        one_of("engine", engine, ENGINES),
-        learnt.settings | {"estimate": "laplace", "slept": True},
-    )
-    resume = settings if "order" in settings else None
+    engine = one_of("engine", engine, ENGINES)
+    settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    if replay and not unknowns.model.dynamics.linear_outputs:
-        resume = settings | {"iterated": True}  # the circuit's units always descend to the mode
-    likelihood = TrialsLikelihood(unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
-    optimum, pruned = converge(likelihood, learnt.vector, learnt.present), None
+    try:
+        optimum = converge(likelihood := _likelihood(learnt, replay), learnt.vector, learnt.present)
+    except NumericalError:  # a short day can leave weights that do not suit its own beginning
+        optimum = converge(likelihood := _likelihood(learnt, replay), unknowns.init(), learnt.present)
+    pruned = None
     if prune and unknowns.prunable.any():
         pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)
         optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
@@ -61,3 +59,14 @@ def sleep(
     settings["synapses"] = counts | {"gains before": before["gains"], "gains after": after["gains"]}
     slept = summarise(likelihood, optimum, settings, pruned, learnt.present)
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
+
+
+def _likelihood(learnt: Learnt, replay: Replayer | None) -> TrialsLikelihood:
+    resume = learnt.settings if "order" in learnt.settings else {}
+    dynamics = learnt.parent.dynamics
+    if replay and not learnt.parent.linear:
+        # The traces must suit a circuit that integrates finely, and whose units descend to the mode.
+        resume = {"substeps": 4} | resume | {"iterated": not dynamics.linear_outputs}
+    return TrialsLikelihood(
+        learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume
+    )

@@ -12,7 +12,7 @@ from pcsim.circuit.plan import Plan
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.errors import DataError, InputError, ModelError
+from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.gaussian.latents import Latents
 from pcsim.inference import _circuit, checked_interventions
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _EXACT_WORK = 100_000  # entries times squared latents, past which traces are local
 _JOINT_ENTRIES = 500  # past this, each unit keeps its own precision
+_RETRIES = 3
 _HISTORY_VALUES = 5_000_000
 
 
@@ -200,8 +201,18 @@ def _run(
         intact = convert(latest[0]) if convert else latest[0]
         return with_lesions(intact, trial.time, interventions) if interventions else intact
 
+    def run(trial: Trial, retries: int) -> Estimate:
+        try:
+            return _circuit(plan, trial, engine, record, len(trial) / samples, refined)
+        except NumericalError:
+            if not retries:
+                raise
+        learner.strain /= 4  # bold early changes can send a nonlinear circuit off to infinity
+        refined.clear()
+        return run(trial, retries - 1)
+
     for trial in trials:
-        estimates.append(_circuit(plan, trial, engine, record, len(trial) / samples, refined))
+        estimates.append(run(trial, 0 if learner.evidence.unknowns.model.linear else _RETRIES))
         records.append(latest[0].rule.record)
         if interventions:
             check_errors_bounded(trial.time, records[-1].errors)

@@ -136,6 +136,7 @@ def synapse_evidence(slept: Learnt, ax: Axes | None = None) -> Axes:
             ax.plot(1 + ranks, columns["evidence"][order[ranks]], marker, ms=4, color=colour, label=fate)
     ax.axhline(-logit(slept.settings["inclusion_rate"]), color="k", linestyle="--", lw=0.8, label="threshold")
     ax.set_yscale("symlog", linthresh=10)
+    ax.autoscale_view()
     ax.set(xlabel="Candidate synapse, by rank", ylabel="Log Bayes factor (nats)")
     legend_above(ax)
     return ax
