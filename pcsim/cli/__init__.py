@@ -51,6 +51,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as problem:
         place = problem.filename2 or problem.filename or "output"
         return _fail(f"{place}: {problem.strerror or problem}. Check the path and the disk.")
+    except SystemError as problem:  # how Numba reports Ctrl+C that lands as a kernel returns
+        cause: BaseException | None = problem
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if not isinstance(cause, KeyboardInterrupt):
+            raise
+        return 130
     except MemoryError:
         return _fail("there is not enough memory. Use fewer samples or a smaller model.")
 
