@@ -64,7 +64,9 @@ def run_plan(
     circuit, own = plan.circuit, len(plan.probes)
     probes, points = choose_traces(plan, record, share)
     shown = np.flatnonzero(plan.shown)
-    traces = {name: np.empty((len(shown), len(points), np.size(p.units))) for name, p in probes.items()}
+    traces = {
+        name: np.empty((len(shown), len(points), len(np.asarray(p.units)))) for name, p in probes.items()
+    }
     energy = np.empty((len(shown), len(points) if probes else 0))
     done = kept = 0
     try:

@@ -58,12 +58,18 @@ class Builder:
         self.project(name, sources, targets, pre, post, matrix[post, pre].astype(float))
 
     def project(
-        self, name: str, sources: Sequence[Port], targets: Sequence[Port], *synapses: np.ndarray
+        self,
+        name: str,
+        sources: Sequence[Port],
+        targets: Sequence[Port],
+        pre: np.ndarray,
+        post: np.ndarray,
+        weights: np.ndarray,
     ) -> None:
         """Synapses given as arrays of their source units, target units and weights."""
         if TONIC in sources:
             self.add(Population(TONIC.population, 1, "dendrite", held=("value",), start={"value": 1.0}))
-        self.projections[name] = Projection(name, tuple(sources), tuple(targets), *synapses)
+        self.projections[name] = Projection(name, tuple(sources), tuple(targets), pre, post, weights)
 
     def wire(self, name: str, targets: Sequence[Port], sums: Sequence[Sum], variable: str = "") -> None:
         """Deliver each sum to its unit of `targets`, through branches that serve `variable`."""
@@ -73,11 +79,11 @@ class Builder:
         while waiting:
             register = waiting.pop()
             if register not in branches and (node := self.graph.nodes[register]):
-                branches[register] = (node.operation, split(node.a), split(node.b))
-                waiting += [*branches[register][1], *branches[register][2]]
+                branches[register] = node.operation, (split(node.a), split(node.b))
+                waiting += [r for side in branches[register][1] for r in side]
         depth: dict[int, int] = {}
         layers: dict[tuple[int, str], list[int]] = {}
-        for register, (operation, a, b) in sorted(branches.items()):
+        for register, (operation, (a, b)) in sorted(branches.items()):
             depth[register] = 1 + max((depth.get(r, 0) for r in (*a, *b)), default=0)
             layers.setdefault((depth[register], operation), []).append(register)
         for (level, operation), registers in sorted(layers.items()):
@@ -86,7 +92,7 @@ class Builder:
             layer = self.add(
                 Population(f"{name}.{operation}{level}", len(registers), "dendrite", equation, variable)
             )
-            arguments = [branches[register][1 + k] for k in range(len(sides)) for register in registers]
+            arguments = [branches[register][1][k] for k in range(len(sides)) for register in registers]
             self._sum(layer, [Port(layer, side) for side in sides], arguments)
             self._units |= {register: (Port(layer), k) for k, register in enumerate(registers)}
         self._sum(name, targets, rows)

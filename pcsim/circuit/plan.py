@@ -37,7 +37,10 @@ class Plan(ABC):
 
     @abstractmethod
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
-        """Take in each probe's (presentation, step, unit). Returns the free energy (presentation, trace step) less `constants`."""
+        """Take in each probe's (presentation, step, unit).
+
+        Returns the free energy (presentation, trace step), less `constants`.
+        """
 
     @abstractmethod
     def estimate(self) -> Estimate:

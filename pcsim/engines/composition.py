@@ -66,8 +66,8 @@ class Composition:
                 shown[taps.columns[span]] = views[place[span]] @ whole
                 tap += 1
             whole, now = power(end - now) @ whole, end
-        matters = whole[:kept, :kept].any(0) | shown[:, :kept].any(0)
-        matters[input_cells] = False
+        matters = np.count_nonzero(whole[:kept, :kept], 0) + np.count_nonzero(shown[:, :kept], 0)
+        matters[input_cells] = 0
         self.live = np.flatnonzero(matters)
         columns = np.concatenate([self.live, input_cells, [kept]])
         self.onward, self.shown = whole[:kept, columns], shown[:, columns]

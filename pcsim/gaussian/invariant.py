@@ -178,7 +178,7 @@ class InvariantSystem:
                 span = latents.model.dynamics.states[state.name]
                 mean[latents.states][span] = resting[span]
         given = np.zeros(latents.size, bool)
-        given[latents.states] = ~flat.any(1)[latents.states]
+        given[latents.states] = ~flat[latents.states].any(1)
         wide = np.hstack([self.stationary * ~given[:, None], root[:, given]])
         return mean, narrow(wide), flat[:, :0].copy()
 

@@ -190,7 +190,8 @@ class VaryingSystem:
                 f"an interval of {duration:g} between samples is too long for noise as rough as this model's. "
                 "Split it with rows of missing values, start a new trial there, or make that noise white."
             )
-        old, new = [], []  # per source: (along, after), in the latents before and in the draws
+        old: list[tuple] = []  # per source: (along, after) in the latents before
+        new: list[tuple] = []  # and in the draws
         for k, source in enumerate(latents.sources):
             form = source.form
             if isinstance(form, Bumps):

@@ -19,7 +19,10 @@ from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result
 
 # Each kind of stored result, and the "module:function" that makes it from the file's groups.
-READERS = {"inference": "pcsim.result.storage:from_groups", "learnt": "pcsim.result.learnt_storage:from_groups"}
+READERS = {
+    "inference": "pcsim.result.storage:from_groups",
+    "learnt": "pcsim.result.learnt_storage:from_groups",
+}
 
 
 def load_result(path: PathLike) -> Any:

@@ -136,11 +136,7 @@ def test_equations_that_double_at_each_line_are_refused():
         model_with("sum(a60)\na0 = x" + lines)
 
 
-PIECES = (
-    "x A b t 0 1 2.5 1e999 -1 + - * / ^ @ % ( ) [ ] , : .T . sin max concat sum log = \n # ' \0 é if".split(
-        " "
-    )
-)
+PIECES = [*"xAbt01+-*/^@%()[],:.=\n#'\0é", "2.5", "1e999", ".T", "sin", "max", "concat", "sum", "log", "if"]
 
 
 @settings(max_examples=400)

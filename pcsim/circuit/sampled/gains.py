@@ -34,7 +34,7 @@ class Gains(ABC):
         trial: Trial,
         clock: Clock,
         schedule: Schedule,
-        start: tuple,
+        start: tuple[np.ndarray, np.ndarray, np.ndarray],
         lag: int,
     ) -> None:
         self.latents, self.wiring, self.clock, self.schedule = latents, wiring, clock, schedule

@@ -1,7 +1,6 @@
 """Gains for models whose slopes depend on the circuit's own path, or on time."""
 
 import copy
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -70,7 +69,7 @@ class PathGains(Gains):
             return weights
         if step == self._sweep.steps:
             self._begin_descent(row)
-        return weights | self._descend(row, step, latent, value, weights["gain"], read)
+        return {**weights, **self._descend(row, step, latent, value, weights["gain"], read)}
 
     def close(self, read: Reader) -> None:
         if self.forgetting and self._pending is not None:

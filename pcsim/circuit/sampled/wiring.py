@@ -83,10 +83,10 @@ def wire_sampled(
     if any("t" in equation.uses for equation in dynamics.equations.values()):
         known["t"] = (CLOCK.population, 1)
     for name, (population, size) in known.items():
-        variable = name if name in model.variables else ""
+        serves = name if name in model.variables else ""
         held, jump = ("slope", "sample"), {"hold": "value = sample"}
         first = {"value": drive[dynamics.inputs.get(name, slice(-1, None))]}
-        port = add(population, size, "sense", _RAMP, variable, held=held, on_enter=jump, start=first)
+        port = add(population, size, "sense", _RAMP, serves, held=held, on_enter=jump, start=first)
         given[name] = builder.symbols(port)
 
     latent_ports = []
