@@ -33,7 +33,8 @@ def fidelity():
             pcsim.infer(model, first, scheme=scheme, lookahead=3, engine=e) for e in ("brian2", "native")
         )
         print(
-            f"{scheme}: {off:.4f} s.d. from its flow (0.01); Brian2 {gap(brian, native):.0e} s.d. from native (1e-6)"
+            f"{scheme}: {off:.4f} s.d. from its flow (0.01); "
+            f"Brian2 {gap(brian, native):.0e} s.d. from native (1e-6)"
         )
 
 
@@ -60,11 +61,11 @@ def recordings():
         apart = (pcsim.infer(model, data, scheme=scheme).mean["level"] - exact.mean["level"]) / exact.sd[
             "level"
         ]
-        print(f"{scheme}, Nile: {rmse(apart, 0, 0):.2f} s.d. from the Kalman filter")
+        print(f"{scheme}, Nile: {rmse(apart, 0, 0):.3f} s.d. from the Kalman filter")
 
 
 def expected_errors(spec, lookahead):
-    """The settled circuit's RMS error (row, channel) over all draws of the noise, and the s.d. that it claims."""
+    """The settled circuit's RMS error (row, channel) over all draws, and the s.d. that it claims."""
     y, *hidden = dense._maps(**spec, bins=BINS, floor=dense.FLOOR)
     channels, hidden = y.shape[1], np.concatenate(hidden, 1)
     pulses, width = np.zeros(((channels + 1) * APART, channels)), hidden.shape[1]
@@ -87,8 +88,9 @@ def random_models(seeds=range(200, 300)):
             covered.append([inside[:, :states].mean(), inside[:, states:].mean()])
         honest = (np.abs(np.array(covered) - 0.9) <= 0.05).all(1).mean()
         print(
-            "Random models, look-ahead {}: RMSE over exact: median {:.2f}, 90th percentile {:.2f}, worst {:.0f}; ".format(
-                lookahead, *np.percentile(ratios, [50, 90, 100])
+            f"Random models, look-ahead {lookahead}: "
+            + "RMSE over exact: median {:.2f}, 90th percentile {:.2f}, worst {:.0f}; ".format(
+                *np.percentile(ratios, [50, 90, 100])
             )
             + f"intervals cover 85-95% on {honest:.0%} of them, and at least {np.min(covered):.0%}"
         )
@@ -114,7 +116,8 @@ def spms_nonlinear_cases():
         well = rmse(*(abs(side["x"]) for side in runs["double_well"]), 0)
         size = pcsim.infer(pcsim.load_model("bogacz"), {"u": [2.0]}, scheme=scheme).mean["v"].item()
         print(
-            f"{scheme}: birdsong {fast:.2f} and {control:.2f} (SPM 3.1 and 12.1); Lorenz {lorenz:.2f} (0.84); "
+            f"{scheme}: birdsong {fast:.2f} and {control:.2f} (SPM 3.1 and 12.1); "
+            f"Lorenz {lorenz:.2f} (0.84); "
             f"double well {well:.2f} (0.83); Bogacz {size:.5f} (1.56747)"
         )
     model, data, _ = golden_case("birdsong")
@@ -140,7 +143,8 @@ def new_nonlinear_cases(seeds=range(100, 120)):
                     abs(run.mean[name] - data[name].values) < 1.645 * run.sd[name] for run, data in runs
                 ]
                 print(
-                    f"{draw.__name__}, {name}, look-ahead {lookahead}: median RMSE {np.median(errors):.3f}, "
+                    f"{draw.__name__}, {name}, look-ahead {lookahead}: "
+                    f"median RMSE {np.median(errors):.3f}, "
                     f"worst {max(errors):.2f}; {np.median(errors) / kalman[name][0]:.2f}x the extended Kalman "
                     f"filter's; intervals cover {np.mean(np.array(inside)[:, 32:]):.0%}"
                 )

@@ -127,6 +127,14 @@ def test_other_units_only_rescale_the_continuous_answer(flow, size, duration):
     np.testing.assert_allclose(estimate(size, duration), estimate(1.0, 1.0), atol=1e-7)
 
 
+def test_on_a_random_walk_the_continuous_circuit_is_the_kalman_filter():
+    model = pcsim.load_model("nile").updated({"level.start": 1000})
+    data = pcsim.simulate(model, 100)
+    exact, found = pcsim.infer(model, data, "reference"), pcsim.infer(model, data, scheme="continuous")
+    assert np.abs((found.mean["level"] - exact.mean["level"]) / exact.sd["level"]).max() < 0.05
+    np.testing.assert_allclose(found.sd["level"], exact.sd["level"], rtol=0.002)
+
+
 def test_a_diffuse_state_is_unknown_until_it_is_seen():
     y = np.r_[np.nan, np.nan, 1e5 + 50 * np.arange(10.0)]
     result = pcsim.infer(LINEAR["diffuse trend"][0], {"y": y}, scheme="continuous")

@@ -43,7 +43,7 @@ def textbook(model, order):
 
 
 def follow(flow, drive, y, reach):
-    """dμ/dt = flow μ + drive ỹ, fed over each bin the polynomial through the samples within `reach` of its end."""
+    """dμ/dt = flow μ + drive ỹ, fed over a bin the polynomial through samples within `reach` of its end."""
     size, channels, orders = len(flow), y.shape[1], 2 * reach + 1
     senses = np.kron(np.eye(channels), np.eye(orders, k=1))
     step = expm(np.block([[flow, drive], [np.zeros(drive.T.shape), senses]]))[:size]

@@ -88,7 +88,7 @@ class ModelledError:
         smooth, strayed = np.split(root, [len(points) * active.size])
         white = per_channel(self.latents.sensor, np.eye(used.size)).reshape(len(active), used.size, -1)
         errors = np.concatenate([smooth.reshape(len(points), *active.shape, -1), weights @ white], axis=3)
-        return Precision(weighted(errors, active, shares), shares, narrow(strayed))
+        return Precision(weighted(errors, active, shares), shares, narrow(strayed) * (fullest.sum() > 1))
 
     def _root(self, terms: list[tuple[float, np.ndarray]], samples: np.ndarray) -> np.ndarray:
         """A root of the covariance of a sum of terms (time, matrix times the world then), latest first."""

@@ -75,7 +75,8 @@ class Gains(FlowRule):
         root = narrow(np.hstack([self._transition @ self.root, self._noise, self._missed, *widening]))
         gain = count * self._absorb(root, self.errors, self.length / count, self.cap / count)
         # A gain that is held for a whole refresh aims where the error will be, and misses by about this much.
-        self._missed = (self._transition @ self._explained - self._explained) / 2
+        states = self._explained * self.wiring.heads[:, None]
+        self._missed = (self._transition @ states - states) / 2
         return gain
 
     def settle(self) -> np.ndarray:

@@ -28,9 +28,22 @@ _TRACE_POINTS = 16
 _UNSETTLED = 1e-8  # nats that a static row's free energy may still fall between the last two of those points
 
 
+def _only_drifts(model: Model) -> bool:
+    """Whether nothing but white noise moves its variables, so that each sample is best held as it is."""
+    dynamics, parts = model.dynamics, model.dynamics.parts
+    if not dynamics.invariant or any(v.smoothness for v in model.variables.values()):
+        return False
+    rates, slopes = dynamics.flow.linearise(np.append(np.zeros(parts["time"].stop), model.weights))
+    own_noises = np.eye(*slopes.shape, parts["noises"].start)
+    return not (
+        rates.any() or (slopes - own_noises).any() or parts["time"].start in dynamics.observe.slopes.columns
+    )
+
+
 def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
     channels = max(1, sum(v.size for v in model.having("state", "cause")))
+    held = model.static or (order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model))
     if order is None:
         smooth = all(
             has_derivatives(v, ROUGH * tick) for v in model.having("state", "cause") if v.noise.any()
@@ -39,12 +52,12 @@ def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: 
         most = (6 if invariant else 2 if local else 3) if smooth or not local else 1
         order = min(max(1, 2 * ahead), most, max(2, _AMPLE // channels - 1))
     order = whole_number("order", order, 0, 8)
-    if (units := channels * (1 if model.static else order + 2)) > limits.GENERALISED_UNITS:
+    if (units := channels * (1 if held else order + 2)) > limits.GENERALISED_UNITS:
         raise InputError(
             f"this circuit needs {units:,} prediction units, past the limit of {limits.GENERALISED_UNITS:,}. "
             'Use scheme="sampled", or a lower order.'
         )
-    if model.static:
+    if held:
         return Shape(0, 0, 0, ROUGH)
     # Only a linear model's aliasing can be worked out; in others, more noises are taken as interpolated.
     return Shape(order, max(ahead, 1, order - ahead), ahead, ROUGH if invariant or local else 1.0)

@@ -7,7 +7,6 @@ import numpy as np
 
 from pcsim.circuit.continuous.precision import Precision, SensorNoise
 from pcsim.circuit.continuous.stimulus import Stimulus
-from pcsim.circuit.continuous.windows import Window
 from pcsim.circuit.continuous.wiring import SECONDS, Slopes, Wiring
 from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.plan import Refine
@@ -29,7 +28,8 @@ class FlowRule(ABC):
         integration_steps: how many each presentation needs; a multiple of 16.
         start: the latents' mean, root and flat directions at the first sample.
         units: the free units' first values.
-        sd: (sample, channel), complete after the last `end`; `unseen` marks where a diffuse start still rules.
+        sd: (sample, channel), complete after the last `end`.
+        unseen: (sample, channel), where a diffuse start still rules.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         inaccuracy: (sample,), the part of it that belongs to the senses, and their errors' expected excess.
     """

@@ -25,7 +25,7 @@ def exponential(matrix: np.ndarray, radius: float) -> np.ndarray:
 
 
 class Spread:
-    """A joint root of the world's latents, the window's samples, the truth at its later rows, and the circuit.
+    """A joint root of the world's latents, the window's samples, its later rows' truth, and the circuit.
 
     `sd` (sample, channel) is that of the circuit's `report` less the truth. Diffuse directions are left out.
     """

@@ -28,7 +28,7 @@ _ERROR = "dvalue/dt = (drive - value) / tau"
 
 
 class Slopes(NamedTuple):
-    """Jacobians in the free units of the weighted hidden errors, the outputs, D, and the reported channels."""
+    """Jacobians in the free units of the weighted hidden errors, the outputs, D and what is reported."""
 
     hidden: np.ndarray
     outputs: np.ndarray
