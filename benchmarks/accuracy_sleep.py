@@ -105,7 +105,7 @@ def waking(seeds=range(10)) -> None:
             gaps.append(np.abs(awake.vector - fitted.vector) / fitted.entry_sd)
         each = "".join(f"  {n} {g:.2f}" for n, g in zip(fitted.unknowns.names, np.median(gaps, 0)))
         figure = f"{np.median(gaps):.2f}" + each * (fitted.unknowns.size <= 4)
-        show(f"One pass against fit, {name}, median gap", figure, "0.5 s.d. at most")
+        show(f"Wake against fit, {name}", figure, "median gap 0.5 s.d. at most")
 
 
 CHECKS = {check.__name__: check for check in (waking, reference, nodes32, changing, nodes100)}

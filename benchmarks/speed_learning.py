@@ -1,4 +1,4 @@
-"""The speed of waking and of sleep. The network of 100 nodes takes minutes, so it runs only with `--large`."""
+"""The speed of waking and of sleep. 100 nodes take minutes, so they run only with `--large`."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""A circuit wakes and sleeps in a world whose wiring changes. With forgetting it follows; without, it cannot."""
+"""A circuit wakes and sleeps in a world whose wiring changes. It follows only if it forgets."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -23,9 +23,7 @@ for forgetting, panel, style in ((1.0, "b", "s--"), (0.3, "c", "o-")):
     for day in days[1:]:
         nights.append(pcsim.sleep(pcsim.wake(nights[-1], day, forgetting=forgetting, record=False)))
     wrong = [int((night.kept["A"] != (A != 0)).sum()) for night, A in zip(nights, worlds)]
-    print(
-        f"Forgetting {forgetting}: wrong synapses after each night {wrong}; {len(nights[-1].trials)} days stored"
-    )
+    print(f"Forgetting {forgetting}: wrong synapses by night {wrong}; {len(nights[-1].trials)} days stored")
     panels["d"].plot(
         range(1, DAYS + 1), wrong, style, color="k" if panel == "b" else "#0072B2", label=f"{forgetting:g}"
     )

@@ -1,4 +1,4 @@
-"""A circuit learns an eight-node chain while awake, then prunes itself in sleep (Friston, Parr and Zeidman, §6.3)."""
+"""A circuit learns an eight-node chain, then prunes itself in sleep (Friston, Parr and Zeidman, §6.3)."""
 
 import matplotlib.pyplot as plt
 import numpy as np

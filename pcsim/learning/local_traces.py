@@ -16,6 +16,7 @@ from pcsim.gaussian.kalman import update
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity
 from pcsim.learning.gains import Loop
+from pcsim.model.algebra import Sum
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
@@ -52,7 +53,7 @@ class LocalTraces:
         plastic = np.zeros(unknowns.size, bool)
         plastic[np.concatenate(blocks)] = True
         weights = np.flatnonzero(plastic[: len(unknowns.model.weights)])
-        symbols = dynamics.arguments[dynamics.parts["weights"]][weights]
+        symbols = list(dynamics.arguments[dynamics.parts["weights"]][weights])
         entries, posts, self._presynaptic = [], [], []
         for function, first in ((dynamics.flow, 0), (dynamics.observe, -len(dynamics.observe.outputs))):
             rows = dynamics.graph.gradients(function.outputs, symbols)
@@ -62,9 +63,9 @@ class LocalTraces:
             self._presynaptic.append(Function(dynamics.graph, list(dynamics.arguments), slopes))
         pairs = [pair for pair in self._noise_pairs() if plastic[pair.entry]]
         # A synapse from a unit to itself also carries the part of its state that is not yet known.
-        loops = []
+        loops: list[Sum] = []
         for entry, post, slope in zip(entries, posts, self._presynaptic[0].outputs):
-            for own in dynamics.graph.gradients([slope], dynamics.arguments[post : post + 1])[0].values():
+            for own in dynamics.graph.gradients([slope], [dynamics.arguments[post]])[0].values():
                 pairs.append(_Pair(entry, post, 2 * self._channels + post, 1, -1, False, len(loops)))
                 loops.append(own)
         self._loops = Function(dynamics.graph, list(dynamics.arguments), [*loops, dynamics.graph.constant(1)])
@@ -146,7 +147,7 @@ class LocalTraces:
                     count / 2 / heard * np.outer(instant[k], instant[k]) * overlap[np.ix_(pre[k], pre[k])]
                 )
             curvatures.append(sums.T @ (shared * overlap[np.ix_(post[k], post[k])]) @ sums)
-        return np.bincount(self._entry, products, self.unknowns.size), curvatures
+        return np.bincount(self._entry, products, self.unknowns.size).astype(float), curvatures
 
     def _responses(self, latents: Latents, loop: Loop, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each part of each push, its kernel (part, lag) and its unit vector (part, output channel)."""

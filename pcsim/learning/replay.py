@@ -11,7 +11,6 @@ from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.schedule import sweep_steps
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
-from pcsim.gaussian.innovations import Carried
 from pcsim.gaussian.kalman import Update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.score import Replayed
@@ -40,9 +39,8 @@ class Replayer:
         self._refined: dict[str, Any] = {}
         self._wired: dict[tuple[int, int], PrunedPlan] = {}
 
-    def __call__(
-        self, model: Model, trial: Trial, order: int, start: Carried | tuple[np.ndarray, SettledGains]
-    ) -> Replayed:
+    def __call__(self, model: Model, trial: Trial, order: int, start: Any) -> Replayed:
+        """`start` is the latents' mean, root and flat directions; or their mean and `SettledGains`."""
         plans = []
 
         def fresh(trial: Trial, **settings: Any) -> PrunedPlan:

@@ -1,4 +1,4 @@
-"""Exact eligibility traces: each entry's is how the circuit's beliefs would differ were it slightly larger."""
+"""Exact eligibility traces: how the circuit's beliefs would differ were each entry slightly larger."""
 
 import copy
 import math
@@ -43,7 +43,7 @@ class TwinTraces:
     def follow(self, change: np.ndarray) -> np.ndarray | None:
         """Note how far the units now lag behind where the new weights would have led them.
 
-        In a nonlinear model a lag can grow until they lose the path, so it is returned as a doubt (latent, 1).
+        In a nonlinear model the lag could lose them their path, so it is returned as a doubt (latent, 1).
         """
         self._behind += change[self.entries] @ self._traces
         if self.unknowns.model.linear:

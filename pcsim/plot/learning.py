@@ -53,7 +53,7 @@ def weight_matrix(
 def network(
     weights: Learnt | ArrayLike, name: str | None = None, limit: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Units on a ring, with a line for each synapse between two of them, as thick as its weight over `limit`."""
+    """Units on a ring, with a line for each synapse between them, as thick as its weight over `limit`."""
     matrix = _matrix(weights, name)
     if len(matrix) != matrix.shape[1]:
         raise InputError(
@@ -79,7 +79,7 @@ def network(
     else:
         lines = list(np.stack([places[sources], places[targets]], 1))
         ax.add_collection(LineCollection(lines, colors=colours, linewidths=0.7 * widths, alpha=0.6))
-    ax.scatter(*places.T, s=(2 * radius) ** 2, color="white", edgecolor=GREY, zorder=3)
+    ax.scatter(places[:, 0], places[:, 1], s=(2 * radius) ** 2, color="white", edgecolor=GREY, zorder=3)
     for unit, (x, y) in enumerate(places if units <= _MOST_LABELS else ()):
         ax.text(x, y, str(unit), ha="center", va="center", fontsize=1.1 * radius, zorder=4)
     keys = [Line2D([], [], color=BLUE, label="positive"), Line2D([], [], color=VERMILION, label="negative")]
@@ -117,7 +117,7 @@ def weight_history(
         ax.plot(time, values[:, place], **look)
     if truth is not None:
         ax.hlines(
-            np.unique(real_array(truth, "truth"))[:_MOST_LINES], *time[[0, -1]], "k", "--", "truth", lw=0.8
+            np.unique(real_array(truth, "truth"))[:_MOST_LINES], time[0], time[-1], "k", "--", "truth", lw=0.8
         )
     ax.set(xlabel=label, ylabel=plain(name))
     if few or truth is not None:
