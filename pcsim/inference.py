@@ -51,7 +51,7 @@ def infer(
 
     Args:
         data: anything that `read_data` takes.
-        solver: "rate" or "spiking" for a circuit; "reference" for the exact (if nonlinear, Laplace) posterior.
+        solver: "rate" or "spiking" for a circuit; "reference" for the exact (or Laplace) posterior.
         scheme: "sampled", "continuous" or "local".
         engine: "native" or "brian2".
         lookahead: how many later samples each estimate may use. The reference also takes "all".

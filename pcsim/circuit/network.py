@@ -21,7 +21,7 @@ SPIKE = "spike"  # the variable of a port that carries a firing population's spi
 
 
 class Firing(NamedTuple):
-    """A unit fires at the end of a step if `excess` is positive, unless it did less than `refractory` seconds ago.
+    """A unit fires as a step ends if `excess` is positive, and it has not for `refractory` seconds.
 
     It then makes the assignments of `reset`, all at once. It goes on integrating while refractory.
     """
@@ -36,8 +36,8 @@ class Population:
     """Units that share their equations, written in the model language with time in neural seconds.
 
     "dx/dt = ..." makes a state and "a = ..." an instantaneous value. Any other name is one of `constants`,
-    one of `held`, a modulator of the circuit, a phase (1 during it and otherwise 0; only to make rates), or else
-    a synaptic input: the sum of the projections that end on it.
+    one of `held`, a modulator of the circuit, a phase (1 during it and otherwise 0; only to make rates), or
+    else a synaptic input: the sum of the projections that end on it.
 
     Attributes:
         role: "error", "prediction", "sense", "dendrite", "readout" or "neuron".
@@ -50,8 +50,8 @@ class Population:
         each_step: assignments made all at once as each step ends, after its spikes and resets.
         random: held variables that are drawn afresh at each step, standard normal, from the stream of `seed`.
 
-    The last four are for spiking circuits, where every assignment and threshold uses only states, held
-    variables and constants.
+    The last four are for spiking circuits, where `firing` and `each_step` use only states, held variables
+    and constants. Their `on_enter` should read only steady synaptic inputs: in Brian2 those are a step old.
     """
 
     name: str

@@ -26,6 +26,7 @@ def run(
     samples: options.Samples = None,
     interval: options.Interval = None,
     seed: options.Seed = 0,
+    neurons: Annotated[int, typer.Option(min=2, metavar="N", help="Size of the spiking circuit.")] = 1000,
     brian2_samples: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many samples Brian2 runs.")
     ] = 40,
@@ -61,7 +62,8 @@ def run(
             recording = read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
             source = f"from {data.name}"
         out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
-        runs = run_all(loaded, recording, lookahead, brian2_samples, only.replace(",", " ").split(), announce)
+        chosen, spiking = only.replace(",", " ").split(), {"neurons": neurons, "seed": seed}
+        runs = run_all(loaded, recording, lookahead, brian2_samples, chosen, announce, spiking)
         say(f"{title}: {report.setting(runs, source)}", "")
         show(report.summary(runs))
         say("", *report.remarks(runs))

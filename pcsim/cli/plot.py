@@ -13,7 +13,7 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file; by default RESULT.png.")
     ] = None,
     kind: Annotated[
-        Literal["estimates", "levels", "free-energy", "circuit"], typer.Option(help="What to draw.")
+        Literal["estimates", "levels", "free-energy", "spikes", "circuit"], typer.Option(help="What to draw.")
     ] = "estimates",
     reference: Annotated[
         Path | None, typer.Option(metavar="RESULT", help="Another result, to draw as the band.")
@@ -34,6 +34,7 @@ def run(
     from pcsim.data.export import checked_suffix
     from pcsim.files import replacing
     from pcsim.plot import activity, beliefs, panels, wiring
+    from pcsim.plot.spikes import spike_axes
     from pcsim.result.result import Result
     from pcsim.result.storage import load_result
 
@@ -52,6 +53,8 @@ def run(
         plot.levels(loaded, trial=trial, samples=rows, axes=axes)
     elif kind == "free-energy":
         plot.free_energy(loaded, other, trial=trial, samples=rows, ax=figure.subplots())
+    elif kind == "spikes":
+        plot.spikes(loaded, other, trial=trial, samples=rows, axes=spike_axes(loaded, figure))
     else:
         figure.set_size_inches(wiring.drawing_size(loaded))
         plot.circuit(loaded, ax=figure.subplots())

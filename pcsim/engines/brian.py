@@ -74,8 +74,8 @@ class BrianCircuit:
     def __init__(self, circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None = None) -> None:
         if circuit.steps > MOST_STEPS:
             raise InputError(
-                f"this circuit is too stiff for Brian2: it needs {circuit.steps:,} steps per sample, and the limit "
-                f'is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the highest precision.'
+                f"this circuit is too stiff for Brian2: it needs {circuit.steps:,} steps per sample, and the "
+                f'limit is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the top precision.'
             )
         self.circuit, self.rule = circuit, rule
         self._slot = "after_start" if circuit.spiking else "end"  # of the rule, the inputs and `on_enter`
@@ -195,7 +195,7 @@ class BrianCircuit:
         )
         group.state_updater.active = bool(unit.rates or firing)
         for name in self._shared:
-            setattr(group, name, b2.linked_var(self.conductor, name, index=np.zeros(population.size, int)))
+            setattr(group, name, b2.linked_var(self.conductor, name))
         for name, value in population.start.items():
             setattr(group, name, value)
         code = [f"{x} = (1 - stage_load) * {x} + stage_load * {x}_at(t, i)" for x in fed]
@@ -301,7 +301,7 @@ class BrianCircuit:
                     synapses.variables["w"].set_value(weights[bundle.which])
 
     def monitor(self, probe: Probe) -> Any:
-        """A `StateMonitor` that records a probe's port at every tick, once the sums are fresh; or its spikes."""
+        """A monitor of a probe's spikes, or of its port at every tick, once the sums are fresh."""
         record = True if probe.units is None else probe.units
         group = self.groups[probe.port.population]
         if probe.port.variable == SPIKE:

@@ -1,15 +1,16 @@
 """The native engine's compiled loop. It runs any circuit's program, so no model waits for a compiler."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from pcsim.model.operations import DIVIDE, MAX, MIN, apply
 
-# Instructions are (kind, size, target, a, b, operation), each with a factor. All but COPY add to the target.
+# Instructions are (kind, size, target, a, b), with a factor and an operation. All but COPY add to the target.
 COPY, SCALED, PRODUCT, APPLY, SYNAPSES, SINGLES = range(6)
 _FAST = {"contract", "reassoc", "nsz"}
+_BARE: dict[str, Any] = {"_nrt": False}  # these loops allocate nothing, so they need count no references
 _U = np.uint64  # unsigned indices let loops vectorise
 
 
@@ -19,7 +20,7 @@ class Code(NamedTuple):
     Attributes:
         programs: (program, 4): its first and last instruction, and the first and last cell that it clears.
             Program 3p gives phase p's rates, 3p + 1 its `on_enter`, and 3p + 2 what probes need.
-        runs: (run, 4): a target cell, then the first source cell, first weight and length of a row of synapses.
+        runs: (run, 4): a row of synapses: its target cell, first source cell, first weight and length.
             SYNAPSES sums such rows; SINGLES is quicker where each is one synapse.
         phase_ends: the step at which each phase ends; `step_sizes` are in seconds.
         stages: (stage, 2), as in `stages.STAGES`.
@@ -27,6 +28,7 @@ class Code(NamedTuple):
 
     instructions: np.ndarray
     factors: np.ndarray
+    operations: np.ndarray
     programs: np.ndarray
     runs: np.ndarray
     states: int
@@ -37,7 +39,7 @@ class Code(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """After `steps[k]` steps, cells `cells[starts[k]:starts[k + 1]]` go to those `columns` of a sample's row."""
+    """After `steps[k]` steps, `cells[starts[k]:starts[k + 1]]` go to those `columns` of a sample's row."""
 
     steps: np.ndarray
     starts: np.ndarray
@@ -49,9 +51,9 @@ class Spiking(NamedTuple):
     """A spiking circuit's neurons, numbered end to end, and their running state.
 
     Attributes:
-        groups: (population, 5): its first neuron, size, first cell of excess, refractory steps and reset program.
+        groups: (population, 5): first neuron, size, first cell of excess, refractory steps and reset program.
         thresholds, each_step: the programs that give every excess, and that end a step.
-        starts: where each neuron's rows begin in `synapses`, which are (weight, place in `targets`, delay in steps).
+        starts: where each neuron's rows begin in `synapses`: (weight, place in `targets`, delay in steps).
         pending: (step, target), a ring of what is on its way to the cells `targets`.
         ready: the step from which each neuron may fire again.
         counts: the steps taken, and the rows of `log` that hold a spike's (step, neuron).
@@ -70,14 +72,14 @@ class Spiking(NamedTuple):
     log: np.ndarray
 
 
-@njit(cache=True, fastmath=_FAST, error_model="numpy", _nrt=False)
+@njit(cache=True, fastmath=_FAST, error_model="numpy", **_BARE)
 def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) -> None:
     table, runs = code.instructions, code.runs
     for cell in range(code.programs[program, 2], code.programs[program, 3]):
         cells[cell] = 0.0
     for line in range(code.programs[program, 0], code.programs[program, 1]):
         kind, size, to, a, b = table[line, 0], table[line, 1], table[line, 2], table[line, 3], table[line, 4]
-        factor = code.factors[line]
+        factor, operation = code.factors[line], code.operations[line]
         if kind == SCALED:
             for k in range(size):
                 cells[to + k] += factor * cells[a + k]
@@ -93,23 +95,23 @@ def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) ->
         elif kind == SINGLES:
             for k in range(b - a):
                 cells[runs[a + k, 0]] += weights[to + k] * cells[runs[a + k, 1]]
-        elif kind == APPLY and table[line, 5] == DIVIDE:
+        elif kind == APPLY and operation == DIVIDE:
             for k in range(size):
                 cells[to + k] += factor * cells[a + k] / cells[b + k]
-        elif kind == APPLY and (table[line, 5] == MAX or table[line, 5] == MIN):
-            sign = 1.0 if table[line, 5] == MAX else -1.0
+        elif kind == APPLY and (operation in (MAX, MIN)):
+            sign = 1.0 if operation == MAX else -1.0
             for k in range(size):
                 x, y = cells[a + k], cells[b + k]
                 cells[to + k] += factor * (x if sign * x > sign * y or x != x else y)
         elif kind == APPLY:
             for k in range(size):
-                cells[to + k] += factor * apply(np.int64(table[line, 5]), cells[a + k], cells[b + k])
+                cells[to + k] += factor * apply(operation, cells[a + k], cells[b + k])
         else:
             for k in range(size):
                 cells[to + k] = cells[a + k]
 
 
-@njit(cache=True, fastmath=_FAST, _nrt=False)
+@njit(cache=True, fastmath=_FAST, **_BARE)
 def step(code: Code, phase: int, cells: np.ndarray, weights: np.ndarray, memory: np.ndarray) -> bool:
     """One step of a phase. False if a rate is not finite, with the cells left as they then were."""
     rates, states, seconds = _U(code.rates), _U(code.states), code.step_sizes[phase]
@@ -126,7 +128,7 @@ def step(code: Code, phase: int, cells: np.ndarray, weights: np.ndarray, memory:
     return True
 
 
-@njit(cache=True, error_model="numpy", _nrt=False, inline="always")
+@njit(cache=True, error_model="numpy", inline="always", **_BARE)
 def _reset(code: Code, program: int, cells: np.ndarray, unit: np.uint64) -> None:
     """`execute` for one unit, of a program that clears nothing and has no synapses."""
     table = code.instructions
@@ -137,10 +139,10 @@ def _reset(code: Code, program: int, cells: np.ndarray, unit: np.uint64) -> None
         elif kind == SCALED:
             cells[to] += code.factors[line] * cells[a]
         else:
-            cells[to] += code.factors[line] * apply(np.int64(table[line, 5]), cells[a], cells[b])
+            cells[to] += code.factors[line] * apply(code.operations[line], cells[a], cells[b])
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True, **_BARE)
 def fire(code: Code, spiking: Spiking, cells: np.ndarray, weights: np.ndarray) -> None:
     """End a step: thresholds, the arrival of spikes, resets, then `each_step`."""
     execute(code, spiking.thresholds, cells, weights)
@@ -168,7 +170,7 @@ def fire(code: Code, spiking: Spiking, cells: np.ndarray, weights: np.ndarray) -
     spiking.counts[0], spiking.counts[1] = now + 1, logged
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True, **_BARE)
 def advance(
     code: Code,
     cells: np.ndarray,

@@ -55,10 +55,8 @@ class Machine:
             neurons.flush()
 
     def _advance(self, sample: int, inputs: np.ndarray, out: np.ndarray, *how: Any) -> None:
-        program = self.program
-        failed = kernel.advance(
-            program.code, self.cells, self.weights, self._memory, self._input_cells, inputs, program.taps, out, *how
-        )  # fmt: skip
+        state = self.program.code, self.cells, self.weights, self._memory, self._input_cells
+        failed = kernel.advance(*state, inputs, self.program.taps, out, *how)
         if failed >= 0:
             raise Diverged(self._culprit(), sample + failed)
 
@@ -99,7 +97,7 @@ def run(
     probes: Sequence[Probe],
     compose: bool = True,
 ) -> Iterator[list[np.ndarray]]:
-    """Present each row of `inputs` in turn. Yields, for a stretch of samples, each probe's (sample, step, unit)."""
+    """Present each row of `inputs` in turn. Yields each probe's (sample, step, unit), stretch by stretch."""
     machine = Machine(circuit, list(inputs), probes)
     rows = np.ascontiguousarray(np.hstack(list(inputs.values())), float)
     width, total = len(machine.program.taps.cells), circuit.steps

@@ -23,7 +23,7 @@ class Program:
         kept: how many leading cells carry over from step to step: the states and held variables.
         order: the populations' instantaneous ports, each after those that it depends on.
         columns: where each probe lies in a sample's row of recordings.
-        excess, resets: by firing population, the cell where its threshold's excess begins, and its reset program.
+        excess, resets: by firing population, the first cell of its threshold's excess, and its reset program.
         thresholds, each_step: the programs that a spiking circuit runs after each step.
     """
 
@@ -63,7 +63,9 @@ class Program:
         self.order: dict[Port, None] = {}
         self._programs: list[tuple[int, int, int, int]] = []
         for phase in circuit.phases:
-            self._gated = {name: parse_unit(circuit, p, phase.name) for name, p in circuit.populations.items()}
+            self._gated = {
+                name: parse_unit(circuit, p, phase.name) for name, p in circuit.populations.items()
+            }
             for write in (
                 self._write_rates,
                 partial(self._write_events, phase.name),
@@ -74,9 +76,11 @@ class Program:
         self.size = max(program[3] for program in self._programs)
         if circuit.spiking:
             self._write_stepwise(scratch)
+        lines = np.array(self._lines, int).reshape(-1, 6)
         self.code = kernel.Code(
-            np.array(self._lines, np.uint64).reshape(-1, 6),
+            lines[:, :5].astype(np.uint64),
             np.array(self._factors, float),
+            lines[:, 5].copy(),
             np.array(self._programs, np.uint64),
             np.concatenate(runs).astype(np.uint64),
             states,

@@ -42,7 +42,7 @@ def raster(result: Result, *, trial: Any = None, samples: slice = ALL, ax: Axes 
         (time, neuron), stride = window.spikes[name], -(-size // MOST_NEURONS)
         drawn = neuron % stride == 0
         height = band + 0.05 + 0.9 * (neuron[drawn] + 0.5) / size
-        ax.plot(time[drawn], height, ".", color=colour, markersize=1, markeredgewidth=0, rasterized=True)
+        ax.plot(time[drawn], height, ".", color=colour, markersize=1.8, markeredgewidth=0, rasterized=True)
     labels = [f"{plain(name)}\n{size:,} neurons" for name, size in window.sizes.items()]
     ax.set_yticks(np.arange(len(labels)) + 0.5, labels, fontsize="small")
     ax.set(xlim=window.span, ylim=(len(labels), 0), xlabel="Neural time (s)")
@@ -85,7 +85,9 @@ def spikes(
     centre, sd = pick.belief(banded)
     reach, label = INTERVAL * sd, f"{plain(banded.name)}, 90%"
     bottom.fill_between(window.ends, centre - reach, centre + reach, color=GREY, alpha=0.3, lw=0, label=label)
-    bottom.plot(window.ends, pick.belief(result)[0], ".-", color=BLUE, lw=0.8, ms=3, label="decoded from spikes")
+    bottom.plot(
+        window.ends, pick.belief(result)[0], ".-", color=BLUE, lw=0.8, ms=3, label="decoded from spikes"
+    )
     bottom.set(xlabel="Neural time (s)", ylabel=pick.label)
     legend_above(bottom)
     top.set_xlabel("")
@@ -97,7 +99,7 @@ def spike_axes(result: Result, figure: Figure | None = None, given: Any = None) 
     """The three axes of `spikes`: those given, or new ones with room for the raster."""
     column = grid(3, 1, given, figure)[:, 0]
     if given is None:
-        height = min(9.0, 0.8 + 0.6 * len(result.facts["pools"]))
+        height = min(9.0, 0.8 + 0.6 * len(result.facts.get("pools", ())))
         column[0].get_gridspec().set_height_ratios([height, 1.3, 1.6])
         column[0].figure.set_size_inches(9, height + 3.9)
     return column

@@ -12,6 +12,7 @@ from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
 from pcsim.plot.beliefs import overview_channels
 from pcsim.plot.panels import grid, legend_above
+from pcsim.plot.spikes import spike_axes
 from pcsim.plot.wiring import drawing_size, layout
 from pcsim.report.page import Listing, Page, Part, Picture, Table, number
 from pcsim.report.runs import Run
@@ -109,7 +110,8 @@ def comparison_page(title: str, source: str, runs: list[Run], data: xr.Dataset) 
     if energetic := [result for result in circuits if hasattr(result, "free_energy")]:
         page.sections["Free energy"] = [_free_energy(energetic, reference)]
     for result in circuits or others:
-        page.sections[f"The {result.name} circuit"] = list(circuit_parts(result))
+        raster = [_spikes(result, reference)] if "neurons" in result.facts else []
+        page.sections[f"The {result.name} circuit"] = [*raster, *circuit_parts(result)]
     settings = {result.name: json.loads(to_json(result.settings)) for result in (reference, *others)}
     page.sections["Model and settings"] = [
         Listing("Model file", model.to_toml()),
@@ -161,6 +163,15 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
         ax.label_outer()
     caption = "Free energy at the end of each sample, over the reference's surprise."
     return Picture.of(figure, caption + _extent(reference, DRAWN_SAMPLES))
+
+
+def _spikes(result: Result, reference: Result) -> Picture:
+    figure = Figure()
+    plot.spikes(result, reference, samples=slice(TRACED_SAMPLES), axes=spike_axes(result, figure))
+    caption = (
+        f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
+    )
+    return Picture.of(figure, caption + _extent(result, TRACED_SAMPLES))
 
 
 def circuit_parts(result: Result) -> Iterator[Part]:

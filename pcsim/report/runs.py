@@ -19,6 +19,7 @@ CIRCUITS: dict[str, dict[str, Any]] = {
     "sampled": {"scheme": "sampled"},
     "continuous": {"scheme": "continuous"},
     "local": {"scheme": "local"},
+    "spiking": {"solver": "spiking"},
     "brian2": {"scheme": "sampled", "engine": "brian2"},
 }
 
@@ -42,15 +43,21 @@ def run_all(
     brian2_samples: int,
     only: Collection[str] = (),
     announce: Callable[[str], object] = lambda name: None,
+    spiking: dict[str, Any] | None = None,
 ) -> list[Run]:
-    """The reference, then each of `CIRCUITS`, or `only` those. A circuit's refusal stops no other."""
+    """The reference, then each of `CIRCUITS`, or `only` those. A circuit's refusal stops no other.
+
+    `spiking` holds that circuit's settings.
+    """
     for name in set(only) - CIRCUITS.keys():
         raise InputError(f'--only: there is no circuit "{name}". Use any of: {", ".join(CIRCUITS)}.')
     announce("reference")
     reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead)
     runs = [Run("reference", reference, compare(reference, reference, data))]
     for name in only or CIRCUITS:
-        arguments = CIRCUITS[name] | {"lookahead": lookahead}
+        arguments = (
+            CIRCUITS[name] | {"lookahead": lookahead} | (spiking if spiking and name == "spiking" else {})
+        )
         in_brian2 = arguments.get("engine") == "brian2"
         name = f"{arguments['scheme']} in Brian2" if in_brian2 else name
         announce(name)

@@ -1,15 +1,13 @@
 """Setting the neurons' ranges, by running the rate circuit that they will replace."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from pcsim import simulation
-from pcsim.circuit.plan import Plan
 from pcsim.circuit.spiking.code import Pools
 from pcsim.circuit.spiking.held import Held
 from pcsim.circuit.spiking.ranges import Demand, Gauged, pools_for, share_out
@@ -19,8 +17,8 @@ from pcsim.errors import ModelError
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.model import Model
-from pcsim.result.estimate import Estimate
 
+_SPARE = 0.8  # a pool of n pairs keeps this many times √n in reserve
 _RUNS, _SAMPLES = 10, 3000  # simulated runs, or fewer once they hold this many samples
 
 
@@ -31,6 +29,7 @@ class Survey(NamedTuple):
     least: dict[str, np.ndarray | float]
     spread: np.ndarray
     latents: Latents
+    diffuse: bool  # whether any state starts so
 
     @classmethod
     def of(cls, runs: Sequence[tuple[Gauged, Held]], spread: np.ndarray) -> "Survey":
@@ -40,6 +39,7 @@ class Survey(NamedTuple):
             {name: reduce(np.maximum, (floor[name] for floor in floors)) for name in names},
             spread,
             runs[0][1].gains.latents,
+            runs[0][1].starts_diffuse,
         )
 
     def pairs(self, neurons: int) -> dict[str, np.ndarray]:
@@ -47,21 +47,27 @@ class Survey(NamedTuple):
         return share_out(neurons, held_claims(self.latents, ranges, self.spread))
 
     def pools(self, pairs: Mapping[str, np.ndarray], headroom: float) -> dict[str, Pools]:
-        """With quanta (stage, unit)."""
-        return {name: pools_for(d, pairs[name], headroom, self.least[name]) for name, d in self.demands.items()}
+        """With quanta (stage, unit). A small pool gets more headroom: each neuron lost costs it more."""
+        room = {
+            name: headroom * each / np.maximum(each - _SPARE * np.sqrt(each), 1) for name, each in pairs.items()
+        }
+        return {
+            name: pools_for(d, pairs[name], room[name], self.least[name]) for name, d in self.demands.items()
+        }
 
 
 def imagined(model: Model, trials: Sequence[Trial]) -> list[Trial]:
     """Runs of the model at the trials' times, with their known inputs and their gaps. No output is read."""
-    kinds, runs = sorted(trials, key=len, reverse=True), []
+    kinds = sorted(trials, key=lambda trial: -len(trial))
+    runs: list[Trial] = []
     while len(runs) < _RUNS and sum(map(len, runs)) < _SAMPLES:
         trial, random = kinds[len(runs) % len(kinds)], np.random.default_rng((len(runs), 2**40))
         clock, blank = Clock(trial.time), replace(trial, observed=np.zeros(trial.observed.shape))
         latents = Latents(model, clock.tick, order=None)
         if VaryingSystem(latents).start(latents.drives(trial)[0][0])[2].any():
             raise ModelError(
-                'calibrate: a state\'s start is diffuse, so the model does not say how large it is. Give its start_sd, '
-                'or use calibrate="recording".'
+                "calibrate: a state's start is diffuse, so the model does not say how large it is. "
+                'Give its start_sd, or use calibrate="recording".'
             )
         draw = simulation._invariant if model.dynamics.invariant else simulation._varying
         sensed = draw(latents, blank, clock, random)[1]

@@ -17,14 +17,13 @@ from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.errors import InputError
 from pcsim.inference import _circuit
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
+from pcsim.result.result import Result, assemble
 from pcsim.running import Recorded, run_plan
 from pcsim.spiking.calibration import Survey, imagined
 from pcsim.spiking.settings import Settings, checked
-from pcsim.result.result import Result, assemble
 from pcsim.spiking.verdict import check_followed, describe
 
 
@@ -49,7 +48,12 @@ def infer_spiking(
 
 
 def first_plan(
-    model: Model, trials: Sequence[Trial], scheme: str, lookahead: int, given: dict[str, Any], interventions: Sequence
+    model: Model,
+    trials: Sequence[Trial],
+    scheme: str,
+    lookahead: int,
+    given: dict[str, Any],
+    interventions: Sequence,
 ) -> Plan:
     """The spiking plan that `infer` would run on the first trial."""
     solver = Spiking(model, trials, lookahead, checked(given, scheme), interventions)
@@ -65,13 +69,19 @@ class Spiking:
     """
 
     def __init__(
-        self, model: Model, trials: Sequence[Trial], lookahead: int, settings: Settings, interventions: Sequence = ()
+        self,
+        model: Model,
+        trials: Sequence[Trial],
+        lookahead: int,
+        settings: Settings,
+        interventions: Sequence = (),
     ) -> None:
         self.model, self.trials, self.settings, self._interventions = model, trials, settings, interventions
         self.lookahead = whole_number("lookahead", lookahead)
         self.order = chain_order(model, settings.neurons) if settings.order is None else settings.order
         self._refined: dict[str, Any] = {}
         self._jitter: dict[str, np.ndarray] | None = None
+        self._resting: dict[str, Pools] = {}
         source = settings.described["calibrate"]
         self._calibrating = (
             trials
@@ -81,9 +91,14 @@ class Spiking:
             else as_trials(model, settings.calibrate)
         )
         first = self._run_rate(self._calibrating, False)[0]
+        if first.diffuse:
+            self._resting = first.pools(first.pairs(settings.neurons), 1)
+            first = self._run_rate(self._calibrating, False)[0]
         self._pairs = first.pairs(settings.neurons)
         rough = first.pools(self._pairs, settings.headroom)
-        self._jitter = {name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()}
+        self._jitter = {
+            name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()
+        }
 
     def _plan(self, trial: Trial, sweep_steps: int = 0, tau: float = 0) -> tuple[Plan, HeldInference]:
         made, tau = [], tau or (0.005 if self.model.dynamics.linear_outputs else DESCENT_STEP)
@@ -92,6 +107,8 @@ class Spiking:
             slowness = slowness_for(steps := max(sweep_steps, sweep_for(model, trial, self.order)))
             plan = SampledPlan(model, trial, self.lookahead, order=self.order, tau=tau, sweep_steps=steps)
             made.append(HeldInference(plan, slowness, self._jitter))
+            if self._resting:
+                made[-1].rest_at(self._resting)
             return made[-1]
 
         if not self._interventions:
@@ -148,7 +165,9 @@ class Spiking:
         rates, estimates, samples = self.calibrate(record), [], sum(map(len, self.trials))
         for number, (trial, rate) in enumerate(zip(self.trials, rates)):
             plan, held = self.plan(number, every_step=".voltage" in str(record))
-            estimates.append(run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples))
+            estimates.append(
+                run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples)
+            )
             check_followed(self.model, trial.time, estimates[-1], rate, held)
             describe(estimates[-1], rate.facts["wiring"], self.pools, self.settings)
         return estimates, rates

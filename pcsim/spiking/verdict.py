@@ -1,12 +1,13 @@
 """Whether the neurons kept up with the rate circuit, and the facts that a spiking result reports."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.spiking.held import HeldInference
 from pcsim.circuit.spiking.code import Pools
+from pcsim.circuit.spiking.held import HeldInference
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
@@ -16,24 +17,49 @@ _ASTRAY_SHARE, _ASTRAY_SDS = 0.25, 3  # an estimate is astray past both: of the 
 _PATIENCE = 15  # samples in a row
 
 
-def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference) -> None:
-    """Refuse an answer that went far astray and stayed so, or was so for most of the trial."""
+def check_followed(
+    model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference
+) -> None:
+    """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less."""
     for name, span in model.dynamics.reported.items():
         mean = rate.mean[:, span]
         gap, sd = (np.linalg.norm(part, axis=1) for part in (spiking.mean[:, span] - mean, rate.sd[:, span]))
-        astray = gap > np.maximum(_ASTRAY_SHARE * np.linalg.norm(mean.std(0)), _ASTRAY_SDS * sd) + 1e-9 * np.abs(mean).max()
+        astray = (
+            gap
+            > np.maximum(_ASTRAY_SHARE * np.linalg.norm(mean.std(0)), _ASTRAY_SDS * sd)
+            + 1e-9 * np.abs(mean).max()
+        )
+        if not model.dynamics.linear and name not in model.dynamics.observed:
+            astray &= held.saturated.any(1)  # otherwise it has found another mode that explains the outputs
         lasting = np.convolve(astray, np.ones(_PATIENCE))[_PATIENCE - 1 :] >= _PATIENCE
         if lasting.any() or astray.mean() > 0.5:
             row = (lasting if lasting.any() else astray).argmax()
             full = held.saturated[row : row + _PATIENCE].sum(0)
-            cause = f'The neurons of "{held.pooled[full.argmax()]}" saturated. Raise headroom, use calibrate="recording",' if full.any() else "Kill fewer neurons, lower the delay or the membrane noise,"
+            cause = (
+                f'The neurons of "{held.pooled[full.argmax()]}" saturated. Raise headroom, '
+                'use calibrate="recording",'
+                if full.any()
+                else "Kill fewer neurons, lower the delay or the membrane noise,"
+            )
             raise NumericalError(
                 f'at time {time[row]:g}, the spiking estimate of "{name}" ran away from the rate circuit\'s. '
                 f"{cause} or add neurons."
             )
+    spoilt = held.saturated.any(1) & (
+        np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)
+    ).any(1)
+    for row in np.flatnonzero(spoilt)[:1]:
+        warnings.warn(
+            f'at time {time[row]:g}, the neurons of "{held.pooled[held.saturated[row].argmax()]}" saturated, '
+            f"and the intervals of {spoilt.sum()} samples were widened. Raise headroom.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
 
 
-def describe(estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings) -> None:
+def describe(
+    estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings
+) -> None:
     """Add the neurons to an estimate's facts. The rate circuit's `wiring` is kept, with sizes in neurons."""
     sizes = {name: 2 * int(code.pairs.sum()) for name, code in pools.items()}
     populations = [each | {"size": sizes.get(each["name"], each["size"])} for each in wiring["populations"]]

@@ -35,16 +35,21 @@ def wake(model: Model | Learnt, data: Any, *, solver: str = "rate", **options: A
     """
     if one_of("solver", solver, ("rate", "spiking")) == "rate":
         for name in options.keys() & (DEFAULTS.keys() - {"seed", "order"}):
-            raise InputError(f'{name}: it is a setting of spiking circuits. Add solver="spiking", or remove it.')
+            raise InputError(
+                f'{name}: it is a setting of spiking circuits. Add solver="spiking", or remove it.'
+            )
         return waking.wake(model, data, **options)
     settings = checked({name: options.pop(name) for name in DEFAULTS if name in options})
     if settings.described["calibrate"] != "recording":
-        raise InputError("calibrate: weights change while waking, so ranges come from the recording. Remove it.")
+        raise InputError(
+            "calibrate: weights change while waking, so ranges come from the recording. Remove it."
+        )
     check_model(parent := model.parent if isinstance(model, Learnt) else model)
-    order = chain_order(parent, settings.neurons) if settings.order is None else settings.order
-    options |= {"seed": settings.biology.seed, "order": None if order == 8 and settings.order is None else order}
+    order = min(4, chain_order(parent, settings.neurons)) if settings.order is None else settings.order
+    options |= {"seed": settings.biology.seed, "order": order}
     neurons = _Converter(settings)
-    rate = waking.wake(model, data, **options | {"engine": "native", "record": False}, convert=neurons.gauged)
+    quietly: dict[str, Any] = {"engine": "native", "record": False}
+    rate = waking.wake(model, data, **options | quietly, convert=neurons.gauged)
     neurons.calibrate()
     learnt = waking.wake(model, data, **options, convert=neurons.spiking)
     _check_followed(learnt, rate)
@@ -77,7 +82,9 @@ class _Converter:
         runs = list(self._runs.values())
         survey = Survey.of(runs, np.empty(0))
         model, observed = survey.latents.model, np.concatenate([held.plan.trial.observed for _, held in runs])
-        spread = {name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"}
+        spread = {
+            name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"
+        }
         for name in model.dynamics.states:
             spread[name] = HOLD_SECONDS * survey.demands[f"{name}.prediction"].ranges[-1]
         for name, span in model.dynamics.observed.items():
@@ -92,11 +99,12 @@ class _Converter:
 
 
 def _check_followed(spiking: Learnt, rate: Learnt) -> None:
-    assert spiking.innovations is not None and rate.innovations is not None
-    for name in rate.innovations:
-        own, usual = (math.sqrt(float((each.innovations[name] ** 2).mean())) for each in (spiking, rate))
+    heard, rehearsed = spiking.innovations, rate.innovations
+    assert heard is not None and rehearsed is not None
+    for name in rehearsed:
+        own, usual = (math.sqrt(float((each[name] ** 2).mean())) for each in (heard, rehearsed))
         if own > _ASTRAY * max(usual, 1):
             raise NumericalError(
-                f'the spiking errors of "{name}" ran away: their RMS is {own:.2g} s.d., and the rate circuit\'s '
-                f"{usual:.2g}. Add neurons, or wake with the rate solver."
+                f'the spiking errors of "{name}" ran away: their RMS is {own:.2g} s.d., and the rate '
+                f"circuit's {usual:.2g}. Add neurons, or wake with the rate solver."
             )

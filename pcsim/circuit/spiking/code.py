@@ -21,18 +21,26 @@ from pcsim.model.syntax import parse_equations
 MEMBRANE, REFRACTORY = 0.02, 0.0035  # seconds
 TOP_RATE = 1 / REFRACTORY
 SLOW_TRACE, FAST_TRACE = 0.8, 0.0025  # seconds: of units that integrate, and of those that follow their input
-_DEBT = 0.008  # seconds at the top rate that a pool may owe; the rest is lost
+_DEBT = 0.003  # seconds at the top rate that a pool may owe, beyond 3 spikes; the rest is lost
 _NEVER = 1e30  # the threshold of a killed neuron
-_URGENCY = 150.0  # per second and pair; a small pool in more of a hurry would only dither between ON and OFF
+_URGENCY = 200.0  # per second and pair; a small pool in more of a hurry would only dither between ON and OFF
 _CURRENT = 1.75  # times the top rate: the most that a dendrite asks for
 _FIRST, _STAGGER = 0.7, 0.72  # the lowest threshold, and the step to each next; a quantum is 1
 _CROSSED = 0.88  # a spike excites the opposite neurons by this much, and inhibits its peers by 1 - _STAGGER
 
+# A saturated pool lags, and lag makes oscillators grow. So one that is deep in debt lets its value fade.
+_INTEGRATING = """
+fading = 600 * (value - baseline) * max(abs(owed) / (debt * quantum) - 0.7, 0)
+dlost/dt = fading
+wanted = motion + (value - baseline) / trace - fading
+asked = wanted + urgency * (owed + lead * motion)"""
+_FOLLOWING = """
+wanted = motion / trace
+asked = wanted + urgency * owed"""
 _DENDRITE = """
 dvalue/dt = (baseline - value) / trace
 dowed/dt = wanted
-asked = (wanted + urgency * (owed + lead * motion)) / quantum
-current = max(min(asked, most), -most)
+current = max(min(asked / quantum, most), -most)
 to_on = current + kick_on / instant
 to_off = kick_off / instant - current
 """
@@ -107,7 +115,9 @@ def integrates(population: Population) -> bool:
     return parse_equations(population.equations)["value"].differential
 
 
-def spiking_circuit(circuit: Circuit, pools: Mapping[str, Pools], biology: Biology, trial: int = 0) -> Circuit:
+def spiking_circuit(
+    circuit: Circuit, pools: Mapping[str, Pools], biology: Biology, trial: int = 0
+) -> Circuit:
     """The circuit with these populations as neurons. Trials differ in their noise, not in their neurons."""
     for projection in circuit.projections.values():
         for source in projection.sources:
@@ -129,13 +139,12 @@ def spiking_circuit(circuit: Circuit, pools: Mapping[str, Pools], biology: Biolo
 def _dendrites(population: Population, code: Pools, biology: Biology) -> Population:
     equations = parse_equations(population.equations)
     own = equations.pop("value")
-    side = own.text.split("=", 1)[1]
-    wanted = f"motion = {side}\nwanted = motion + (value - baseline) / trace"
-    lines = [*(e.text for e in equations.values()), wanted if own.differential else f"wanted = ({side}) / trace"]
-    counters = ("on", "off", "kick_on", "kick_off", "lost", "quantum", "baseline", "debt", "most", "urgency")
+    lines = [*(e.text for e in equations.values()), f"motion = {own.text.split('=', 1)[1]}"]
+    counters = ("on", "off", "kick_on", "kick_off", "quantum", "baseline", "debt", "most", "urgency")
+    held = [name for name in population.held if name != "lost"] + ["lost"] * (not own.differential)
     return replace(
         population,
-        equations="\n".join(lines) + (_DENDRITE if own.differential else _DENDRITE.replace(" + lead * motion", "")),
+        equations="\n".join(lines) + (_INTEGRATING if own.differential else _FOLLOWING) + _DENDRITE,
         constants={
             **population.constants,
             "trace": SLOW_TRACE if own.differential else FAST_TRACE,
@@ -144,7 +153,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
             "crossed": _CROSSED,
             "lateral": 1 - _STAGGER,
         },
-        held=tuple(dict.fromkeys((*population.held, *counters))),
+        held=(*held, *counters),
         on_enter={phase: _as_debt(text) for phase, text in population.on_enter.items()},
         each_step=_ARRIVAL,
         start={
@@ -152,7 +161,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
             "quantum": code.quantum,
             "baseline": code.baseline,
             "urgency": np.minimum(1 / biology.repayment, _URGENCY * code.pairs),
-            "debt": _DEBT * TOP_RATE * code.pairs,
+            "debt": 3 + (_DEBT + 4 * biology.delay) * TOP_RATE * code.pairs,
             "most": _CURRENT * TOP_RATE * code.pairs,
         },
     )
@@ -167,7 +176,7 @@ def _as_debt(assignments: str) -> str:
 
 
 def _layout(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each neuron, its rank in its pool, and its side: its unit, plus the number of units if it is OFF."""
+    """Each neuron's rank in its pool, and its side: its unit, plus the number of units if it is OFF."""
     sizes = np.repeat(pairs, 2)
     sides = np.arange(2 * len(pairs)).reshape(2, -1).T.ravel()
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes), np.repeat(sides, sizes)

@@ -1,6 +1,7 @@
-"""A `sampled` plan on the wiring that suits spikes, with gains that allow for their noise and their limits."""
+"""A `sampled` plan on the wiring that suits spikes, with gains that allow for their noise and limits."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class _Jittered:
 
 
 class Held(Following):
-    """`plan` is any plan of the `sampled` scheme, and `gains` the part of its rule that follows the covariance.
+    """`plan` is any `sampled` plan, and `gains` the part of its rule that follows the covariance.
 
     It is its own rule.
 
@@ -49,10 +50,12 @@ class Held(Following):
     def __init__(self, plan: Any, gains: Gains, slowness: int = 1) -> None:
         super().__init__(plan)
         self.gains, self.wiring, self._inner = gains, gains.wiring, plan.rule
-        self._spans = {Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()}
+        self._spans = {
+            Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()
+        }
         self.outputs = [port.population for port in self._spans]
         self.circuit = wire_held(self.wiring._replace(circuit=plan.circuit), self.outputs, slowness)
-        self.stage = stages(gains.seen.any(1))
+        self.stage, self.starts_diffuse = stages(gains.seen.any(1)), bool(gains.belief.flat.any())
 
         self._descends = ECHO.population in self.circuit.populations
         sweep, hold = (phase.steps for phase in self.wiring.circuit.phases)
@@ -64,7 +67,9 @@ class Held(Following):
         self._calls = {new[step]: step for step in self._inner.steps}
         self.rule, self.steps = self, tuple(self._calls)
         self._channels = len(gains.latents.sensor)
-        self.gain = np.zeros((len(self.circuit.projections["gain"].weights) // self._channels, self._channels))
+        self.gain = np.zeros(
+            (len(self.circuit.projections["gain"].weights) // self._channels, self._channels)
+        )
         self._explained = np.zeros((self._channels, len(self.wiring.support)))
         self.reach = np.zeros((START_UP + 1, len(self.gain)))
 
@@ -90,7 +95,9 @@ class Held(Following):
             self.gain = np.reshape(changes["gain"], self.gain.shape)
             self._explained = np.reshape(changes["explained"], self._explained.shape)
             echo = self.gain[self.wiring.support]
-            changes |= {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
+            changes |= (
+                {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
+            )
         reach = self.reach[self.stage[self.rows[sample]]]
         np.maximum(reach, np.sqrt((self.gain**2).sum(1)), out=reach)
         return changes
@@ -109,7 +116,9 @@ class Held(Following):
 
     def staged(self, pools: Mapping[str, Pools]) -> dict[str, Pools]:
         """Pools whose quanta are (stage, unit), with those of each presentation instead."""
-        return {name: code._replace(quantum=code.quantum[self.stage[self.rows]]) for name, code in pools.items()}
+        return {
+            name: code._replace(quantum=code.quantum[self.stage[self.rows]]) for name, code in pools.items()
+        }
 
     def least_ranges(self) -> dict[str, np.ndarray | float]:
         """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data held."""
@@ -124,7 +133,7 @@ class Held(Following):
 
 
 class HeldInference(Held):
-    """`jitter` is, by population, the s.d. (stage, unit) of the noise that its spikes will add at each sample.
+    """`jitter` is, by population, the s.d. (stage, unit) of the noise that its spikes add at each sample.
 
     The gains take it for noise in the model, which keeps precise data from amplifying it. Whatever drive a
     pool reports lost widens the covariance too, so the circuit leans on new samples until it has recovered.
@@ -152,6 +161,17 @@ class HeldInference(Held):
         self._squares = np.zeros(len(self.stage))
         self._latent: list[np.ndarray] = []
 
+    def rest_at(self, pools: Mapping[str, Pools]) -> None:
+        """Start diffuse states at their pools' baselines. That changes no estimate, and saves a long jump."""
+        populations, first = dict(self.circuit.populations), 0
+        for name, _ in self.wiring.latents:
+            population = populations[name]
+            diffuse = self.gains.belief.flat[first : (first := first + population.size)].any(1)
+            if diffuse.any():
+                start = np.where(diffuse, pools[name].baseline, population.start["value"])
+                populations[name] = replace(population, start={"value": start})
+        self.circuit = replace(self.circuit, populations=populations)
+
     def take_over(self, other: "HeldInference", read: Reader) -> None:
         self.gains.take_over(other.gains, self._reader(read))
 
@@ -165,8 +185,9 @@ class HeldInference(Held):
                 widening = np.column_stack([loss, np.diag(loss) / 2])
                 root, _, gone = predict(*gains.belief[1:3], np.eye(len(loss)), widening)
                 gains.belief = gains.belief._replace(root=root, spent=gains.belief.spent + (gone**2).sum(1))
-            if loss.any() or self.stage[row] != self.stage[row - 1] or not row:
-                self._system.jitter = self._jitter[self.stage[row]]
+            jitter = self._jitter[self.stage[max(row - 1, 0)]]  # the last hold's errors are still there
+            if loss.any() or (jitter != self._system.jitter).any():
+                self._system.jitter = jitter
                 gains.take_over(gains, read)  # its gains are no longer settled
         return super().__call__(sample, step, read)
 
@@ -193,7 +214,9 @@ class HeldInference(Held):
         """The free energy is read from the error units: precise senses would magnify the others' noise."""
         estimate = super().estimate()
         series = estimate.series
-        series["free_energy"] = np.where(self._diffuse, series["free_energy"], self._squares / 2 + self.constants)
+        series["free_energy"] = np.where(
+            self._diffuse, series["free_energy"], self._squares / 2 + self.constants
+        )
         series["accuracy"] = series["complexity"] - series["free_energy"]
         series["saturated"] = self.saturated.sum(1).astype(float)
         variances = self._jitter[self.stage] ** 2 + self.losses**2

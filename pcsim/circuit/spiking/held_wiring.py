@@ -18,8 +18,8 @@ import numpy as np
 
 from pcsim.circuit.builder import Builder
 from pcsim.circuit.network import Circuit, Phase, Population, Port
-from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR, READOUT, Wiring
 from pcsim.circuit.sampled.schedule import Schedule
+from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR, READOUT, Wiring
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
 from pcsim.gaussian.invariant import InvariantSystem
@@ -53,7 +53,10 @@ _STEADY = _Manner(
 
 
 def _descending(steps: int) -> _Manner:
-    hold, average = (Phase(name, n * DESCENT_STEP, n) for name, n in (("hold", steps - steps // 4), ("average", steps // 4)))
+    hold, average = (
+        Phase(name, n * DESCENT_STEP, n)
+        for name, n in (("hold", steps - steps // 4), ("average", steps // 4))
+    )
     return _Manner(
         f"hold * relax * (gain - {{}}) / {DESCENT_STEP}",
         f"value = listening * (drive + feedback)\ndexplained/dt = average * value / {average.seconds}",
@@ -65,8 +68,14 @@ def _descending(steps: int) -> _Manner:
 def chain_order(model: Model, neurons: int) -> int:
     """How many derivatives each smooth noise can carry, if each unit is to have enough neurons."""
     latents = Latents(model, 1.0, 0)
-    chains = sum(s.channels for s in latents.sources if s.variable.smoothness and s.variable.kernel == "gaussian")
-    fits = (order for order, each in ((8, 14), (4, 8), (2, 4)) if each * (latents.size + order * chains) <= neurons)
+    chains = sum(
+        s.channels for s in latents.sources if s.variable.smoothness and s.variable.kernel == "gaussian"
+    )
+    fits = (
+        order
+        for order, each in ((6, 19), (4, 10), (2, 5))
+        if each * (latents.size + order * chains) <= neurons
+    )
     return next(fits, 1)
 
 
@@ -86,8 +95,8 @@ def slowness_for(steps: int) -> int:
     """How many times longer than usual a sweep of this many steps must take for spikes to keep up."""
     if (slowness := math.ceil(steps * 0.25 / _TURNS)) > _SLOWEST:
         raise InputError(
-            f"the states or their noise turn about {steps // 4:,} radians between samples, and spikes can follow "
-            f"{_TURNS * _SLOWEST:,}. Use white noise where the smoothness is so short, or the rate solver."
+            f"the states or their noise turn about {steps // 4:,} radians between samples, and spikes can "
+            f"follow {_TURNS * _SLOWEST:,}. Use white noise where smoothness is so short, or the rate solver."
         )
     return slowness
 
@@ -130,8 +139,12 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
 
     builder, errors = Builder(np.empty(0)), list(map(Port, outputs))
     builder.populations = {name: rewired(population) for name, population in circuit.populations.items()}
-    builder.projections = dict(circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors)))
-    width, channels = (sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors))
+    builder.projections = dict(
+        circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors))
+    )
+    width, channels = (
+        sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors)
+    )
     averaging = f"dvalue/dt = average * drive / {manner.phases[-2].seconds}"
     builder.add(Population(REPORT.population, width, "readout", averaging, on_enter={"average": "value = 0"}))
     builder.connect("report", wiring.reported, [REPORT._replace(variable="drive")], np.eye(width))
@@ -143,8 +156,12 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
 
     feedback, support = circuit.projections["explained"].targets, len(wiring.support)
     if descends:
-        builder.add(Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"}))
+        builder.add(
+            Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"})
+        )
         plastic("echo", errors, [ECHO._replace(variable="gain")], support, channels)
-    plastic("explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels)
+    plastic(
+        "explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels
+    )
     phases = (circuit.phases[0]._replace(seconds=seconds), *[_RELEASE] * releases, *manner.phases)
     return builder.circuit(phases, circuit.modulators)

@@ -12,6 +12,8 @@ from pcsim.circuit.spiking.plan import Following
 from pcsim.errors import InputError
 
 START_UP = 8  # samples that may have coarser quanta of their own
+_NARROWING = 10  # the most that a range shrinks in a stage, since it must undo the errors of the last
+_FEW, _EVEN = 6, 0.62  # pairs that even the least unit gets, if they take no more than this share of all
 _CREST = 2.5  # the least range over the drive's RMS, which keeps mean rates low
 
 
@@ -47,12 +49,15 @@ class Demand(NamedTuple):
 
     @property
     def ranges(self) -> np.ndarray:
-        """(stage, unit), the most that is left for spikes, at that stage or later; more if the drive is steady."""
+        """(stage, unit), the most left for spikes at that stage or later; more if the drive is steady."""
         middle = self.middle
         reach = np.maximum(np.maximum(self.highest - middle, middle - self.lowest), 1e-9 * np.abs(middle))
         mean, square = self.moments[1:] / np.maximum(self.moments[0], 1e-100)
         typical = np.sqrt(np.maximum(square - 2 * mean * middle + middle**2, 1e-200))
-        return np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
+        ranges = np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
+        for stage in range(1, START_UP):
+            ranges[stage] = np.maximum(ranges[stage], ranges[stage - 1] / _NARROWING)
+        return ranges
 
 
 class Gauged(Following):
@@ -65,7 +70,9 @@ class Gauged(Following):
         self.demands: dict[str, Demand] = {}
         for population in coded(self.circuit):
             nothing = np.full((START_UP + 1, population.size), 1e100)
-            self.demands[population.name] = Demand(nothing, -nothing, np.zeros((3, population.size)), SLOW_TRACE * integrates(population))
+            self.demands[population.name] = Demand(
+                nothing, -nothing, np.zeros((3, population.size)), SLOW_TRACE * integrates(population)
+            )
             self.probes.append(Probe(Port(population.name), tuple(every.tolist())))
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
@@ -84,21 +91,25 @@ class Gauged(Following):
         return super().read(presentations, recorded)
 
 
-def share_out(neurons: int, claims: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Pairs of neurons for each unit, in proportion to its claim, and up to 2 for even the least."""
+def share_out(neurons: int, claims: Mapping[str, np.ndarray], few: int = _FEW) -> dict[str, np.ndarray]:
+    """Pairs of neurons for each unit, in proportion to its claim, but a `few` for even the least."""
     claim, pairs = np.concatenate(list(claims.values())), neurons // 2
     if pairs < len(claim):
         raise InputError(
             f"neurons: this circuit has {len(claim):,} units, and each needs an ON and an OFF neuron. "
             f"Give at least {2 * len(claim):,}, and for accuracy about {30 * len(claim):,}."
         )
-    least = 2 if pairs >= 4 * len(claim) else 1
-    edges = np.rint(np.cumsum(claim) / claim.sum() * (pairs - least * len(claim))).astype(int)
+    least = int(np.clip(pairs * _EVEN // len(claim), 1, few))
+    largest = np.sort(claim)[::-1]
+    scale = np.min((pairs - least * np.arange(len(claim))[::-1]) / np.cumsum(largest))
+    edges = np.rint(np.cumsum(np.maximum(scale * claim - least, 0))).astype(int)
     counts = least + np.diff(edges, prepend=0)
     return dict(zip(claims, np.split(counts, np.cumsum([len(each) for each in claims.values()])[:-1])))
 
 
-def pools_for(demand: Demand, pairs: np.ndarray, headroom: float, least: np.ndarray | float = 0.0) -> Pools:
+def pools_for(
+    demand: Demand, pairs: np.ndarray, headroom: np.ndarray | float, least: np.ndarray | float
+) -> Pools:
     """Quanta (stage, unit) with which the top rate carries `headroom` times the range, or times `least`."""
     quantum = headroom * np.maximum(demand.ranges, least) / (pairs * TOP_RATE)
     return Pools(pairs, quantum, demand.middle * demand.trace)

@@ -1,0 +1,104 @@
+"""The native engine, stepping, against standalone Brian2 on the same rate circuits. It needs a C++ compiler.
+
+The gains have settled and no rule runs, since standalone Brian2 cannot call one. The native time includes
+building; Brian2's is that of its compiled program alone.
+"""
+
+import resource
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+import pcsim
+from benchmarks.harness import Timing, best_time
+from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.sampled.plan import SampledPlan
+from pcsim.data.trials import as_trials
+from pcsim.engines import native
+
+
+def standalone(circuit, inputs, probe):
+    """The CPU seconds of the circuit as a compiled Brian2 program, and a port's values before each sample."""
+    from pcsim.engines.brian import BrianCircuit, b2
+
+    def spent():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    b2.set_device("cpp_standalone", build_on_run=False)
+    try:
+        built = BrianCircuit(circuit, inputs)
+        last = b2.StateMonitor(built.groups[probe.population], probe.variable, True, dt=built.sample_duration)
+        spikes = [b2.SpikeMonitor(built.groups[name]) for name, p in circuit.populations.items() if p.firing]
+        built.network.add(last, spikes)
+        built.network.run(built.samples * built.sample_duration, namespace={})
+        with tempfile.TemporaryDirectory() as folder:
+            b2.device.build(directory=folder, run=False)
+            times = []
+            for _ in range(3):
+                before = spent()
+                b2.device.run(with_output=False)
+                times.append(spent() - before)
+            return min(times), getattr(last, probe.variable).T.copy()
+    finally:
+        b2.device.reinit()
+        b2.set_device("runtime")
+
+
+def settled(model, samples):
+    """The `sampled` circuit with the weights that its rule ends on, and its inputs."""
+    plan = SampledPlan(model, as_trials(model, pcsim.simulate(model, samples))[0], 0)
+    latest = {}
+    for sample in range(samples):
+        latest |= plan.rule(sample, 0, None)
+    projections = {
+        n: replace(p, weights=latest.get(n, p.weights)) for n, p in plan.circuit.projections.items()
+    }
+    modulators = {name: float(latest[name]) for name in plan.circuit.modulators}
+    return replace(plan.circuit, projections=projections, modulators=modulators), plan.inputs
+
+
+def large_model(states=200, outputs=100):
+    random = np.random.default_rng(0)
+    return pcsim.Model(
+        equations="dx/dt = A @ x\ny = C @ x",
+        dt=1,
+        variables={
+            "x": {"size": states, "noise": 1},
+            "y": {"columns": [f"y{k}" for k in range(outputs)], "noise": 1},
+        },
+        parameters={
+            "A": 0.3 * random.standard_normal((states, states)) / states**0.5 - 0.5 * np.eye(states),
+            "C": random.standard_normal((outputs, states)) / states**0.5,
+        },
+    )
+
+
+def timings() -> Iterator[Timing]:
+    port = Port("x.prediction")
+    for name, model, samples in (
+        ("convolution", pcsim.load_model("convolution"), 256),
+        ("200 states", large_model(), 16),
+    ):
+        circuit, inputs = settled(model, samples)
+
+        def run(circuit=circuit, inputs=inputs):
+            chunks = native.run(circuit, inputs, None, [Probe(port, (0,))], compose=False)
+            return np.concatenate([chunk[0] for chunk in chunks])[:, 0]
+
+        peer, values = standalone(circuit, inputs, port)
+        np.testing.assert_allclose(values, run(), atol=1e-7)
+        yield Timing(
+            f"Native engine, stepping: {name}, {samples} samples",
+            best_time(run, 3),
+            "Brian2 standalone",
+            peer,
+            3,
+        )
+
+
+if __name__ == "__main__":
+    for timing in timings():
+        print(timing, flush=True)

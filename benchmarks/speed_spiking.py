@@ -1,0 +1,35 @@
+"""Spiking circuits on the native engine, against Nengo and standalone Brian2, and as they grow.
+
+The native and Nengo times include building. Brian2's is that of its compiled program alone.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pcsim
+from benchmarks import nengo_baseline, nengo_task
+from benchmarks.harness import Timing, best_time
+from benchmarks.speed_engines import standalone
+from pcsim.circuit.network import Port
+
+
+def timings() -> Iterator[Timing]:
+    problem, work = nengo_task.problem(0), "Nengo's task: 1,000 neurons for 3.2 s"
+    ours = best_time(lambda: nengo_task.run(problem))
+    yield Timing(work, ours, "Nengo", best_time(lambda: nengo_baseline.run(problem, "two"), 2), 10)
+    plan = nengo_task.spiking_plan(problem)
+    peer, values = standalone(plan.circuit, plan.inputs, Port("state"))
+    assert nengo_task.score(problem, values)["percent"] < 1
+    yield Timing(work, ours, "Brian2 standalone", peer, 3)
+    model = pcsim.load_model("convolution")
+    data = pcsim.simulate(model, 32)
+    for neurons in (1000, 10_000, 100_000):
+        run = partial(pcsim.infer, model, data, "spiking", neurons=neurons)
+        yield Timing(
+            f"Convolution, 32 samples, {neurons:,} neurons", best_time(run, 1 if neurons > 1000 else 5)
+        )
+
+
+if __name__ == "__main__":
+    for timing in timings():
+        print(timing, flush=True)
