@@ -20,6 +20,16 @@ _SETTLED = 1e-3
 _WOBBLE = 1.5  # the states' slack, over how far they stray from their interpolant
 
 
+def _decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """LAPACK's quick SVD now and then fails to converge on clustered values, where its slow one does not."""
+    try:
+        return np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        from scipy.linalg import svd
+
+        return svd(matrix, full_matrices=False, lapack_driver="gesvd")
+
+
 class Gains(FlowRule):
     """Follows `root`, a root of P: the free units' covariance if F per tick were a stream of fresh evidence.
 
@@ -63,7 +73,7 @@ class Gains(FlowRule):
 
     def _absorb(self, root: np.ndarray, errors: np.ndarray, weight: float, most: float) -> np.ndarray:
         """Take in `weight` of the evidence, up to `most` e-folds. Returns the G that does so in unit time."""
-        left, sizes, right = np.linalg.svd(errors @ root, full_matrices=False)
+        left, sizes, right = _decompose(errors @ root)
         folds, along = np.minimum(np.log1p(weight * sizes**2), most), root @ right.T
         self._explained = along * np.sqrt(-np.expm1(-folds))
         self.root = root + along * np.expm1(-folds / 2) @ right

@@ -88,7 +88,7 @@ class FlowRule(ABC):
 
     def slopes_at(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> Slopes:
         slopes = self.wiring.slopes(units, signals)
-        if not math.isfinite(sum(part.sum() for part in slopes)):
+        if not sum(np.abs(part).sum() for part in slopes) < 1e100:
             raise NumericalError(
                 f"{self._when(presentation)}, {self.wiring.fault(units, signals)}. "
                 "Guard it, as with softplus or max, or check the start."

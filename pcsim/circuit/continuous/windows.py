@@ -50,7 +50,7 @@ def derivative_weights(times: tuple[float, ...]) -> np.ndarray:
 
 
 class Presentations:
-    """A trial as the circuit meets it: polynomials reach `behind` and `ahead` of each sample.
+    """A trial as the circuit meets it, through polynomials that reach `behind` and `ahead`.
 
     A sample that cannot be joined to an earlier one is taken at an instant, after the circuit has run up
     to it with its senses silent.
