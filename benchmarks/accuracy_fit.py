@@ -117,15 +117,13 @@ def lateral_model(regions: int, smooth: bool) -> "pcsim.Model":
 def fmri() -> None:
     y, split = pd.read_csv(DATA / "nitime/fmri_timeseries.csv").to_numpy()[1:, 3:], 166
     y = (y - y[:split].mean(0)) / y[:split].std(0)
-    dense = pcsim.fit(lateral_model(28, smooth=True), {"y": y[:split]})
-    slept = pcsim.sleep(dense)
-    held_out = [
-        -float(pcsim.infer(learnt.model, {"y": y}, "reference").surprise[split:].mean())
-        for learnt in (dense, slept)
-    ]
-    show("fMRI held out, dense, nats a sample", f"{held_out[0]:.2f}", "above -21")
-    links = slept.kept["x.lateral"].sum() // 2
-    show(f"fMRI held out, slept ({links} of 378 links)", f"{held_out[1]:.2f}", "within 0.2 of dense")
+    for kernel in ("gaussian", "matern52"):
+        dense = pcsim.fit(lateral_model(28, smooth=True).updated({"kernel": kernel}), {"y": y[:split]})
+        for learnt, target in ((dense, "above -21"), (pcsim.sleep(dense), "within 0.2 of dense")):
+            held_out = -pcsim.infer(learnt.model, {"y": y}, "reference").surprise[split:].mean().item()
+            links = learnt.kept["x.lateral"].sum() // 2
+            figure = f"{held_out:.2f} nats a sample held out, evidence {learnt.log_evidence:.0f}"
+            show(f"fMRI, {kernel} kernel, {links} links", figure, target)
 
 
 def netsim() -> None:

@@ -145,7 +145,9 @@ def _moves(
     ranked = [entry for entry in np.argsort(-gain) if candidates[entry] and gain[entry] > -doubt]
     changed = [entry for entry in ranked if proposal.kept[entry] != optimum.kept[entry]]
     halves = [changed[: len(changed) >> k] for k in range(1, max(len(changed), 1).bit_length() - 1)]
-    for move in (*halves, *([entry] for entry in ranked[:_SINGLE_MOVES])):
+    # A curvature from co-activity is too noisy to judge one entry's worth of evidence.
+    singles = [] if optimum.score.costly else [[entry] for entry in ranked[:_SINGLE_MOVES]]
+    for move in (*halves, *singles):
         kept = optimum.kept.copy()
         kept[move] = ~kept[move]
         yield kept, optimum.vector
