@@ -145,12 +145,12 @@ class PathGains(Gains):
         step: int,
         latent: np.ndarray,
         value: np.ndarray,
-        gain: np.ndarray | float,
+        weights: np.ndarray | float,
         read: Reader,
     ) -> Changes:
         last = step == self.steps[-1]
         support, moved = self.wiring.support, latent - self._prior
-        gain = np.reshape(gain, (-1, len(value))) @ self._step.whiten
+        gain = np.reshape(weights, (-1, len(value))) @ self._step.whiten
         pull = np.concatenate([gain[: len(latent)], gain[len(gain) - len(support) :]])
         prior_error = read(PRIOR) if len(support) else np.empty(0)
         where, standing = (latent, moved, prior_error, self._slope), np.append(moved, prior_error)
