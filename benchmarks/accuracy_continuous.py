@@ -77,7 +77,7 @@ def expected_errors(spec, lookahead):
     return np.linalg.norm(errors, axis=2)[ROWS], run.estimates[0].sd[APART, :width]
 
 
-def random_models(seeds=range(200, 300)):
+def random_models(seeds=range(200, 240)):
     for lookahead in (0, 3):
         ratios, covered = [], []
         for spec in map(dense.random_model, seeds):
@@ -100,7 +100,7 @@ def stability(seeds=range(1000)):
     growths = []
     for seed in seeds:
         model = as_model(**dense.random_model(seed))
-        data = {"y": np.zeros((24, model.variables["y"].size))}
+        data = {"y": np.zeros((5000, model.variables["y"].size))}
         growths.append(flows.growth(planned("continuous", model, data, (3, 0, 1, 2)[seed % 4])))
     print(f"Stable on {np.sum(np.array(growths) < 0)} of {len(growths)} random models (all)")
 
@@ -145,7 +145,7 @@ def new_nonlinear_cases(seeds=range(100, 120)):
                 print(
                     f"{draw.__name__}, {name}, look-ahead {lookahead}: "
                     f"median RMSE {np.median(errors):.3f}, "
-                    f"worst {max(errors):.2f}; {np.median(errors) / kalman[name][0]:.2f}x the extended Kalman "
+                    f"worst {max(errors):.2f}; {np.median(errors) / kalman[name][0]:.2f}x the Kalman "
                     f"filter's; intervals cover {np.mean(np.array(inside)[:, 32:]):.0%}"
                 )
 

@@ -143,7 +143,7 @@ def test_the_circuit_follows_the_matrix_exponential_of_its_flow(scheme):
 @given(st.integers(0, 10_000), st.sampled_from([0, 1, 3]))
 def test_the_continuous_circuit_is_stable_on_random_models(seed, lookahead):
     model = as_model(**random_model(seed))
-    data = {"y": np.zeros((30, model.variables["y"].size))}
+    data = {"y": np.zeros((5000, model.variables["y"].size))}
     assert flows.growth(planned("continuous", model, data, lookahead)) < 0
 
 

@@ -131,12 +131,18 @@ class InvariantGains(Gains):
         if change < _SLOW:
             gains = [np.mean(gains, axis=0)]
         # What is left to come, if the changes go on shrinking as they have.
-        if change < 1e-9 or change * self._change < _SETTLED * (self._change - change):
+        settled = change < 1e-9 or change * self._change < _SETTLED * (self._change - change)
+        if settled and self._may_freeze(gains[0]):
             self._idle_until = last = self.shown.next_change(first)
         self._change = change if self.shown.next_change(first) > last else 0.0
         self._spread.follow(first, last, *self._flow(gains))
         self.close(self.rows(first, last))
         return gains
+
+    def _may_freeze(self, gain: np.ndarray) -> bool:
+        """From a known start, P can look settled while a tiny part is still growing to tame a pole."""
+        poles = np.linalg.eigvals(self.length * self.slopes.motion - gain @ self.errors)
+        return bool(poles.real.max(initial=0) < 1e-7)
 
     def _flow(self, gains: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """A presentation's maps to the free units, from them and from the senses, were the errors instant."""

@@ -43,7 +43,9 @@ def _only_drifts(model: Model) -> bool:
 def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
     channels = max(1, sum(v.size for v in model.having("state", "cause")))
-    held = model.static or (order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model))
+    held = model.static or (
+        order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model)
+    )
     if order is None:
         smooth = all(
             has_derivatives(v, ROUGH * tick) for v in model.having("state", "cause") if v.noise.any()
