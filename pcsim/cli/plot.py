@@ -3,12 +3,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from pcsim.cli.options import refuse
 from pcsim.cli.terminal import say
 from pcsim.errors import InputError
 
 
 def run(
-    result: Annotated[Path, typer.Argument(metavar="RESULT", help="A .nc file from `pcsim infer`.")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="A .nc file from `infer` or `learn`.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .png, .pdf or .svg file; by default RESULT.png.")
     ] = None,
@@ -35,17 +36,22 @@ def run(
     from pcsim.files import replacing
     from pcsim.plot import activity, beliefs, panels, wiring
     from pcsim.plot.spikes import spike_axes
+    from pcsim.result.learnt import Learnt
     from pcsim.result.result import Result
     from pcsim.result.storage import load_result
 
     out = out or result.with_suffix(".png")
     checked_suffix(out, (".png", ".pdf", ".svg"))
     loaded, other = load_result(result), load_result(reference) if reference else None
-    if not isinstance(loaded, Result):
-        raise InputError(f"{result.name}: it holds no estimates. Give a file from pcsim infer.")
+    if not isinstance(loaded, Result | Learnt):
+        raise InputError(f"{result.name}: it holds no estimates. Give a file from pcsim infer or learn.")
     rows = slice(first, samples and first + samples)
     figure = Figure((9, 3), layout="constrained")
-    if kind == "estimates":
+    if isinstance(loaded, Learnt):
+        refuse("to a learnt result", kind=kind != "estimates", reference=other, data=data, trial=trial)
+        figure.set_size_inches(5, 4)
+        plot.weight_matrix(loaded, ax=figure.subplots())
+    elif kind == "estimates":
         axes = panels.grid(len(beliefs.overview_channels(loaded.model)), 1, figure=figure)
         plot.overview(loaded, other, data, trial=trial, samples=rows, axes=axes)
     elif kind == "levels":

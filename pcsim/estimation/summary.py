@@ -12,6 +12,7 @@ from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
 
 _OBSERVED_SECONDS = 2.0
+_REPLAY_COST = 30  # filters, for a circuit's pass
 
 
 def summarise(
@@ -34,8 +35,9 @@ def summarise(
         optimum = polished if polished.converged else optimum
     exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
     log_likelihood = approximate if exact is None else exact
-    cheap = optimum.kept.sum() ** 2 * likelihood.seconds < _OBSERVED_SECONDS
-    if cheap and optimum.blocks and likelihood.method == "traces" and not likelihood.replay:
+    seconds = likelihood.seconds * (_REPLAY_COST if likelihood.replay else 1)
+    cheap = optimum.kept.sum() ** 2 * seconds < _OBSERVED_SECONDS
+    if cheap and optimum.blocks and likelihood.method == "traces":
         optimum = with_observed_curvature(likelihood, optimum)
     precisions = widened_precisions(likelihood, optimum) if len(optimum.blocks) > 1 else optimum.precisions
     if pruned:

@@ -65,5 +65,6 @@ def test_the_command_writes_the_learnt_model_and_its_report(
     assert "Grey is no synapse" in (tmp_path / "slept" / "report.html").read_text(encoding="utf-8")
     assert main(["learn", "network.toml", "day.csv", "--solver", "reference", "--out", "dense"]) == 0
     assert pcsim.load_result("dense/learnt.nc").kept["A"].all()
+    assert main(["plot", "slept/learnt.nc"]) == 0 and plt.imread("slept/learnt.png").std() > 0
     assert main(["learn", "network.toml", "day.csv", "--test", "day.csv"]) == 1
     assert "without --sleep" in capsys.readouterr().err
