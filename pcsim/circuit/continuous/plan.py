@@ -34,7 +34,7 @@ def _only_drifts(model: Model) -> bool:
     if not dynamics.invariant or any(v.smoothness for v in model.variables.values()):
         return False
     rates, slopes = dynamics.flow.linearise(np.append(np.zeros(parts["time"].stop), model.weights))
-    own_noises = np.eye(*slopes.shape, parts["noises"].start)
+    own_noises = np.eye(len(slopes), slopes.shape[1], parts["noises"].start)
     return not (
         rates.any() or (slopes - own_noises).any() or parts["time"].start in dynamics.observe.slopes.columns
     )

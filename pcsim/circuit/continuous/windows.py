@@ -56,7 +56,7 @@ class Presentations:
     to it with its senses silent.
 
     Attributes:
-        rows, lengths, left: the sample that each presentation leads to, its ticks, and the ticks to that sample.
+        rows, lengths, left: the sample that each one leads to, its ticks, and the ticks to that sample.
         arrives: whether it ends at that sample with its senses open.
         windows, kinds: the distinct windows, and which of them each presentation has.
     """
