@@ -74,10 +74,10 @@ def test_lateral_links_are_pruned_to_the_true_ones():
 def test_a_nonlinear_model_keeps_only_its_true_terms():
     model = pcsim.Model(
         equations="dx/dt = c @ [1, x, x^2, x^3]\ny = x",
-        dt=0.1,
+        dt=0.025,  # the extended filter's bias grows with the interval; here it is a fifth of an s.d.
         variables={"x": {"noise": 0.8, "start_sd": 1}, "y": {"columns": ["y"], "noise": 0.05}},
         parameters={"c": {"sd": 1, "shape": 4, "prune": True}},
     )
-    slept = pcsim.sleep(pcsim.fit(model, pcsim.simulate(model, 1000, parameters={"c": [0, 1.5, 0, -1.5]})))
+    slept = pcsim.sleep(pcsim.fit(model, pcsim.simulate(model, 3000, parameters={"c": [0, 1.5, 0, -1.5]})))
     assert slept.kept["c"].tolist() == [False, True, False, True]
     assert (np.abs(slept.mean["c"] - [0, 1.5, 0, -1.5]) <= 3 * slept.sd["c"]).all()
