@@ -1,5 +1,6 @@
 """Expressions compiled to flat arrays of instructions, which one cached Numba kernel runs."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -135,7 +136,7 @@ class Function:
 
 def _evaluate(tape: Tape, points: np.ndarray, outputs: int) -> np.ndarray:
     points = np.ascontiguousarray(points, float)
-    count = points.size // max(tape.arguments, 1)
+    count = math.prod(points.shape[:-1])
     out = np.empty((count, outputs))
     _run_rows(tape, points.reshape(count, tape.arguments), out)
     return out.reshape(*points.shape[:-1], outputs)
