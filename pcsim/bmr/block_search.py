@@ -11,6 +11,8 @@ from pcsim.bmr.switches import TIE, Switches
 from pcsim.bmr.tableau import Tableau, ill_conditioned
 
 MOST_ENTRIES = 2**24  # held at once by an enumeration; large groups make it take fewer switches
+MOST_WANDERING = 64  # parameters in a walk; each move costs their square
+ALL_WANDERING = 256 * MOST_WANDERING  # shared among the blocks
 CERTAIN = 1e6  # nats; enumerating a switch beyond this would only round off the others' scores
 
 
@@ -25,7 +27,7 @@ class Survey(NamedTuple):
 
 
 class BlockSearch:
-    """Moves of one switch, of two, and of all the doubtful ones at once. `odds` is the prior's logit."""
+    """Moves of one switch, of two, along a walk, and of all doubtful ones. `odds` is the prior's logit."""
 
     def __init__(self, tableau: Tableau, switches: Switches, movable: np.ndarray) -> None:
         self.tableau, self.movable, self.of, self.doubtful = tableau, movable, switches.of, switches.doubtful
@@ -35,6 +37,7 @@ class BlockSearch:
             np.flatnonzero(movable & (self.of == number)) for number in set(self.of[self.sizes > 1].tolist())
         ]
         self.leaders = np.array([*np.flatnonzero(self.single), *(group[0] for group in self.groups)], int)
+        self.wandering = min(MOST_WANDERING, ALL_WANDERING // len(switches.start))
         self.most_moves = 100 + 20 * len(movable)
 
     def _with_groups(self, gains: np.ndarray, odds: float) -> np.ndarray:
@@ -70,11 +73,21 @@ class BlockSearch:
             if partners[best] >= 0 and gains[best] > tie:
                 tableau.switch(np.array([best, partners[best]]))
                 continue
+            if tie < np.inf and len(members := self._wander(gains, odds)):
+                tableau.switch(members)
+                continue
             outcome = self._enumerate(self._with_groups(gains, odds), odds, tie)
             if isinstance(outcome, Survey):
                 return outcome
             tableau.switch(outcome)
         raise ill_conditioned()
+
+    def _wander(self, gains: np.ndarray, odds: float) -> np.ndarray:
+        """The parameters to switch for a better model that lies beyond worse ones."""
+        near = np.flatnonzero(self.single & (gains > -CERTAIN))
+        if min(len(near), self.wandering) <= self.doubtful:  # enumeration will see as much
+            return near[:0]
+        return self.tableau.wander(near[np.argsort(-gains[near])[: self.wandering]], odds)
 
     def _most_doubtful(self, gains: np.ndarray) -> np.ndarray:
         """The first parameters of the switches to enumerate, large groups first since that is cheaper."""

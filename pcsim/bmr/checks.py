@@ -1,6 +1,7 @@
 """Checks on what users pass: arrays, names and choices of parameters."""
 
 from collections.abc import Iterable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,30 @@ def broadcast(array: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarr
         ) from None
 
 
-def checked_names(names: Iterable[str] | None, count: int, place: str) -> Names:
-    if names is None:
+def axis_labels(value: Any, axis: int) -> Names:
+    """The labels along an axis of a pandas object, if they are distinct text."""
+    labels = value.axes[axis] if hasattr(value, "iloc") else ()
+    named = len(labels) and labels.is_unique and all(isinstance(each, str) for each in labels)  # type: ignore[union-attr]
+    return tuple(labels) if named else None
+
+
+def agreed_names(names: Any, labels: Iterable[Names], place: str) -> Any:
+    """`names`, or else the first of the `labels` on the axes that they name, which must be in one order."""
+    found = [each for each in labels if each]
+    names = list(map(str, names)) if found and np.iterable(names) and not isinstance(names, str) else names
+    for one, other in combinations([*found, *([tuple(names)] if isinstance(names, list) else [])], 2):
+        if one != other and set(one) == set(other):
+            raise InputError(
+                f"{place}: the labels come in two orders, {list(one)!r:.60} and {list(other)!r:.60}. "
+                "Put every axis in one order, with reindex."
+            )
+    return found[0] if names is None and found else names
+
+
+def checked_names(names: Iterable[str] | None, count: int, place: str, *labels: Names) -> Names:
+    if (names := agreed_names(names, labels, place)) is None:
         return None
-    names = (names,) if isinstance(names, str) else tuple(map(str, names))
+    names = tuple(map(str, [names] if isinstance(names, str) or not np.iterable(names) else names))
     if len(names) != count or len(set(names)) != count:
         raise InputError(
             f"{place}: {len(set(names))} distinct of {len(names)} names. Give {count}, all distinct."

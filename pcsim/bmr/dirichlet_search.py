@@ -22,9 +22,13 @@ from pcsim.errors import InputError
 class _Rows:
     """Each row's evidence as a function of its switches. Arrays are (rows, switches) or (rows, 1)."""
 
-    def __init__(self, data: np.ndarray, full: np.ndarray, small: np.ndarray, switches: Switches) -> None:
+    def __init__(
+        self, data: np.ndarray, full: np.ndarray, small: np.ndarray, seen: float, switches: Switches
+    ) -> None:
         self.observed = data.sum(1, keepdims=True)
-        self.movable = switches.movable(small < full) & (self.observed > 0)
+        self.candidate = switches.movable(small < full) & (self.observed > 0)
+        # A small prior count stands in for zero, but would also explain any rare outcome that zero cannot.
+        self.movable = self.candidate & (switches.total(data) < seen)
         self.present = switches.total(full) > 0
         gain = log_gamma_change(full, full + data, data) - log_gamma_change(small, small + data, data)
         self.gain = switches.total(gain) * self.movable
@@ -63,7 +67,7 @@ class _Rows:
 
 
 def search_dirichlet(
-    posterior: Dirichlet, prior: Dirichlet, switches: Switches, shrink: float, names: Names
+    posterior: Dirichlet, prior: Dirichlet, switches: Switches, shrink: float, seen: float, names: Names
 ) -> Selection[Dirichlet]:
     shape = posterior.counts.shape
     reduce(posterior, prior, prior)  # checks that the posterior can have come from the prior
@@ -77,18 +81,18 @@ def search_dirichlet(
     data = np.maximum(data, 0).reshape(-1, shape[-1])
     full = np.broadcast_to(prior.counts, shape).reshape(data.shape)
     small = shrink * full
-    rows = _Rows(data, full, small, switches)
+    rows = _Rows(data, full, small, seen, switches)
 
     rate = switches.inclusion_rate or 0.5
     on = rows.best(logit(rate))
     for _ in range(MOST_ROUNDS if switches.inclusion_rate is None else 0):
-        rate = learnt_rate(rows.evidence(on)[rows.movable])
+        rate = learnt_rate(rows.evidence(on)[rows.candidate])
         previous, on = on, rows.best(logit(rate))
         if (on == previous).all():
             break
 
     evidence, odds = rows.evidence(on), logit(rate)
-    if odds <= np.log(shrink):
+    if odds <= np.log(shrink) and seen == np.inf:
         raise InputError(
             f"search: at inclusion rate {rate:.2g}, shrink {shrink:.2g} would prune even the outcomes that "
             "are seen most. Give a shrink well below the rate."

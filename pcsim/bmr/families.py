@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln, logsumexp, softmax
 
-from pcsim.bmr.checks import Names, checked_names, real_array, refuse
+from pcsim.bmr.checks import Names, axis_labels, checked_names, real_array, refuse
 from pcsim.bmr.distribution import Distribution
 from pcsim.errors import InputError
 
@@ -58,7 +58,7 @@ class Dirichlet(_Counts):
     def __init__(self, counts: ArrayLike, names: Iterable[str] | None = None) -> None:
         self.counts = np.atleast_1d(real_array(counts, "Dirichlet: counts"))
         self.mean = self._store(self.counts, "Dirichlet: counts")
-        self.names = checked_names(names, self.counts.shape[-1], "Dirichlet")
+        self.names = checked_names(names, self.counts.shape[-1], "Dirichlet", axis_labels(counts, -1))
 
     def with_natural(self, natural: np.ndarray, names: Names) -> Self:
         return type(self)(natural, names)
@@ -112,7 +112,7 @@ class _Draws(ExponentialFamily):
         refuse(self.p < 0, self.p, f"{place}: p", "Give probabilities of 0 or more.")
         total = self.p.sum(-1)
         refuse(np.abs(total - 1) > 1e-6, total, f"{place}: the sum of p", "Make the last axis sum to 1.")
-        self.names = checked_names(names, self.p.shape[-1], place)
+        self.names = checked_names(names, self.p.shape[-1], place, axis_labels(p, -1))
         self.mean, self.variance = self.n * self.p, self.n * self.p * np.maximum(1 - self.p, 0)
         with np.errstate(divide="ignore"):
             self.natural = np.log(self.p)

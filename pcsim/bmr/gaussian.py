@@ -6,7 +6,16 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.bmr.checks import Names, Parameters, broadcast, checked_names, chosen, real_array, refuse
+from pcsim.bmr.checks import (
+    Names,
+    Parameters,
+    axis_labels,
+    broadcast,
+    checked_names,
+    chosen,
+    real_array,
+    refuse,
+)
 from pcsim.bmr.distribution import Distribution
 from pcsim.bmr.matrices import checked_covariance, is_regular, square_root
 from pcsim.errors import InputError
@@ -20,10 +29,12 @@ class Gaussian(Distribution):
     """
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, names: Iterable[str] | None = None) -> None:
+        labels = [axis_labels(mean, -1), axis_labels(cov, -1), axis_labels(cov, 0)]
         mean, cov = real_array(mean, "Gaussian: mean"), real_array(cov, "Gaussian: cov")
         if mean.ndim == 0:
             mean = np.broadcast_to(mean, cov.shape[-1:] or 1)
         size = mean.shape[-1]
+        labels = labels if mean.ndim == 1 else labels[:2]  # the rows of a stack are its blocks
         if mean.ndim > 2 or cov.shape not in ((), mean.shape, (*mean.shape, size)):
             raise InputError(
                 f"Gaussian: mean has shape {mean.shape} and cov has shape {cov.shape}. Give a mean of shape "
@@ -39,7 +50,7 @@ class Gaussian(Distribution):
         else:
             refuse(cov < 0, cov, "Gaussian: cov is not positive semi-definite: variance", "Give 0 or more.")
             cov = np.broadcast_to(cov, mean.shape)
-        self._store(mean, cov, checked_names(names, size, "Gaussian"))
+        self._store(mean, cov, checked_names(names, size, "Gaussian", *labels))
 
     @classmethod
     def computed(cls, mean: np.ndarray, cov: np.ndarray, names: Names) -> "Gaussian":

@@ -112,7 +112,11 @@ def _reduce_natural(
             "prior allows. Allow an outcome that the posterior allows.",
         )
         refuted = np.array(False)
-    parts = family.log_partition_change(fitted, natural, step) - family.log_partition_change(
-        full, wanted, step
+    # The four terms pair up either way. Pairs that differ by the smaller amount lose least to rounding.
+    change = family.log_partition_change
+    parts = np.where(
+        np.abs(step).sum(-1) <= np.abs(data).sum(-1),
+        change(fitted, natural, step) - change(full, wanted, step),
+        change(wanted, natural, data) - change(full, fitted, data),
     )
     return Reduction(np.where(refuted, -np.inf, parts), family.with_natural(natural, names))

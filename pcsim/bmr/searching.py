@@ -1,6 +1,7 @@
 """The search for the best reduced model."""
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -29,6 +30,7 @@ def search(
     doubtful: int | None = None,
     off_value: ArrayLike = 0.0,
     shrink: float = 1 / 32,
+    seen: float = 0.5,
 ) -> Selection:
     """Find the most probable model among those that switch parameters off.
 
@@ -44,6 +46,7 @@ def search(
     off_value: the value that a Gaussian parameter takes when off. The prior is conditioned on it.
     shrink: the share of its prior count that a Dirichlet entry keeps when off. Exactly 0 would be refuted
         by any expected count, however small: zero the entries that are not `kept` afterwards, and refit.
+    seen: a Dirichlet entry whose count from the data reaches this has occurred, and so stays on.
 
     >>> search(Gaussian([2, 0.1], 0.1), Gaussian([0, 0], 1)).kept
     array([ True, False])
@@ -61,7 +64,9 @@ def search(
     if isinstance(posterior, Dirichlet) and isinstance(prior, Dirichlet):
         if not (isinstance(shrink, float | np.floating) and 0 < shrink < 1):
             raise InputError(f"search: shrink is {shrink!r}. Give a number between 0 and 1.")
-        return search_dirichlet(posterior, prior, switches, float(shrink), names)
+        if not (isinstance(seen, Real) and float(seen) > 0):
+            raise InputError(f"search: seen is {seen!r}. Give a count above 0.")
+        return search_dirichlet(posterior, prior, switches, float(shrink), float(seen), names)
     if isinstance(posterior, Gaussian | Likelihood) and isinstance(prior, Gaussian):
         off_value = broadcast(real_array(off_value, "search: off_value"), shape, "search: off_value")
         return search_gaussian(posterior, prior, switches, off_value, names)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -88,10 +89,11 @@ class Selection(Tabulated, Generic[Family]):
 
     def models(self, count: int = 256, block: int = 0) -> Models:
         """The `count` most probable enumerated models of one block (one row, for Dirichlet counts)."""
-        if count < 1 or not 0 <= block < len(self.enumerations):
+        whole = isinstance(count, Integral) and isinstance(block, Integral)
+        if not whole or count < 1 or not 0 <= block < len(self.enumerations):
             raise InputError(
                 f"models: count is {count} and block is {block}. "
-                f"Give a count of 1 or more and a block from 0 to {len(self.enumerations) - 1}."
+                f"Give a whole count of 1 or more and a block from 0 to {len(self.enumerations) - 1}."
             )
         position, scores = self.enumerations[block]
         weights = self.enumerations[block].log_weights(self.inclusion_rate)

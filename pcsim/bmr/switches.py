@@ -69,7 +69,10 @@ def _switch_numbers(groups: Iterable | None, size: int, names: Names) -> np.ndar
     )
     listed = [np.iterable(entry) and not isinstance(entry, str) for entry in entries]
     if not any(listed) and len(entries) == size:
-        return np.unique(entries, return_inverse=True)[1]
+        # A parameter whose label is None or NaN switches alone.
+        labels = [object() if entry is None or entry != entry else entry for entry in entries]
+        order = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+        return np.array([order[label] for label in labels])
     if not all(listed):
         raise InputError(f"search: groups is not understood. Give lists of parameters, or {size} labels.")
     numbers = np.arange(size)

@@ -18,6 +18,8 @@ from pcsim.bmr.switches import TIE
 from pcsim.errors import NumericalError
 
 PANEL = 64  # rank-one updates wait, and reach the table together in one matrix product
+PATIENCE = 150  # moves that a walk makes without finding a better model
+DEEPEST = 6.0  # nats below the best model at which a walk gives up
 
 
 def ill_conditioned() -> NumericalError:
@@ -80,6 +82,10 @@ class Tableau:
     def rivals(self, single: np.ndarray, odds: float) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter's best gain from switching alone or with one other, and that other or -1."""
         return _rivals(self.table, self.gains() + np.where(self.on, -odds, odds), np.flatnonzero(single))
+
+    def wander(self, members: np.ndarray, odds: float) -> np.ndarray:
+        """Those of `members` to switch for the best model on a walk that may go downhill; maybe none."""
+        return members[_wander(self.table, self.cost, self.on, members, odds)]
 
 
 def _subtract(layer: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
@@ -166,6 +172,52 @@ def _descend(
             lasts[layer, best] = row[-1]
             column[best] = ratio[best] = 0.0
     return PANEL, total
+
+
+@numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _wander(
+    table: np.ndarray, cost: np.ndarray, on: np.ndarray, members: np.ndarray, odds: float
+) -> np.ndarray:
+    """Tabu search: always make the best move, but leave what has just moved alone for a few more."""
+    layers, size = len(table), len(members)
+    work, row = np.empty((layers, size + 1, size + 1)), np.empty(size + 1)
+    for layer in range(layers):
+        for i in range(size + 1):
+            source = table[layer, members[i] if i < size else -1]
+            for j in range(size):
+                work[layer, i, j] = source[members[j]]
+            work[layer, i, size] = source[-1]
+    moved, best, resting = np.zeros(size, np.bool_), np.zeros(size, np.bool_), np.zeros(size, np.int64)
+    depth, found = 0.0, 0
+    for move in range(20 * PATIENCE):
+        chosen, chosen_gain = -1, depth - DEEPEST
+        for j in range(size):
+            now = on[members[j]] != moved[j]
+            gain = cost[members[j]] - odds if now else odds - cost[members[j]]
+            for layer in range(layers):
+                gain += (1 - 2 * layer) * _gain(work[layer, j, j], work[layer, size, j], now)
+            if gain > chosen_gain and (resting[j] <= move or gain > depth + 1e-6):
+                chosen, chosen_gain = j, gain
+        if chosen < 0 or move - found > PATIENCE:
+            break
+        sign = -1.0 if on[members[chosen]] != moved[chosen] else 1.0
+        for layer in range(layers):
+            for j in range(size + 1):
+                row[j] = work[layer, chosen, j]
+            for i in range(size + 1):
+                ratio, target = row[i] / row[chosen], work[layer, i]
+                for j in range(len(target)):
+                    target[j] -= ratio * row[j]
+                target[chosen] = sign * ratio
+            for j in range(size + 1):
+                work[layer, chosen, j] = sign * row[j] / row[chosen]
+            work[layer, chosen, chosen] = -1 / row[chosen]
+        # Rests of uneven length keep the walk out of cycles.
+        moved[chosen], resting[chosen] = not moved[chosen], move + 4 + move * move % 11
+        depth -= chosen_gain
+        if depth < -1e-6:  # more than the rounding that a long walk gathers
+            depth, found, best = 0.0, move, moved.copy()
+    return best
 
 
 @numba.njit(cache=True, error_model="numpy")

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from pcsim import bmr
 from pcsim.bmr.checks import real_array
 from pcsim.bmr.distribution import Distribution
+from pcsim.checks import whole_number
 from pcsim.errors import InputError
 from pcsim.plot.style import BLUE, GREY, VERMILION, axes, plain
 
@@ -48,6 +49,8 @@ def parameters(
 
 def inclusion(selection: bmr.Selection, ax: Axes | None = None) -> Axes:
     """Each parameter's posterior probability of being present, coloured by its fate in the best model."""
+    if not isinstance(selection, bmr.Selection):
+        raise InputError(f"inclusion: cannot plot a {type(selection).__name__}. Give the result of a search.")
     ax = axes(ax)
     probability, kept = selection.inclusion.ravel(), selection.kept.ravel()
     for places, colour, fate in (
@@ -64,6 +67,11 @@ def model_probabilities(
     result: bmr.Selection | bmr.Models | bmr.Comparison, count: int = 8, ax: Axes | None = None
 ) -> Axes:
     """The `count` most probable models. A search's are named by how they differ from its best."""
+    if not isinstance(result, bmr.Selection | bmr.Models | bmr.Comparison):
+        raise InputError(
+            f"model_probabilities: cannot plot a {type(result).__name__}. Give a search or a comparison."
+        )
+    count = whole_number("count", count, 1)
     columns = (result.models(count) if isinstance(result, bmr.Selection) else result).columns()
     probability = np.asarray(columns["probability"])
     order = np.argsort(-probability, kind="stable")[:count]

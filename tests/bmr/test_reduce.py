@@ -2,6 +2,7 @@
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -149,3 +150,24 @@ def test_categorical_and_multinomial_equal_a_sum_over_outcomes(draws, seed):
     result = bmr.reduce(family(prior * likelihood / (prior @ likelihood)), family(prior), family(reduced))
     assert_allclose(result.log_bayes_factor, np.log(joint[0].sum() / joint[1].sum()), **NATS)
     assert_allclose(result.posterior.mean, joint[0] @ outcomes / joint[0].sum(), **NATS)
+
+
+def test_huge_reduced_counts_give_the_evidence_of_a_point():
+    coin = bmr.reduce(bmr.Beta(9, 3), bmr.Beta(1, 1), bmr.Beta(1e15, 1e15))
+    assert_allclose(coin.log_bayes_factor, np.log(11 * stats.binom.pmf(8, 10, 0.5)), **NATS)
+    rate = bmr.reduce(bmr.Gamma(6, 3), bmr.Gamma(1, 1), bmr.Gamma(2e15, 1e15))
+    assert_allclose(
+        rate.log_bayes_factor, stats.poisson.logpmf(5, 4) - stats.nbinom.logpmf(5, 1, 1 / 3), **NATS
+    )
+
+
+def test_pandas_labels_name_the_parameters_and_must_agree():
+    mean, backwards = pd.Series({"a": 1.0, "b": 2.0}), ["b", "a"]
+    assert bmr.Gaussian(mean, 1).names == bmr.Dirichlet(mean).names == ("a", "b")
+    for call in (
+        lambda: bmr.Gaussian(mean, pd.DataFrame(np.diag([4, 1]), backwards, backwards)),
+        lambda: bmr.Gaussian(mean, 1, names=backwards),
+        lambda: bmr.reduce(bmr.Dirichlet(mean + 1), bmr.Dirichlet(mean[backwards]), bmr.Dirichlet(mean)),
+    ):
+        with pytest.raises(ValueError, match="one order"):
+            call()

@@ -162,21 +162,24 @@ def polya(prior, data):
     )
 
 
-@given(seeds, st.sampled_from([0.1, 0.5, 0.8]), st.booleans(), st.booleans())
-def test_dirichlet_search_equals_scoring_every_model(seed, rate, protect, grouped):
+@given(seeds, st.sampled_from([0.1, 0.5, 0.8]), st.booleans(), st.booleans(), st.sampled_from([0.5, np.inf]))
+def test_dirichlet_search_equals_scoring_every_model(seed, rate, protect, grouped, seen):
     rng = np.random.default_rng(seed)
     prior = rng.uniform(0.2, 3, (3, 6))
     data = rng.gamma(0.3, 1, (3, 6)) * [[0.1], [3], [100]]
     options = {"protect": [0] if protect else None, "groups": [0, 1, 2, 3, 4, 4] if grouped else None}
+    options["seen"] = seen
     fit = bmr.Dirichlet(prior + data), bmr.Dirichlet(prior)
     best = bmr.search(*fit, inclusion_rate=rate, shrink=0.1, **options)
     assert_array_equal(
         bmr.search(*fit, inclusion_rate=rate, shrink=0.1, doubtful=0, **options).kept, best.kept
     )
-    masks = all_masks(6)[1:]
-    masks = masks[(masks[:, 0] | (not protect)) & ((masks[:, 4] == masks[:, 5]) | (not grouped))]
+    every = all_masks(6)[1:]
+    every = every[(every[:, 0] | (not protect)) & ((every[:, 4] == every[:, 5]) | (not grouped))]
     total = 0
     for row in range(3):
+        counted = np.r_[data[row, :4], [data[row, 4:].sum()] * 2] if grouped else data[row]
+        masks = every[every[:, counted >= seen].all(1)]
         reduced = prior[row] * np.where(masks, 1, 0.1)
         scores = polya(reduced, data[row]) - polya(prior[row], data[row])
         weights = softmax(scores + logit(rate) * masks[:, : 6 - grouped].sum(1))
@@ -194,3 +197,34 @@ def test_dirichlet_search_respects_zeros_and_rows_without_data():
     best = bmr.search(bmr.Dirichlet(prior + data), bmr.Dirichlet(prior), inclusion_rate="learn")
     assert best.kept.astype(int).tolist() == [[0, 1, 0], [1, 1, 0], [1, 1, 1]]
     assert best.posterior.counts[0, 2] == best.inclusion[0, 2] == best.average.counts[0, 2] == 0
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.001, "learn"])
+@pytest.mark.parametrize("concentration", [0.1, 1, 50])
+def test_an_outcome_that_was_seen_is_kept_however_rare(rate, concentration):
+    data, prior = np.array([1e9, 1000, 1, 0]), bmr.Dirichlet(np.full(4, concentration))
+    best = bmr.search(bmr.Dirichlet(prior.counts + data), prior, inclusion_rate=rate)
+    assert_array_equal(best.kept, data > 0)
+    assert_array_equal(best.inclusion[:3], 1)
+
+
+def test_the_rate_of_sparse_counts_is_learnt():
+    best = bmr.search(
+        bmr.Dirichlet(1 + 50 * np.eye(100)), bmr.Dirichlet(np.ones(100)), inclusion_rate="learn"
+    )
+    assert_array_equal(best.kept, np.eye(100))
+    assert abs(best.inclusion_rate - 0.01) < 0.002
+
+
+@pytest.mark.parametrize("correlation", [0, 0.3])
+def test_the_best_model_is_found_with_fewer_observations_than_parameters(correlation):
+    prior = bmr.Gaussian(np.zeros(18), np.eye(18) * (1 - correlation) + correlation)
+    for seed in range(25):
+        fit = sparse_regression(np.random.default_rng(seed), 18, 15).likelihood()
+        assert_array_equal(bmr.search(fit, prior).kept, bmr.search(fit, prior, doubtful=18).kept)
+
+
+@pytest.mark.parametrize("blank", [None, np.nan])
+def test_parameters_without_a_group_label_switch_alone(blank):
+    fit = bmr.Gaussian([3, 0, 3, 0], 0.1), bmr.Gaussian(np.zeros(4), 1)
+    assert bmr.search(*fit, groups=[blank, blank, "a", "a"]).kept.tolist() == [True, False, True, True]
