@@ -1,7 +1,7 @@
 """Checks on the arguments of public calls."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,6 +19,19 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
         raise InputError(f"{name}: there is no {value!r:.40}. Use one of: {', '.join(choices)}.")
     return value.lower()
+
+
+def chosen(place: str, name: Any, choices: Iterable[Any]) -> Any:
+    """`name`, if it is exactly one of a user's own names or labels, which need not be text."""
+    from pcsim.model.expansion import suggestion
+
+    known = list(choices)
+    if getattr(name, "ndim", 0) or name not in known:
+        spelt = [str(choice) for choice in known]
+        raise InputError(
+            f'{place}: there is no "{name}".{suggestion(str(name), spelt)} Use one of: {", ".join(spelt)}.'
+        )
+    return name
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:

@@ -1,25 +1,13 @@
-"""Choosing a name, or a stretch of time."""
+"""Choosing a stretch of time."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from pcsim.checks import number
 from pcsim.errors import InputError
-from pcsim.model.expansion import suggestion
-
-
-def chosen(place: str, name: Any, choices: Iterable[Any]) -> Any:
-    """`name`, if it is one of the choices. Labels of conditions need not be text."""
-    known = list(choices)
-    if np.ndim(name) or name not in known:
-        spelt = [str(choice) for choice in known]
-        raise InputError(
-            f'{place}: there is no "{name}".{suggestion(str(name), spelt)} Use one of: {", ".join(spelt)}.'
-        )
-    return name
 
 
 def window(start: float | None, stop: float | None) -> dict[str, float]:
@@ -32,8 +20,9 @@ def window(start: float | None, stop: float | None) -> dict[str, float]:
 
 
 def rounding(time: np.ndarray) -> float:
-    """How far a sample's time may lie from one that a user means by it."""
-    return 1e-6 * np.nanmin(np.diff(time, axis=0)) if len(time) > 1 else 0.0
+    """How far a sample's time may lie from one that a user means by it, as in single precision."""
+    steps = np.diff(time, axis=0)
+    return 1e-3 * steps[steps > 0].min() if (steps > 0).any() else 0.0
 
 
 def during(limits: Mapping[str, Any], time: np.ndarray) -> np.ndarray:

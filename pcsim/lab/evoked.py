@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from pcsim import limits
-from pcsim.checks import number
+from pcsim.checks import chosen, number
 from pcsim.errors import InputError
-from pcsim.lab.choices import chosen, rounding
+from pcsim.lab.choices import rounding
 from pcsim.lab.stimuli import as_table
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
@@ -91,7 +91,7 @@ def _edges(window: Any, width: float | None) -> np.ndarray:
 def _placed(result: Result, events: Any) -> tuple[pd.DataFrame, np.ndarray]:
     """The events, and the position of each one's trial."""
     table, labels = as_table(events, "time"), result.labels or [0]
-    if "time" not in table or not pd.api.types.is_numeric_dtype(table["time"]):
+    if "time" not in table or table["time"].dtype.kind not in "fiu":
         raise InputError('events: they have no numbers under "time". Give the time of each, as in the data.')
     for name in set(_DIMS) & set(table):
         raise InputError(f'events: "{name}" names a dimension of the epochs. Rename that column.')
@@ -185,12 +185,18 @@ def average(epochs: xr.DataArray, by: str | Sequence[str] = "condition") -> xr.D
     if not isinstance(epochs, xr.DataArray) or "event" not in epochs.dims:
         raise InputError("epochs: they have no events. Give what pcsim.lab.epochs returns.")
     labels = [name for name, label in epochs.coords.items() if label.dims == ("event",)]
-    names = [chosen("by", name, labels) for name in ([by] if isinstance(by, str) else by)]
-    values = xr.Dataset({"count": epochs.notnull(), "sum": epochs, "squares": epochs**2})
+    names = [chosen("by", name, labels) for name in (by if isinstance(by, list | tuple) else [by])]
+    for name in {"mean", "sem", "count"}.intersection(names):
+        raise InputError(f'by: "{name}" names a part of the averages. Rename that column of the events.')
+    # About the grand mean, a steady offset costs the variance no digits.
+    centre = epochs.sum("event") / epochs.count("event").clip(1)
+    about = epochs.drop_vars(set(labels) - set(names)) - centre
+    values = xr.Dataset({"count": about.notnull(), "mean": about, "sem": about**2})
     sums = (values.groupby(names) if names else values).sum("event").fillna(0)
     count = sums["count"].astype(int)
-    mean = sums["sum"] / count.where(count > 0)
-    variance = (sums["squares"] - count * mean**2).clip(0) / (count - 1).where(count > 1)
+    shift = sums["mean"] / count.where(count > 0)
+    mean = centre + shift
+    variance = (sums["sem"] - count * shift**2).clip(0) / (count - 1).where(count > 1)
     found = xr.Dataset({"mean": mean, "sem": (variance / count) ** 0.5, "count": count}, attrs=epochs.attrs)
     return found.transpose(*names, ...)
 

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from pcsim import limits
-from pcsim.checks import number, whole_number
+from pcsim.checks import chosen, number, whole_number
 from pcsim.data.labels import TRIAL_TIME
+from pcsim.data.source import Source
 from pcsim.errors import InputError
-from pcsim.lab.choices import check_covers, chosen, during, window
+from pcsim.lab.choices import check_covers, during, window
 
 _MOST_EVENTS = 10_000_000
 
@@ -155,14 +157,18 @@ def _filled(data: Any, variable: str, stretch: dict[str, float], value: float) -
         raise InputError(
             'data: it is not a dict or Dataset with "time". Pass it through pcsim.read_data first.'
         )
-    time = np.asarray(data[TRIAL_TIME if TRIAL_TIME in data else "time"], float)
-    values = np.array(data[chosen("variable", variable, data)], float)
+    source, clock = Source(data), TRIAL_TIME if TRIAL_TIME in data else "time"
+    chosen("variable", variable, data)
+    if isinstance(data, xr.Dataset):
+        source = Source(data.transpose(*data[clock].dims, ...))
+    time, values = (source.numbers(key, source.array(key)) for key in (clock, variable))
     if values.shape[: time.ndim] != time.shape:
         raise InputError(f'data: "{variable}" has shape {values.shape}. Give it one row for each time.')
     check_covers("data", stretch, [time])
     values[during(stretch, time)] = value
-    if hasattr(data, "assign"):
-        return data.assign({variable: data[variable].copy(data=values)})
+    if isinstance(data, xr.Dataset):
+        filled = source.arrays[variable].copy(data=values)
+        return data.assign({variable: filled.transpose(*data[variable].dims)})
     return {**data, variable: values}
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from pcsim.checks import chosen
 from pcsim.plot.hierarchy import heights
 from pcsim.plot.panels import (
     ALL,
     Results,
-    chosen,
     grid,
     legend_above,
     listed,

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from pcsim.checks import chosen
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.plot.panels import (
     ALL,
     Results,
-    chosen,
     grid,
     legend_above,
     listed,

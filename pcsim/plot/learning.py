@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from pcsim.bmr.checks import real_array
+from pcsim.checks import chosen
 from pcsim.errors import InputError
-from pcsim.plot.panels import chosen, legend_above, time_label
+from pcsim.plot.panels import legend_above, time_label
 from pcsim.plot.style import BLUE, COLOURS, GREEN, GREY, VERMILION, axes, plain
 from pcsim.result.learnt import Learnt
 

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pcsim.checks import chosen
 from pcsim.errors import InputError
-from pcsim.model.expansion import suggestion
 from pcsim.model.model import Model
 from pcsim.plot.style import COLOURS, plain
 from pcsim.result.result import Result
@@ -33,19 +33,10 @@ def styled(results: Iterable[Result]) -> Iterable[tuple[Result, dict[str, Any]]]
         yield result, {"color": colour, "linestyle": dashes, "linewidth": 1.2, "label": plain(result.name)}
 
 
-def chosen(kind: str, name: str, choices: Iterable[Any]) -> str:
-    names = [str(choice) for choice in choices]
-    if name not in names:
-        raise InputError(
-            f'{kind}: there is no "{name}".{suggestion(name, names)} Use one of: {", ".join(names)}.'
-        )
-    return name
-
-
 def trial_index(result: Result, trial: Any) -> int:
     """The position of the trial with this label; by default the first."""
-    labels = result.labels or [0]
-    return 0 if trial is None else [str(label) for label in labels].index(chosen("trial", str(trial), labels))
+    labels = [str(label) for label in result.labels or [0]]
+    return 0 if trial is None else labels.index(chosen("trial", str(trial), labels))
 
 
 def rows_of(result: Result, trial: int, samples: slice) -> range:

@@ -95,3 +95,14 @@ def test_events_happen_in_every_trial_or_in_their_own_and_survive_saving(tmp_pat
 def test_bad_epochs_are_refused(result, call, message):
     with pytest.raises(pcsim.InputError, match=message):
         call(result)
+
+
+def test_averages_are_not_disturbed_by_an_offset_or_by_other_labels(result):
+    epochs = lab.epochs(result, "y.error", {"time": [0, 1, 2], "count": [1, 2, 3]}, (0, 200), bin_ms=200)
+    averages = lab.average(epochs.copy(data=1e9 + np.arange(3.0)[:, None]), [])
+    np.testing.assert_allclose([averages["mean"] - 1e9, averages["sem"]], [[1], [3**-0.5]])
+
+
+def test_a_mask_is_not_taken_for_times(result):
+    with pytest.raises(pcsim.InputError, match="Give the time of each"):
+        lab.epochs(result, "y.error", TIME > 3)

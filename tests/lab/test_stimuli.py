@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,3 +81,12 @@ def test_an_omission_is_observed_and_a_dropped_sample_is_missing():
 def test_bad_stimuli_are_refused(call, message):
     with pytest.raises(pcsim.InputError, match=message):
         call()
+
+
+def test_gaps_fall_on_the_samples_meant_however_the_data_are_held():
+    single = {"time": np.float32([100, 100.1, 100.2]), "y": np.ma.array([1, 2, 3], mask=[0, 0, 1])}
+    np.testing.assert_array_equal(lab.omit(single, "y", start=100.1, stop=100.2)["y"], [1, 0, np.nan])
+    stacked = {"time": [0, 1, 2] * 2, "y": np.ones(6)}
+    assert lab.omit(stacked, "y", start=1, stop=2)["y"].tolist() == [1, 0, 1] * 2
+    sideways = xr.Dataset({"y": (("channel", "time"), np.ones((2, 2)))}, {"time": [0, 1]})
+    assert lab.omit(sideways, "y", start=1)["y"].values.tolist() == [[1, 0], [1, 0]]
