@@ -40,11 +40,6 @@ def check_size(numbers: int, what: str, remedy: str, limit: int = MOST_NUMBERS) 
         raise InputError(f"{what} would take {numbers:,} numbers, and the limit is {limit:,}. {remedy}")
 
 
-def check_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
-
-
 def check_positive(name: str, value: object) -> None:
     if not isinstance(value, int | float | np.number) or not 0 < float(value) < np.inf:
         raise InputError(f"{name} is {value!r}. Give a finite number above 0.")

@@ -50,7 +50,8 @@ def as_distributions(
 
 def as_names(name: str, names: Iterable[object] | None, count: int) -> tuple[str, ...]:
     """`count` distinct names; by default "0", "1", ..."""
-    texts = tuple(map(str, islice(range(count) if names is None else names, count + 1)))
+    names = range(count) if names is None else names
+    texts = tuple(map(str, islice(names, count + 1))) if isinstance(names, Iterable) else ()
     if len(texts) != count:
         raise ModelError(
             f"{name} does not fit the arrays, which have {count} {name}. Give one name for each."

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.checks import one_of
 from pcsim.circuit.builder import Builder
 from pcsim.circuit.network import Circuit, Phase, Population, Port, Probe
 from pcsim.discrete.arrays import Floats, check_size, log
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
-from pcsim.errors import DataError, InputError
+from pcsim.errors import DataError
+from pcsim.running import ENGINES
 
 # Error units four times as fast as prediction units damp the loop critically, with a double pole
 # at 200 per second. In 120 ms that leaves 1e-9 of a jump.
@@ -22,7 +24,6 @@ SETTLE = Phase("settle", 0.120, 32)
 FLOOR = 1e-130  # stands for zero, whose logarithm no unit can hold; its square is still a float
 MOST_DOUBT = 1e-4  # the share of a belief that may stem from the floor
 
-ENGINES = {"native": "pcsim.engines.native", "brian2": "pcsim.engines.brian"}
 SENSE, ONSET, ERROR, PREDICTION = Port("sense"), Port("onset"), Port("error"), Port("prediction")
 BELIEF, NORMALISER = Port("prediction", "belief"), Port("interneuron")
 
@@ -42,6 +43,7 @@ class CircuitRun:
 
 def build_circuit(hmm: HMM) -> Circuit:
     """The circuit for `hmm`. Its inputs are "sense", a unit a symbol, and "onset", 1 as a sequence starts."""
+    hmm = as_hmm(hmm)
     states, builder = len(hmm.states), Builder(np.empty(0))
     builder.add(Population("sense", len(hmm.symbols), "sense", held=("value",)))
     builder.add(Population("onset", 1, "sense", held=("value",)))
@@ -87,8 +89,7 @@ def run_circuit(hmm: HMM, symbols: Symbols, *, engine: str = "native", traces: b
 
     With `traces`, the errors and predictions are kept at every moment, not only the last.
     """
-    if engine not in ENGINES:
-        raise InputError(f"engine is {engine!r}. Choose {' or '.join(ENGINES)}.")
+    hmm, engine = as_hmm(hmm), one_of("engine", engine, ENGINES)
     observations = encode(symbols, hmm.symbols)
     steps, moments = len(observations.codes), tuple(range(0 if traces else SETTLE.steps, SETTLE.steps + 1))
     if not steps:

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import digamma
 
 from pcsim.bmr.families import log_gamma_change
+from pcsim.checks import number, whole_number
 from pcsim.discrete import exact
-from pcsim.discrete.arrays import TINY, Floats, Parts, check_count
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.arrays import TINY, Floats, Parts
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.discrete.priors import Concentration, concentrations
 
@@ -42,7 +43,9 @@ def fit_dirichlet(
     `concentration` is the prior count of each non-zero entry: one number, or a mapping from the
     parts' names to numbers or arrays. It stops once a step gains less than `tolerance` nats a symbol.
     """
-    check_count("iterations", iterations, 1)
+    whole_number("iterations", iterations, 1)
+    number("tolerance", tolerance, -np.inf, np.inf)
+    hmm = as_hmm(hmm)
     observations = encode(symbols, hmm.symbols)
     counts = exact.smooth(hmm.parts, observations).counts
     return settle(hmm, observations, concentrations(hmm, concentration), counts, iterations, tolerance)

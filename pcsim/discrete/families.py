@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numba import njit
 
+from pcsim.checks import one_of
 from pcsim.discrete import exact, recursions
 from pcsim.discrete.arrays import Floats, check_size
 from pcsim.discrete.factors import Factorised, Factors, Forward, Pairwise, Potentials, Reversed, potentials
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.recursions import log_normalise, look_back
-from pcsim.errors import DataError, InputError
+from pcsim.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,8 +48,7 @@ class Approximation:
 
 def infer(hmm: HMM, symbols: Symbols, family: str = "reversed") -> Approximation:
     """Maximise the ELBO over "factorised", "forward" or "reversed", or take the "pairwise" pass."""
-    if family not in FAMILIES:
-        raise InputError(f"family is {family!r}. Choose one of {', '.join(FAMILIES)}.")
+    hmm, family = as_hmm(hmm), one_of("family", family, FAMILIES)
     observations = encode(symbols, hmm.symbols)
     states = len(hmm.states)
     if family != "factorised":
@@ -89,6 +89,7 @@ def compare_families(hmm: HMM, symbols: Symbols) -> "pd.DataFrame":
     import pandas as pd
     from scipy.special import softmax
 
+    hmm = as_hmm(hmm)
     observations = encode(symbols, hmm.symbols)
     if not observations.observed:
         raise DataError("symbols holds no observation, so there is nothing to compare. Give at least one.")
@@ -113,7 +114,7 @@ def compare_families(hmm: HMM, symbols: Symbols) -> "pd.DataFrame":
 
 def total_variation(beliefs: Any, others: Any) -> Floats:
     """The distance, from 0 to 1, at each step of two (time, state) arrays or lists of them."""
-    first, second = (np.concatenate(each) if isinstance(each, list) else each for each in (beliefs, others))
+    first, second = (np.vstack(each) if isinstance(each, list) else each for each in (beliefs, others))
     return np.abs(first - second).sum(axis=1) / 2
 
 

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pcsim import limits
+from pcsim.bmr.checks import agreed_names, axis_labels
+from pcsim.checks import number, whole_number
 from pcsim.discrete import exact, recursions
-from pcsim.discrete.arrays import Floats, Integers, Parts, check_count, check_size
+from pcsim.discrete.arrays import Floats, Integers, Parts, check_size
 from pcsim.discrete.checks import as_distributions, as_names
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.stationary import recurrent_states, stationary_distribution
 from pcsim.errors import ModelError
 
 STATIONARY = "stationary"
+MOST_AHEAD = 10**15  # steps; far beyond, the rounding in a row's sum overflows
 
 
 class Sample(NamedTuple):
@@ -28,7 +31,8 @@ class HMM:
     """A hidden Markov model whose states emit symbols. Every row is a distribution.
 
     `initial` is (state,), or "stationary" to tie it to `transition`; `transition` is
-    (state, next state); `emission` is (state, symbol). `states` and `symbols` are optional names.
+    (state, next state); `emission` is (state, symbol). `states` and `symbols` are optional names,
+    by default the text labels of pandas objects.
 
     The methods take a sequence of indices or names, in which -1, None and NaN are missing. Given
     a list of sequences, they return a list, or the total of the evidence.
@@ -69,6 +73,9 @@ class HMM:
                     f"{name} has shape {array.shape}, but transition has {count} states. "
                     f"Make its first axis {count} long."
                 )
+        axes = (transition, 0), (transition, -1), (initial, 0), (emission, 0)
+        states = agreed_names(states, [axis_labels(*axis) for axis in axes], "states")
+        symbols = agreed_names(symbols, [axis_labels(emission, -1)], "symbols")
         vars(self).update(
             initial=start,
             transition=moves,
@@ -92,9 +99,8 @@ class HMM:
         check_size(
             count * (count + len(symbol_names)), "The model", "Use fewer states.", limits.ARRAY_ENTRIES
         )
-        check_count("seed", seed, 0)
-        if not 0 <= persistence <= 1:
-            raise ModelError(f"persistence is {persistence!r}. Give a number from 0 to 1.")
+        whole_number("seed", seed, 0)
+        number("persistence", persistence, 0, 1)
         generator = np.random.default_rng(seed)
         transition = persistence * np.eye(count) + (1 - persistence) * generator.dirichlet(
             np.ones(count), count
@@ -123,7 +129,7 @@ class HMM:
 
     def predict(self, symbols: Symbols, steps: int = 1) -> Any:
         """(time, state): row t is the belief about step t + `steps` given the symbols up to t."""
-        check_count("steps", steps, 0)
+        whole_number("steps", steps, 0, MOST_AHEAD)
         observations = encode(symbols, self.symbols)
         beliefs = exact.ForwardPass(self.parts, observations).filtered()
         if steps:
@@ -152,10 +158,10 @@ class HMM:
 
     def sample(self, steps: int, seed: int | np.random.Generator | None = 0) -> Sample:
         """Draw one sequence of states and its symbols."""
-        check_count("steps", steps, 0)
+        whole_number("steps", steps, 0)
         check_size(2 * steps, "The sample", "Draw fewer steps.")
         if not isinstance(seed, np.random.Generator | None):
-            check_count("seed", seed, 0)
+            whole_number("seed", seed, 0)
         uniforms = np.random.default_rng(seed).random((steps, 2))
         drawn = np.empty((2, steps), dtype=np.int64)
         initial, transition, emission = (part.cumsum(axis=-1) for part in self.parts)
@@ -168,14 +174,16 @@ def as_hmm(start: Any) -> HMM:
     """A model, or the one that an estimate or a model file holds."""
     hmm = getattr(start, "hmm", start)
     if not isinstance(hmm, HMM):
-        raise ModelError(f"start is a {type(start).__name__}. Give an HMM, or the result of learning one.")
+        raise ModelError(
+            f"the model is a {type(start).__name__}. Give an HMM, or the result of learning one."
+        )
     return hmm
 
 
 def _names(name: str, count_or_names: int | Iterable[object]) -> Sequence[object]:
     if isinstance(count_or_names, Iterable):
         names = list(count_or_names)
-        check_count(f"The number of {name}", len(names), 1)
+        whole_number(f"The number of {name}", len(names), 1)
         return names
-    check_count(name, count_or_names, 1)
+    whole_number(name, count_or_names, 1)
     return range(count_or_names)

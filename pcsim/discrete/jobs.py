@@ -12,7 +12,7 @@ from pcsim.discrete.arrays import Parts
 from pcsim.discrete.circuit import build_circuit, run_circuit
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet
 from pcsim.discrete.families import compare_families, infer, total_variation
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.model_file import HMMFile
 from pcsim.discrete.observations import encode
 from pcsim.discrete.online import MOST_COUPLED, learn_online
@@ -42,7 +42,7 @@ class Learning:
 
 
 def compare(
-    model: HMMFile,
+    model: HMMFile | HMM,
     data: "PathLike | pd.DataFrame | None" = None,
     *,
     steps: int = 200,
@@ -52,6 +52,7 @@ def compare(
     """Set each family and the circuit beside exact inference. Without `data`, simulate `steps` symbols."""
     import pandas as pd
 
+    model = _as_file(model)
     hmm = model.hmm
     symbols = hmm.sample(steps, seed).symbols if data is None else _read(model, data)
     families = compare_families(hmm, symbols)
@@ -72,10 +73,11 @@ def compare(
     return Comparison(symbols, families, pd.DataFrame(summary, pd.Index([engine], name="engine")), joined)
 
 
-def learn(model: HMMFile, data: "PathLike | pd.DataFrame", *, sleep: bool = False) -> Learning:
+def learn(model: HMMFile | HMM, data: "PathLike | pd.DataFrame", *, sleep: bool = False) -> Learning:
     """Learn from the file's model online, by EM and with Dirichlet beliefs; then sleep, if asked."""
     import pandas as pd
 
+    model = _as_file(model)
     start, symbols = model.hmm, _read(model, data)
 
     def row(hmm: HMM, elbo: float = np.nan, converged: bool | None = None) -> dict[str, Any]:
@@ -111,6 +113,10 @@ def learn(model: HMMFile, data: "PathLike | pd.DataFrame", *, sleep: bool = Fals
         _parameters(best),
         decisions,
     )
+
+
+def _as_file(model: HMMFile | HMM) -> HMMFile:
+    return model if isinstance(model, HMMFile) else HMMFile(as_hmm(model))
 
 
 def _read(model: HMMFile, data: "PathLike | pd.DataFrame") -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from pcsim import bmr
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import Floats, check_positive, check_size
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.logits import Layout
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.discrete.stationary import start_as_moves
@@ -28,6 +28,7 @@ class GaussianEstimate:
 
 def evidence_gradient(hmm: HMM, symbols: Symbols) -> Floats:
     """The gradient of ln p(symbols) with respect to the free logits, in the order of `Layout.names`."""
+    hmm = as_hmm(hmm)
     return _score(Layout(hmm), hmm, encode(symbols, hmm.symbols))[1]
 
 
@@ -40,6 +41,7 @@ def fit_gaussian(hmm: HMM, symbols: Symbols, *, sd: float = 3.0) -> GaussianEsti
     from scipy.optimize import minimize
 
     check_positive("sd", sd)
+    hmm = as_hmm(hmm)
     layout, observations = Layout(hmm), encode(symbols, hmm.symbols)
     rows = layout.rows[layout.free]
     check_size(len(rows), "The logits", "Use fit_dirichlet.", MOST_LOGITS)

@@ -1,5 +1,6 @@
 """An HMM as a TOML file, with the column of data that holds its symbols."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -83,6 +84,10 @@ class HMMFile:
 
         from pcsim.data.table import folded, read_table
 
+        if not isinstance(data, pd.DataFrame | str | os.PathLike):
+            raise DataError(
+                f"data is a {type(data).__name__}. Give a CSV file or a DataFrame with {self.column!r}."
+            )
         if not isinstance(data, pd.DataFrame):
             for name in READ_AS_MISSING.intersection(self.hmm.symbols):
                 raise DataError(f"The symbol {name!r} would be read from a file as missing. Rename it.")

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.checks import whole_number
 from pcsim.discrete import stream
-from pcsim.discrete.arrays import TINY, Floats, check_count, check_positive, check_size, log
+from pcsim.discrete.arrays import TINY, Floats, check_positive, check_size, log
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.logits import Layout
 from pcsim.discrete.observations import Symbols, encode
@@ -49,8 +50,8 @@ def learn_online(
     Zeros stay zero, and the initial distribution is not learnt.
     """
     if belief_updates is not None:
-        check_count("belief_updates", belief_updates, 0)
-    check_count("parameter_updates", parameter_updates, 0)
+        whole_number("belief_updates", belief_updates, 0)
+    whole_number("parameter_updates", parameter_updates, 0)
     if rate is not None:
         check_positive("rate", rate)
     if not isinstance(start, OnlineEstimate):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
+from pcsim.checks import number, whole_number
 from pcsim.discrete import exact
-from pcsim.discrete.arrays import Floats, Parts, check_count, normalise
-from pcsim.discrete.hmm import HMM
+from pcsim.discrete.arrays import Floats, Parts, normalise
+from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.discrete.stationary import start_as_moves, stationary_distribution
@@ -39,7 +40,9 @@ def fit(
     estimate. EM stops once a step gains less than `tolerance` nats a symbol. Zeros stay zero, and a
     state that is never visited keeps its rows.
     """
-    check_count("iterations", iterations, 0)
+    whole_number("iterations", iterations, 0)
+    number("tolerance", tolerance, -np.inf, np.inf)
+    hmm = as_hmm(hmm)
     observations = encode(symbols, hmm.symbols)
     prior = concentrations(hmm, concentration)
     if any(((part > 0) & (part < 1)).any() for part in prior):
@@ -65,7 +68,9 @@ def find_start(hmm: HMM, symbols: Symbols, *, tries: int = 8, seed: int = 0) -> 
     Learning finds only the nearest optimum, and a start whose states persist can miss states that
     alternate. So half of the tries persist, and half do not.
     """
-    check_count("tries", tries, 0)
+    whole_number("tries", tries, 0)
+    whole_number("seed", seed)
+    hmm = as_hmm(hmm)
     starts = [hmm]
     for attempt in range(tries):
         drawn = HMM.random(hmm.states, hmm.symbols, seed * tries + attempt, persistence=attempt % 2 / 2)

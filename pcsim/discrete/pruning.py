@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pcsim import bmr
+from pcsim.checks import number, one_of
 from pcsim.discrete.arrays import Parts
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet, settle
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
-from pcsim.errors import DataError, InputError
+from pcsim.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,11 +62,9 @@ def sleep(
     """
     import pandas as pd
 
-    protect = (protect,) if isinstance(protect, str) else protect
-    for name in set(protect) - {"states", "transition", "emission"}:
-        raise InputError(f"protect names {name!r}. Choose from states, transition and emission.")
-    if not threshold >= 0:
-        raise InputError(f"threshold is {threshold!r}. Give a number of nats, 0 or more.")
+    given = [protect] if isinstance(protect, str) or not np.iterable(protect) else protect
+    protect = tuple(one_of("protect", name, ("states", "transition", "emission")) for name in given)
+    number("threshold", threshold, 0, np.inf)
     observations = encode(symbols, as_hmm(start).symbols)
     if not observations.observed:
         raise DataError("symbols holds no observation, so there is nothing to replay. Give at least one.")
@@ -115,9 +114,9 @@ class _Night:
         reduced_prior, scores = list(self.best.prior), {}
         for part in self.parts:
             prior = self.best.prior[part]
-            selection = bmr.search(
-                bmr.Dirichlet(self.best.posterior[part]), bmr.Dirichlet(prior), shrink=SHRINK, doubtful=0
-            )
+            beliefs = bmr.Dirichlet(self.best.posterior[part]), bmr.Dirichlet(prior)
+            # Any rare entry is proposed: its count is only expected, and may move to others in the refit.
+            selection = bmr.search(*beliefs, shrink=SHRINK, seen=np.inf, doubtful=0)
             reduced_prior[part] = np.where(selection.kept, prior, SHRINK * prior)
             for index in map(tuple, np.argwhere(~selection.kept & (prior > 0))):
                 scores[part, index] = -selection.evidence[index]

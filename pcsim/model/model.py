@@ -36,7 +36,12 @@ class Model:
     def from_toml(cls, text: str, folder: Path | None = None) -> "Model":
         """The model in a model file's text. Arrays in files are read from `folder`."""
         model = cls.__new__(cls)
-        model._build(check_keys(parse_toml(text), folder))
+        if "hmm" in (keys := parse_toml(text)):
+            raise ModelError(
+                "it is a hidden Markov model, which has no equations. Read it with pcsim.discrete.load_hmm, "
+                "or give it to the commands pcsim compare and pcsim learn."
+            )
+        model._build(check_keys(keys, folder))
         return model
 
     def _build(self, table: ModelTable) -> None:

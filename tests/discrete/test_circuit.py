@@ -64,5 +64,5 @@ def test_the_circuit_refuses_what_it_cannot_hold():
     assert_allclose(discrete.run_circuit(frozen, there_and_back).marginals[-1], 0.5, atol=SETTLED)
     with pytest.raises(pcsim.DataError, match="cannot tell from zero"):
         discrete.run_circuit(frozen, np.repeat(there_and_back, 2))
-    with pytest.raises(pcsim.InputError, match="engine is 'nest'"):
+    with pytest.raises(pcsim.InputError, match="engine: there is no 'nest'"):
         discrete.run_circuit(frozen, [0], engine="nest")

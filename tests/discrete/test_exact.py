@@ -182,3 +182,28 @@ def test_an_unknown_symbol_is_placed(symbol):
 def test_a_bad_model_is_placed(change, message):
     with pytest.raises(pcsim.ModelError, match=message):
         discrete.HMM(**COIN.parts._asdict() | change)
+
+
+def test_pandas_labels_name_the_states_and_must_agree():
+    transition = pd.DataFrame(COIN.transition, ["a", "b"], ["a", "b"])
+    emission = pd.DataFrame(COIN.emission, ["a", "b"], COIN.symbols)
+    hmm = discrete.HMM("stationary", transition, emission)
+    assert (hmm.states, hmm.symbols) == (("a", "b"), COIN.symbols)
+    with pytest.raises(pcsim.InputError, match="two orders"):
+        discrete.HMM("stationary", transition, emission[::-1])
+
+
+@pytest.mark.parametrize(
+    ("call", "score"),
+    [(discrete.infer, "elbo"), (discrete.fit, "log_likelihood"), (discrete.fit_dirichlet, "elbo")],
+)
+def test_what_holds_a_model_stands_for_it(call, score):
+    symbols = [0, 1, 1, 0]
+    assert getattr(call(discrete.HMMFile(COIN), symbols), score) == getattr(call(COIN, symbols), score)
+    with pytest.raises(pcsim.ModelError, match="Give an HMM"):
+        call(symbols, COIN)
+
+
+def test_load_model_says_what_to_do_with_an_hmm():
+    with pytest.raises(pcsim.ModelError, match="geyser.toml: it is a hidden Markov model.*load_hmm"):
+        pcsim.load_model("geyser")

@@ -85,7 +85,7 @@ def test_only_the_factorised_family_falls_short():
 
 def test_bad_requests_are_refused():
     hmm = discrete.HMM.random(100, 2)
-    with pytest.raises(pcsim.InputError, match="Choose one of"):
+    with pytest.raises(pcsim.InputError, match="family: there is no"):
         discrete.infer(hmm, [0], "mean-field")
     with pytest.raises(pcsim.InputError, match="limit"):
         discrete.infer(hmm, np.zeros(20_000, dtype=int))

@@ -69,7 +69,7 @@ def test_bad_data_are_placed(table, message):
         ({"symbols": 2.5}, "a count or a list"),
         ({"column": 3}, "column is 3"),
         ({"concentration": -1}, "concentration"),
-        ({"seed": -1}, "seed is -1"),
+        ({"seed": -1}, "seed: it is -1"),
         ({"transition": np.eye(2)}, "emission is missing"),
         ({"initial": [1, 1]}, "initial sums to 2"),
     ],

@@ -49,5 +49,5 @@ def test_protection_and_the_threshold_hold_sleep_back():
     guarded = discrete.sleep(awake, symbols, protect=("states", "emission"))
     assert guarded.kept_states.all() and guarded.hmm.emission.all() and not guarded.hmm.transition.all()
     assert not discrete.sleep(awake, symbols, threshold=1000).decisions.removed.any()
-    with pytest.raises(pcsim.InputError, match="protect names 'A'"):
+    with pytest.raises(pcsim.InputError, match="protect: there is no 'A'"):
         discrete.sleep(awake, symbols, protect="A")
