@@ -1,11 +1,12 @@
 """Finding each of a model's variables among a source's arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pcsim.data.source import Source, as_text, first_row
+from pcsim.data.table import folded
 from pcsim.errors import DataError
 from pcsim.model.expansion import suggestion
 from pcsim.model.model import Model
@@ -21,6 +22,8 @@ class Binding:
         self.model = model
         self.columns = {name: list(variable.columns) for name, variable in model.variables.items()}
         self.time, self.trial, self.chosen = model.time, "trial", set[str]()
+        if not isinstance(columns, Mapping | None):
+            raise DataError(f'columns: it is {columns!r:.40}. Give a dict, as in {{"y": ["left", "right"]}}.')
         for key, given in (columns or {}).items():
             self._rebind(key, [str(name) for name in np.atleast_1d(given)])
         self.used = {self.time or "time", *(name for names in self.columns.values() for name in names)}
@@ -108,6 +111,7 @@ def read_variable(source: Source, variable: Variable, keys: list[Any]) -> np.nda
         check_lengths(source, dict(zip(keys, parts)))
         return np.stack(parts, axis=1)
     array = source.array(keys[0])
+    array = in_column_order(array, getattr(source.arrays[keys[0]], "columns", ()), variable)
     array = array[:, None] if array.ndim == 1 else array
     widths = (variable.size, 1) if variable.levels else (variable.size,)
     if source.either_way and array.shape[1] not in widths:
@@ -120,6 +124,15 @@ def read_variable(source: Source, variable: Variable, keys: list[Any]) -> np.nda
             "Put time first, with a column per channel, and give trials as a list.",
         )
     return _checked(source, variable, keys[0], array)
+
+
+def in_column_order(array: np.ndarray, labels: Iterable[Any], variable: Variable) -> np.ndarray:
+    """(time, channel) in the order of the variable's columns, if those are its channels' `labels`."""
+    names = [folded(label) for label in labels]
+    wanted = [folded(column) for column in variable.columns]
+    if wanted and len(set(names)) == len(names) and sorted(names) == sorted(wanted):
+        return array[:, [names.index(column) for column in wanted]]
+    return array
 
 
 def _checked(source: Source, variable: Variable, key: Any, array: np.ndarray) -> np.ndarray:

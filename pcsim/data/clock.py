@@ -21,6 +21,8 @@ def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
     column = source.column(key)
     if column.dtype.kind in "OUS" and len(column):
         column = _parsed_dates(source, key, column)
+    elif column.dtype.kind in "fiu" and len(column):
+        column = _compact_dates(column)
     if column.dtype.kind in "Mm" and len(column):
         if unit is None:
             raise source.error(
@@ -38,6 +40,16 @@ def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
     return time
 
 
+def _compact_dates(column: np.ndarray) -> np.ndarray:
+    """Numbers as dates if every one is a date such as 20240131; otherwise as they are."""
+    if not 1800_00_00 < column.min() <= column.max() < 2200_00_00 or (column % 1).any():
+        return column
+    import pandas as pd
+
+    dates = pd.to_datetime(column.astype(int).astype(str), format="%Y%m%d", errors="coerce")
+    return column if dates.hasnans else dates.to_numpy()
+
+
 def _parsed_dates(source: Source, key: Any, column: np.ndarray) -> np.ndarray:
     """Text as dates or durations if its first cell is one; otherwise as it is."""
     import pandas as pd
@@ -50,10 +62,12 @@ def _parsed_dates(source: Source, key: Any, column: np.ndarray) -> np.ndarray:
             pd.to_datetime(cells, format=form, utc=True, errors="coerce").dt.tz_localize(None)
             for form in _date_formats(cells[0])
         ]
-    if not readings:
+    remedy = "Write dates as 2024-01-31 or 2024-01-31 14:30:00, and clock times as 14:30:00."
+    if not readings and not re.match(r"\d+[:/]\d", cells[0]):
         return column
+    if not any(dates.notna()[0] for dates in readings):
+        raise source.error(key, 0, f"{cells[0]!r:.40} is no date or time that reads only one way. {remedy}")
     best, *others = sorted(readings, key=lambda dates: dates.isna().sum())
-    remedy = "Write dates as 2024-01-31 or 2024-01-31 14:30:00."
     if best.isna().any():
         row = first_row(best.isna().to_numpy())
         raise source.error(key, row, f"{cells[row]!r:.40} is not a date or time like the first. {remedy}")
@@ -75,10 +89,16 @@ def _date_formats(cell: str) -> list[str]:
 
 
 def _elapsed(source: Source, key: Any, column: np.ndarray, unit: str) -> np.ndarray:
+    if np.datetime_data(column.dtype)[0] in _CALENDAR.values():
+        column = column.astype(f"{column.dtype.kind}8[s]")
     if unit in _SECONDS:
         return (column - column[0]) / np.timedelta64(1, "s") / _SECONDS[unit]
     if column.dtype.kind == "m":
         raise source.error(key, None, f"a duration has no calendar, so no {unit}s. Use time_unit day.")
+    months = column.astype("datetime64[M]")
+    if any(len(np.unique(column - edge.astype("datetime64[D]"))) == 1 for edge in (months, months + 1)):
+        # The same day of each month, or its last, steps by whole months however long they are.
+        return (months - months[0]) / np.timedelta64(12 if unit == "year" else 1, "M")
     period = column.astype(f"datetime64[{_CALENDAR[unit]}]")
     start, end = period.astype("datetime64[s]"), (period + 1).astype("datetime64[s]")
     count = period.astype(float) + (column - start) / (end - start)
@@ -97,10 +117,21 @@ def check_increasing(source: Source, key: Any, time: np.ndarray, rows: np.ndarra
         )
 
 
-def check_interval(source: Source, time: np.ndarray, dt: float) -> None:
-    """Times given to a model that has dt must step by it, though samples may be left out."""
+def steps_by(time: np.ndarray, dt: float) -> bool:
+    """Whether the times step by `dt`, though samples may be left out."""
     steps = np.diff(time) / dt
-    if len(steps) and (abs(steps.min() - 1) > 1e-3 or np.abs(steps - steps.round()).max() > 1e-3):
+    return not len(steps) or (abs(steps.min() - 1) <= 1e-3 and np.abs(steps - steps.round()).max() <= 1e-3)
+
+
+def counted(rows: int, dt: float, stamps: np.ndarray | None) -> np.ndarray:
+    """Times from 0 in steps of `dt`, with the gaps that a table's own `stamps` show."""
+    if stamps is not None and np.isfinite(stamps).all() and steps_by(stamps, dt):
+        return np.append(0, np.round(np.diff(stamps) / dt).cumsum()) * dt
+    return np.arange(rows) * dt
+
+
+def check_interval(source: Source, time: np.ndarray, dt: float) -> None:
+    if not steps_by(time, dt):
         raise source.error(
             "time",
             None,

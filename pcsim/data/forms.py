@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pcsim.data.binding import in_column_order
 from pcsim.data.labels import TRIAL_TIME
 from pcsim.data.source import Source, keyed
 from pcsim.data.table import folded, read_table
@@ -35,15 +36,26 @@ def open_sources(data: Any, model: "Model", expected: Collection[str]) -> list[S
         return [_from_frame(frame, model, expected)]
     if hasattr(data, "dims"):
         return _from_dataset(data.to_dataset(name=_sole_name(data.name, model, expected)), model)
+    if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
+        import pandas as pd
+
+        return [_from_frame(pd.DataFrame(data), model, expected)]
     if isinstance(data, list | tuple) and data and not _is_row(data[0]):
         parts = [source for item in data for source in open_sources(item, model, expected)]
         return [replace(source, trial=k) for k, source in enumerate(parts)]
     return [_from_array(data, model)]
 
 
+def _is_record(item: Any) -> bool:
+    """Whether it is one sample's values by column, as in JSON."""
+    return isinstance(item, dict) and all(
+        isinstance(cell, str) or not np.iterable(cell) for cell in item.values()
+    )
+
+
 def _is_row(item: Any) -> bool:
     first = item[0] if isinstance(item, list | tuple) and item else item
-    return first is None or isinstance(first, int | float | np.number)
+    return first is None or isinstance(first, int | float | np.number | np.bool_)
 
 
 def _sole_name(name: Any, model: "Model", expected: Collection[str]) -> Any:
@@ -99,6 +111,8 @@ def _from_frame(frame: "pd.DataFrame", model: "Model", expected: Collection[str]
     if model.time is not None:
         frame = frame.dropna(how="all") if frame.index.name == "line" else frame
     index, lines = frame.index, None
+    if hasattr(index, "to_timestamp"):  # periods, such as months
+        index = index.to_timestamp()
     arrays = keyed(list(frame.columns), [column for _, column in frame.items()])
     if index.name == "line":
         lines = index.to_numpy()
@@ -128,6 +142,11 @@ def _from_dataset(dataset: "xr.Dataset", model: "Model") -> list[Source]:
         for name, item in variables.items()
         if item.ndim
     }
+    for name in arrays.keys() & model.variables.keys():
+        for channel in variables.keys() & set(variables[name].dims) - {dim} if arrays[name].ndim == 2 else ():
+            arrays[name] = in_column_order(
+                arrays[name], variables[channel].values, model.variables[str(name)]
+            )
     if TRIAL_TIME in arrays:
         arrays.setdefault("time", arrays[TRIAL_TIME])
         rows = ~np.isnan(arrays[TRIAL_TIME])

@@ -9,14 +9,14 @@ import numpy as np
 import scipy.io
 
 
-def read_mat(path: Path) -> dict[str, np.ndarray]:
+def read_mat(path: Path) -> dict[str, Any]:
     """Arrays by name. A struct's field is "struct.field", and also "field" where that is unique."""
     if h5py.is_hdf5(path):  # version 7.3, which stores arrays transposed
         with h5py.File(path) as stored:
             arrays = {name: np.squeeze(item[()]).T for name, item in _leaves(stored)}
     else:
         stored = scipy.io.loadmat(path, simplify_cells=True)
-        arrays = {name: np.asarray(item) for name, item in _leaves(stored)}
+        arrays = dict(_leaves(stored))
     fields = [name.rpartition(".")[2] for name in arrays]
     return {
         field: array for field, array in zip(fields, arrays.values()) if fields.count(field) == 1

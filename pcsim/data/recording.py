@@ -11,6 +11,7 @@ from pcsim.data.binding import Binding, Columns, check_lengths
 from pcsim.data.forms import open_sources
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.source import Source, as_text, first_row
+from pcsim.data.table import folded
 from pcsim.model.model import Model
 from pcsim.model.quantities import Role, Variable
 
@@ -87,11 +88,12 @@ def _trials(
     length = check_lengths(source, index | arrays)
     arrays = {name: array for name, array in found.items() if array is not None and len(array) == length}
 
-    trials = []
+    trials, stamps = [], _stamps(source, binding) if model.dt and source.tabular else None
     groups = {source.trial: None} if trial_key is None else _groups(source, trial_key, index[trial_key])
     for label, rows in groups.items():
         if time_key is None:
-            time = np.arange(length if rows is None else len(rows)) * (model.dt or 1.0)
+            own = stamps if stamps is None or rows is None else stamps[rows]
+            time = clock.counted(length if rows is None else len(rows), model.dt or 1.0, own)
         else:
             time = index[time_key] if rows is None else index[time_key][rows]
             clock.check_increasing(source, time_key, time, rows)
@@ -103,6 +105,15 @@ def _trials(
                 check_known(source, binding, variable, part[variable.name], rows)
         trials.append((label, time, part))
     return trials
+
+
+def _stamps(source: Source, binding: Binding) -> np.ndarray | None:
+    """A table's column of numbers called time or t, unless it holds a variable."""
+    own = {folded(name) for names in binding.columns.values() for name in names}
+    for key, column in source.arrays.items():
+        if folded(key) in {"time", "t"} - own and np.asarray(column).dtype.kind in "fiu":
+            return np.asarray(column, float)
+    return None
 
 
 def _groups(source: Source, key: Any, column: np.ndarray) -> dict[Any, Any]:

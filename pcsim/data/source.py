@@ -63,7 +63,7 @@ class Source:
         if isinstance(given, np.ma.MaskedArray):
             return np.ma.filled(given.astype(float), np.nan)
         try:
-            return np.atleast_1d(given)
+            return np.atleast_1d(given.toarray() if hasattr(given, "toarray") else given)
         except ValueError:
             raise self.error(key, None, "its rows differ in length. Use NaN for missing values.") from None
 

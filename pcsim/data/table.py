@@ -6,6 +6,7 @@ import re
 import statistics
 import unicodedata
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,9 +38,9 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
 
     path = Path(path)
     text = _read_text(path)
-    top = text.split("\n", _PREAMBLE)[:_PREAMBLE]
+    top = [line[0].removesuffix("\n") for line in islice(re.finditer(r".*\n?", text), _PREAMBLE)]
     separator, header, names = _find_header(path, top, {folded(name) for name in expected})
-    text, lines = _body(text[len("\n".join(top[:header])) :], header, separator, single=len(names) == 1)
+    text, lines = _body(text, len("\n".join(top[:header])), header, separator, single=len(names) == 1)
     if not len(lines):
         raise DataError(f"{path.name}: it has no rows below its header. Check how it was exported.")
     if separator != ",":
@@ -62,6 +63,13 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
         table.index = pd.Index(lines, name="line")
     if (beyond := table.iloc[:, len(names) :].notna().any(axis=1)).any():
         raise _too_wide(path, beyond.idxmax(), names)
+    if separator == " " and table[len(names) - 1].hasnans:
+        for line, row in zip(lines, text.split("\n")):
+            if 0 < len(row.split()) < len(names):
+                raise DataError(
+                    f"{path.name}, line {line}: it has too few cells, and spaces do not show which is "
+                    "missing. Write NaN there."
+                )
     named = [k for k, name in enumerate(names) if name or table[k].notna().any()]
     return table[named].set_axis([names[k] for k in named], axis=1)
 
@@ -100,40 +108,52 @@ def _find_header(path: Path, lines: list[str], expected: set[str]) -> tuple[str,
         raise DataError(f"{path.name}: it is empty. Check how it was exported.")
     rows = rows[len(rows) // 2 :]
     marks = "\t;," if path.suffix.lower() in (".csv", ".tsv") else "\t;, "
-    separator = next(
-        (mark for mark in marks if 2 * sum(mark in row.strip(" ") for row in rows) > len(rows)), ","
-    )
+    common = [mark for mark in marks if 2 * sum(mark in row.strip(" ") for row in rows) > len(rows)] or [","]
+
+    def matches(line: str, mark: str) -> int:  # numpy.savetxt writes its header as a comment
+        return len(expected.intersection(map(folded, _cells(line.lstrip("#"), mark))))
+
+    separator = common[0]
+    if len(common) > 1:  # the other marks lie inside cells
+        separator = max(common, key=lambda mark: max(matches(line, mark) for line in top.values()))
     width = statistics.mode(len(_cells(row, separator)) for row in rows)
 
     def merit(number: int) -> tuple[int, bool]:
-        cells = _cells(top[number].lstrip("#"), separator)  # numpy.savetxt writes its header as a comment
-        wide = len(cells) >= width and not _COMMENT.match(top[number])
-        return len(expected.intersection(map(folded, cells))), wide
+        wide = len(_cells(top[number], separator)) >= width and not _COMMENT.match(top[number])
+        return matches(top[number], separator), wide
 
     header = max(top, key=merit)
     return separator, header, _cells(top[header].lstrip("#"), separator)
 
 
-def _body(text: str, header: int, separator: str, single: bool) -> tuple[str, np.ndarray]:
-    """The rows in the text that follows the header, and the line number of each."""
+def _body(text: str, start: int, header: int, separator: str, single: bool) -> tuple[str, np.ndarray]:
+    """The rows that follow the header, which ends at `start`, and the line number of each."""
     # In a table of a `single` column, an empty line is how a missing value is saved.
     skipped = _COMMENT.pattern + ("" if single else r"| *(?![^\n])")
-    pieces = re.split(rf"\n(?=[#`s \n])(?:{skipped}).*", text)
-    counts = [piece.count("\n") for piece in pieces]
+    gaps = re.compile(rf"\n(?=[#`s \n])(?:{skipped}).*").finditer(text, start)
+    edges = [start, *(edge for gap in gaps for edge in gap.span()), len(text)]
+    spans = list(zip(edges[::2], edges[1::2]))
+    counts = [text.count("\n", *span) for span in spans]
     lines = header + 1 + np.arange(sum(counts)) + np.repeat(np.arange(len(counts)), counts)
-    text = "".join(pieces) + "\n"
-    end = text.index("\n", len(text.rstrip(f" \t\n{separator}")))  # empty rows at the end are no samples
-    return text[1 : end + 1], lines[: len(lines) - text.count("\n", end + 1)]
+    if len(spans) > 1:  # a long file is copied no more often than it must be
+        text, start = "".join(text[slice(*span)] for span in spans), 0
+    end = len(text)
+    while end > start and not text[(last := text.rfind("\n", start, end)) : end].strip(f" \t\n{separator}"):
+        end, lines = last, lines[:-1]  # empty rows at the end are no samples
+    return text[start + 1 : end + 1], lines
 
 
 def _with_decimal_points(path: Path, text: str, separator: str, lines: np.ndarray) -> str:
     """Text whose decimal commas are points. A mark that could as well group thousands is refused."""
     start, end = rf'(?<![^{separator}\n" ])', rf'(?![^{separator}\n" ])'
-    doubtful = r"\." if separator == ";" else ","
-    grouped = rf"[-+]?[1-9]\d{{0,2}}{doubtful}\d{{3}}{end}"
-    if (doubtful[-1] in text) and (found := re.search(start + grouped, text)):
-        decimal = rf"{start}(?!{grouped})[-+]?\d*{doubtful}\d+(?:[eE][-+]?\d+)?{end}"
-        if not re.search(decimal, text):
+    grouped = {mark: rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}{end}" for mark in ".," if mark in text}
+    decimal = {
+        mark
+        for mark, group in grouped.items()
+        if re.search(rf"{start}(?!{group})[-+]?\d*[{mark}]\d+(?:[eE][-+]?\d+)?{end}", text)
+    } or {"," if separator == ";" else "."}
+    for mark in grouped.keys() - decimal:
+        if found := re.search(start + grouped[mark], text):
             line = lines[text.count("\n", 0, found.start())]
             raise DataError(
                 f'{path.name}, line {line}: the mark in "{found[0]}" may be decimal or may group thousands. '

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.sparse
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -101,7 +102,40 @@ def test_times_must_agree_with_dt(stepped):
     check(as_trials(stepped, BY_VARIABLE))  # two samples are left out
     with pytest.raises(pcsim.DataError, match="does not step by"):
         as_trials(stepped, BY_VARIABLE | {"time": 1000 * TIME})
-    assert as_trials(stepped, FRAME.assign(time=1000 * TIME))[0].time.tolist() == [0, 0.5, 1]
+    assert as_trials(stepped, FRAME.assign(t=1000 * TIME))[0].time.tolist() == [0, 0.5, 1]
+
+
+def test_a_table_keeps_the_gaps_in_its_steps(stepped, tmp_path):
+    pcsim.write_data(BY_VARIABLE, stepped, tmp_path / "data.csv")
+    assert as_trials(stepped, tmp_path / "data.csv")[0].time.tolist() == (TIME - TIME[0]).tolist()
+
+
+def test_records_are_rows_and_labelled_channels_go_by_their_labels(timed):
+    backwards = FRAME[["right", "left"]]
+    check(as_trials(timed, FRAME.to_dict("records")))
+    check(as_trials(timed, BY_VARIABLE | {"y": backwards}))
+    labels = {"time": TIME, "side": ["right", "left"]}
+    check(as_trials(timed, xr.Dataset({"y": (("side", "time"), backwards.T), "u": ("time", U)}, labels)))
+
+
+@pytest.mark.parametrize(
+    ("dates", "unit", "elapsed"),
+    [
+        ([20240131, 20240201, 20240301], "day", [0, 1, 30]),
+        (["2024-01-31", "2024-02-29", "2024-04-30"], "month", [0, 1, 3]),
+        (["2023-01-15", "2023-02-15", "2023-04-15"], "month", [0, 1, 3]),
+        (np.array(["2024-01", "2024-02", "2024-03"], "datetime64[M]"), "day", [0, 31, 60]),
+    ],
+)
+def test_dates_step_by_the_calendar(timed, dates, unit, elapsed):
+    assert pcsim.read_data(BY_COLUMN | {"t": dates}, timed, time_unit=unit)["time"].values.tolist() == elapsed
+
+
+def test_periods_and_sparse_arrays_load(timed, tmp_path):
+    monthly = FRAME.drop(columns="t").set_axis(pd.period_range("2024", periods=3, freq="M"))
+    assert pcsim.read_data(monthly, timed, time_unit="month")["time"].values.tolist() == [0, 1, 2]
+    scipy.io.savemat(tmp_path / "data.mat", BY_VARIABLE | {"u": scipy.sparse.csc_matrix(U)})
+    check(as_trials(timed, tmp_path / "data.mat"))
 
 
 def test_columns_can_be_rebound(timed):

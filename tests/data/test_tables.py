@@ -150,3 +150,22 @@ def test_every_shared_recording_loads_as_it_is(shared):
         model = pcsim.Model(equations="y = 0", variables={"y": {"columns": columns, "noise": 1}})
         expected = np.genfromtxt(rows, delimiter=",")[:, : len(columns)]
         np.testing.assert_array_equal(pcsim.read_data(path, model)["y"], expected, err_msg=path.name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t left right drive\n0 1 2 3\n1   2 3\n", "line 3: it has too few cells"),
+        ("t;left;right;drive\n0.5;1,520;980.5;3\n", "line 2: the mark"),
+        ("t,left,right,drive\n10:30,1,2,3\n", "line 2.*no date or time"),
+    ],
+)
+def test_what_reads_two_ways_is_refused(timed, tmp_path, text, message):
+    (tmp_path / "data.txt").write_text(text)
+    with pytest.raises(pcsim.DataError, match=message):
+        as_trials(timed, tmp_path / "data.txt")
+
+
+def test_the_header_settles_which_mark_separates(tmp_path):
+    (tmp_path / "data.csv").write_text("t,y,note\n0,1,a;b\n1,2,c;d\n")
+    assert read_table(tmp_path / "data.csv", ["t", "y"])["y"].tolist() == [1, 2]
