@@ -177,7 +177,7 @@ def learning():
 
 
 def brian2():
-    data = [pcsim.simulate(CONVOLUTION, 24, seed=seed) for seed in SEEDS[:3]]
+    data = [pcsim.simulate(CONVOLUTION, 14, seed=seed) for seed in SEEDS[:3]]
     native, brian = (
         np.mean([gap(spiking(CONVOLUTION, *case, engine=engine)) for case in zip(data, SEEDS)])
         for engine in ("native", "brian2")

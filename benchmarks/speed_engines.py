@@ -4,8 +4,10 @@ The gains have settled and no rule runs, since standalone Brian2 cannot call one
 building; Brian2's is that of its compiled program alone.
 """
 
+import gc
 import resource
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,32 +21,40 @@ from pcsim.data.trials import as_trials
 from pcsim.engines import native
 
 
-def standalone(circuit, inputs, probe):
-    """The CPU seconds of the circuit as a compiled Brian2 program, and a port's values before each sample."""
+def standalone(circuit, inputs, port):
+    """The circuit as a Brian2 program: CPU seconds to build it again, already compiled, and run it; those of
+    the program alone; and a port's values before each sample."""
     from pcsim.engines.brian import BrianCircuit, b2
 
     def spent():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
 
-    b2.set_device("cpp_standalone", build_on_run=False)
-    try:
-        built = BrianCircuit(circuit, inputs)
-        last = b2.StateMonitor(built.groups[probe.population], probe.variable, True, dt=built.sample_duration)
-        spikes = [b2.SpikeMonitor(built.groups[name]) for name, p in circuit.populations.items() if p.firing]
-        built.network.add(last, spikes)
-        built.network.run(built.samples * built.sample_duration, namespace={})
-        with tempfile.TemporaryDirectory() as folder:
+    def once(folder):
+        started = spent()
+        b2.set_device("cpp_standalone", build_on_run=False)
+        try:
+            built = BrianCircuit(circuit, inputs)
+            values = b2.StateMonitor(
+                built.groups[port.population], port.variable, True, dt=built.sample_duration
+            )
+            firing = [name for name, population in circuit.populations.items() if population.firing]
+            built.network.add(values, [b2.SpikeMonitor(built.groups[name]) for name in firing])
+            built.network.run(built.samples * built.sample_duration, namespace={})
             b2.device.build(directory=folder, run=False)
-            times = []
-            for _ in range(3):
-                before = spent()
-                b2.device.run(with_output=False)
-                times.append(spent() - before)
-            return min(times), getattr(last, probe.variable).T.copy()
-    finally:
-        b2.device.reinit()
-        b2.set_device("runtime")
+            ready = spent()
+            b2.device.run(with_output=False)
+            return spent() - started, spent() - ready, getattr(values, port.variable).T.copy()
+        finally:
+            b2.device.reinit()
+            b2.set_device("runtime")
+
+    with tempfile.TemporaryDirectory() as folder:
+        runs = []
+        for _ in range(3):
+            runs.append(once(folder))
+            gc.collect()  # frees Brian2's names, so that the same code is generated and nothing is recompiled
+    return min(run[0] for run in runs), min(run[1] for run in runs), runs[0][2]
 
 
 def settled(model, samples):
@@ -88,7 +98,7 @@ def timings() -> Iterator[Timing]:
             chunks = native.run(circuit, inputs, None, [Probe(port, (0,))], compose=False)
             return np.concatenate([chunk[0] for chunk in chunks])[:, 0]
 
-        peer, values = standalone(circuit, inputs, port)
+        _, peer, values = standalone(circuit, inputs, port)
         np.testing.assert_allclose(values, run(), atol=1e-7)
         yield Timing(
             f"Native engine, stepping: {name}, {samples} samples",

@@ -1,6 +1,6 @@
 """Spiking circuits on the native engine, against Nengo and standalone Brian2, and as they grow.
 
-The native and Nengo times include building. Brian2's is that of its compiled program alone.
+Times are warm and include building: for Brian2, generating its code but not compiling it.
 """
 
 from collections.abc import Iterator
@@ -18,9 +18,10 @@ def timings() -> Iterator[Timing]:
     ours = best_time(lambda: nengo_task.run(problem))
     yield Timing(work, ours, "Nengo", best_time(lambda: nengo_baseline.run(problem, "two"), 2), 10)
     plan = nengo_task.spiking_plan(problem)
-    peer, values = standalone(plan.circuit, plan.inputs, Port("state"))
+    warm, program, values = standalone(plan.circuit, plan.inputs, Port("state"))
     assert nengo_task.score(problem, values)["percent"] < 1
-    yield Timing(work, ours, "Brian2 standalone", peer, 3)
+    yield Timing(work, ours, "Brian2 standalone", warm, 3)
+    yield Timing(work, ours, "its compiled program alone", program)
     model = pcsim.load_model("convolution")
     data = pcsim.simulate(model, 32)
     for neurons in (1000, 10_000, 100_000):

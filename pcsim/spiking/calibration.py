@@ -18,7 +18,7 @@ from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.model import Model
 
-_SPARE = 0.8  # a pool of n pairs keeps this many times √n in reserve
+_SPARE = 1.2  # a pool of n pairs keeps this many times √n in reserve, if it is not tiny
 _RUNS, _SAMPLES = 10, 3000  # simulated runs, or fewer once they hold this many samples
 
 
@@ -49,7 +49,8 @@ class Survey(NamedTuple):
     def pools(self, pairs: Mapping[str, np.ndarray], headroom: float) -> dict[str, Pools]:
         """With quanta (stage, unit). A small pool gets more headroom: each neuron lost costs it more."""
         room = {
-            name: headroom * each / np.maximum(each - _SPARE * np.sqrt(each), 1) for name, each in pairs.items()
+            name: headroom * np.minimum(each / np.maximum(each - _SPARE * np.sqrt(each), 1), 1 + each / 6)
+            for name, each in pairs.items()
         }
         return {
             name: pools_for(d, pairs[name], room[name], self.least[name]) for name, d in self.demands.items()

@@ -51,7 +51,7 @@ def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
         raise InputError(f'calibrate: there is no {source!r:.40}. Use "recording" or "model", or give data.')
     plain: dict[str, Any] = {
         "seed": whole_number("seed", every["seed"]),
-        "delay": number("delay (in seconds)", every["delay"], 0, 0.005),
+        "delay": number("delay (in seconds)", every["delay"], 0, 0.003),
         "membrane_noise": number("membrane_noise", every["membrane_noise"], 0, 1),
         "killed": number("killed", every["killed"], 0, 1),
         "step": number("step (in seconds)", every["step"], 5e-5, 5e-4),

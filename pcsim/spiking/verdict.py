@@ -21,6 +21,8 @@ def check_followed(
     model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference
 ) -> None:
     """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less."""
+    main = [name.endswith(".prediction") or name in held.outputs for name in held.pooled]
+    gravely = held.saturated[:, main].any(1)
     for name, span in model.dynamics.reported.items():
         mean = rate.mean[:, span]
         gap, sd = (np.linalg.norm(part, axis=1) for part in (spiking.mean[:, span] - mean, rate.sd[:, span]))
@@ -30,13 +32,13 @@ def check_followed(
             + 1e-9 * np.abs(mean).max()
         )
         if not model.dynamics.linear and name not in model.dynamics.observed:
-            astray &= held.saturated.any(1)  # otherwise it has found another mode that explains the outputs
+            astray &= gravely  # otherwise it has found another mode that explains the outputs
         lasting = np.convolve(astray, np.ones(_PATIENCE))[_PATIENCE - 1 :] >= _PATIENCE
         if lasting.any() or astray.mean() > 0.5:
             row = (lasting if lasting.any() else astray).argmax()
-            full = held.saturated[row : row + _PATIENCE].sum(0)
+            full = held.saturated[row : row + _PATIENCE].any(0)
             cause = (
-                f'The neurons of "{held.pooled[full.argmax()]}" saturated. Raise headroom, '
+                f'The neurons of "{_culprit(held, full)}" saturated. Raise headroom, '
                 'use calibrate="recording",'
                 if full.any()
                 else "Kill fewer neurons, lower the delay or the membrane noise,"
@@ -50,11 +52,16 @@ def check_followed(
     ).any(1)
     for row in np.flatnonzero(spoilt)[:1]:
         warnings.warn(
-            f'at time {time[row]:g}, the neurons of "{held.pooled[held.saturated[row].argmax()]}" saturated, '
+            f'at time {time[row]:g}, the neurons of "{_culprit(held, held.saturated[row])}" saturated, '
             f"and the intervals of {spoilt.sum()} samples were widened. Raise headroom.",
             RuntimeWarning,
             stacklevel=5,
         )
+
+
+def _culprit(held: HeldInference, saturated: np.ndarray) -> str:
+    """The last population that saturated: senses and states come after noises, and matter more."""
+    return held.pooled[np.flatnonzero(saturated)[-1]]
 
 
 def describe(

@@ -121,7 +121,7 @@ class Held(Following):
         }
 
     def least_ranges(self) -> dict[str, np.ndarray | float]:
-        """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data held."""
+        """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data."""
         least: dict[str, np.ndarray | float] = dict.fromkeys(self.outputs, 3 / FAST_TRACE)
         reach, first = np.maximum.accumulate(self.reach[::-1])[::-1], 0
         correcting = 2 * DESCENT_STEP if self._descends else HOLD_SECONDS

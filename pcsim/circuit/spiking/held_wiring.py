@@ -73,7 +73,7 @@ def chain_order(model: Model, neurons: int) -> int:
     )
     fits = (
         order
-        for order, each in ((6, 19), (4, 10), (2, 5))
+        for order, each in ((7, 17), (4, 10), (2, 5))
         if each * (latents.size + order * chains) <= neurons
     )
     return next(fits, 1)

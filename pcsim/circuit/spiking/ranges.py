@@ -13,7 +13,7 @@ from pcsim.errors import InputError
 
 START_UP = 8  # samples that may have coarser quanta of their own
 _NARROWING = 10  # the most that a range shrinks in a stage, since it must undo the errors of the last
-_FEW, _EVEN = 6, 0.62  # pairs that even the least unit gets, if they take no more than this share of all
+_FEW, _EVEN = 6, 0.66  # pairs that even the least unit gets, if they take no more than this share of all
 _CREST = 2.5  # the least range over the drive's RMS, which keeps mean rates low
 
 
@@ -92,18 +92,19 @@ class Gauged(Following):
 
 
 def share_out(neurons: int, claims: Mapping[str, np.ndarray], few: int = _FEW) -> dict[str, np.ndarray]:
-    """Pairs of neurons for each unit, in proportion to its claim, but a `few` for even the least."""
+    """Pairs of neurons for each unit, in proportion to its claim, but a `few` if it has any claim."""
     claim, pairs = np.concatenate(list(claims.values())), neurons // 2
     if pairs < len(claim):
         raise InputError(
             f"neurons: this circuit has {len(claim):,} units, and each needs an ON and an OFF neuron. "
             f"Give at least {2 * len(claim):,}, and for accuracy about {30 * len(claim):,}."
         )
-    least = int(np.clip(pairs * _EVEN // len(claim), 1, few))
-    largest = np.sort(claim)[::-1]
-    scale = np.min((pairs - least * np.arange(len(claim))[::-1]) / np.cumsum(largest))
-    edges = np.rint(np.cumsum(np.maximum(scale * claim - least, 0))).astype(int)
-    counts = least + np.diff(edges, prepend=0)
+    counts, claimed = np.full(len(claim), 1 + (pairs >= 4 * len(claim))), claim > 0
+    pairs, largest = pairs - counts[~claimed].sum(), np.sort(claim[claimed])[::-1]
+    least = int(np.clip(pairs * _EVEN // len(largest), 1, few))
+    scale = np.min((pairs - least * np.arange(len(largest))[::-1]) / np.cumsum(largest))
+    edges = np.rint(np.cumsum(np.maximum(scale * claim[claimed] - least, 0))).astype(int)
+    counts[claimed] = least + np.diff(edges, prepend=0)
     return dict(zip(claims, np.split(counts, np.cumsum([len(each) for each in claims.values()])[:-1])))
 
 

@@ -8,9 +8,9 @@ from pcsim.circuit.sampled.wiring import error_population
 from pcsim.gaussian.latents import Latents
 
 _POWER = 2 / 3  # neurons in proportion to (range x effect) to this power give the least summed square error
-_SENSORY, _WHITE = 0.35, 0.05  # shares of the error units at the senses, and of those of white state noise
+_SENSORY, _WHITE = 0.4, 0.05  # shares of the error units at the senses, and of those of white state noise
 _FALL = 0.7  # each order of a noise matters this much as the one before
-_FLOOR = 0.001  # of the largest stake
+_FLOOR = 0.001  # of the largest stake; a unit with less makes no claim
 
 
 def held_claims(
@@ -28,7 +28,7 @@ def held_claims(
         effects[error_population(variable)] = np.outer(felt, _FALL ** np.arange(form.size)).ravel()
     stakes = {name: ranges[name] * effect for name, effect in effects.items()}
     least = max([1e-100, *(_FLOOR * stake.max() for stake in stakes.values())])
-    claims = _summing_to(1 - _SENSORY, {n: np.maximum(stake, least) ** _POWER for n, stake in stakes.items()})
+    claims = _summing_to(1 - _SENSORY, {n: (stake > least) * stake**_POWER for n, stake in stakes.items()})
     for share, names in ((_SENSORY, model.dynamics.observed), (_WHITE, latents.white_spans)):
         claims |= _summing_to(share, {f"{n}.error": np.ones(len(ranges[f"{n}.error"])) for n in names})
     return {name: claims[name] for name in ranges}
@@ -36,4 +36,4 @@ def held_claims(
 
 def _summing_to(total: float, claims: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     whole = sum(claim.sum() for claim in claims.values())
-    return {name: claim * total / whole for name, claim in claims.items()}
+    return {name: claim * total / (whole or 1) for name, claim in claims.items()}
