@@ -17,3 +17,4 @@ STREAM_GAP = 1_000_000  # usual intervals between two samples of a stream
 STORED_SAMPLES = 50_000  # of earlier days, kept for sleep beside the latest day
 DELAYED_STEPS = 20_000_000  # integration steps in a trial that has a delay
 NEURONS = 2_000_000
+NEURON_SAMPLES = 20_000_000  # neurons times samples; each pair fires about four spikes

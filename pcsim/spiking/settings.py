@@ -61,3 +61,11 @@ def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
     order = None if every["order"] is None else whole_number("order", every["order"], 0, 16)
     described = {"neurons": neurons, "headroom": headroom, "calibrate": source if named else "data", **plain}
     return Settings(neurons, headroom, source, order, Biology(**plain), described)
+
+
+def check_size(neurons: int, samples: int) -> None:
+    if neurons * samples > limits.NEURON_SAMPLES:
+        raise InputError(
+            f"neurons: {neurons:,} over {samples:,} samples would fire too many spikes to keep. The limit is "
+            f"{limits.NEURON_SAMPLES:,} neurons times samples. Use fewer of either."
+        )

@@ -17,13 +17,13 @@ from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.inference import _circuit
+from pcsim.inference import _circuit, _intervened
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
 from pcsim.running import Recorded, run_plan
 from pcsim.spiking.calibration import Survey, imagined
-from pcsim.spiking.settings import Settings, checked
+from pcsim.spiking.settings import Settings, check_size, checked
 from pcsim.spiking.verdict import check_followed, describe
 
 
@@ -77,6 +77,7 @@ class Spiking:
         interventions: Sequence = (),
     ) -> None:
         self.model, self.trials, self.settings, self._interventions = model, trials, settings, interventions
+        check_size(settings.neurons, sum(map(len, trials)))
         self.lookahead = whole_number("lookahead", lookahead)
         self.order = chain_order(model, settings.neurons) if settings.order is None else settings.order
         self._refined: dict[str, Any] = {}
@@ -100,7 +101,9 @@ class Spiking:
             name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()
         }
 
-    def _plan(self, trial: Trial, sweep_steps: int = 0, tau: float = 0) -> tuple[Plan, HeldInference]:
+    def _plan(
+        self, trial: Trial, interventions: Sequence, sweep_steps: int = 0, tau: float = 0
+    ) -> tuple[Plan, HeldInference]:
         made, tau = [], tau or (0.005 if self.model.dynamics.linear_outputs else DESCENT_STEP)
 
         def held(model: Model) -> Plan:
@@ -111,23 +114,25 @@ class Spiking:
                 made[-1].rest_at(self._resting)
             return made[-1]
 
-        if not self._interventions:
+        if not interventions:
             return held(self.model), made[0]
         from pcsim.lab.applying import intervened
 
-        return intervened(held, self.model, trial.time, self._interventions), made[0]
+        return intervened(held, self.model, trial.time, interventions), made[0]
 
     def _run_rate(self, trials: Sequence[Trial], record: Recorded) -> tuple[Survey, list[Estimate]]:
         runs: dict[int, tuple[Gauged, HeldInference]] = {}
 
-        def gauged(number: int, trial: Trial, **refined: Any) -> Plan:
-            plan, held = self._plan(trial, **refined)
+        def gauged(number: int, trial: Trial, interventions: Sequence = (), **refined: Any) -> Plan:
+            plan, held = self._plan(trial, interventions, **refined)
+            self._refined |= refined
             runs[number] = Gauged(plan, held.stage[held.rows]), held
             return runs[number][0]
 
-        samples = sum(map(len, trials))
+        samples, done = sum(map(len, trials)), list(self._interventions)
+        run = partial(_intervened, self.model, done) if done else _circuit
         estimates = [
-            _circuit(partial(gauged, number), trial, "native", record, len(trial) / samples, self._refined)
+            run(partial(gauged, number), trial, "native", record, len(trial) / samples, self._refined)
             for number, trial in enumerate(trials)
         ]
         mean, sd = (np.concatenate([getattr(each, part) for each in estimates]) for part in ("mean", "sd"))
@@ -147,7 +152,7 @@ class Spiking:
 
     def plan(self, number: int, every_step: bool = False) -> tuple[SpikingPlan, HeldInference]:
         """The calibrated circuit, set up for one of the trials."""
-        plan, held = self._plan(self.trials[number], **self._refined)
+        plan, held = self._plan(self.trials[number], self._interventions, **self._refined)
         return SpikingPlan(plan, held.staged(self.pools), self.settings.biology, number, every_step), held
 
     def _silenced(self, plan: Plan, trial: Trial) -> Plan:

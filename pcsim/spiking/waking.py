@@ -12,13 +12,14 @@ from pcsim.circuit.spiking.held import Held
 from pcsim.circuit.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
 from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
+from pcsim.data.trials import as_trials
 from pcsim.errors import InputError, NumericalError
 from pcsim.learning import waking
 from pcsim.learning.plans import WakingPlan
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
 from pcsim.spiking.calibration import Survey
-from pcsim.spiking.settings import DEFAULTS, Settings, checked
+from pcsim.spiking.settings import DEFAULTS, Settings, check_size, checked
 from pcsim.spiking.verdict import describe
 
 _ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
@@ -46,6 +47,7 @@ def wake(model: Model | Learnt, data: Any, *, solver: str = "rate", **options: A
         )
     check_model(parent := model.parent if isinstance(model, Learnt) else model)
     order = min(4, chain_order(parent, settings.neurons)) if settings.order is None else settings.order
+    check_size(settings.neurons, sum(map(len, as_trials(parent, data))))
     options |= {"seed": settings.biology.seed, "order": order}
     neurons = _Converter(settings)
     quietly: dict[str, Any] = {"engine": "native", "record": False}

@@ -176,10 +176,11 @@ def test_the_seed_alone_decides_the_spikes():
 
     assert spikes(record=False).equals(spikes(record=["y.error.voltage", "v.error.orders"]))
     assert not spikes().equals(spikes(seed=1))
+    assert (spiking(data=SHORT).mean["x"] != spiking(data=SHORT, seed=1).mean["x"])[-1].all()
 
 
 def test_trials_share_their_neurons_but_not_their_noise():
-    run = spiking(data=[SHORT, SHORT])
+    run = spiking(data=[SHORT, SHORT], membrane_noise=0.05)
     first, second = run.estimates
     assert first.facts["pools"] == second.facts["pools"] and set(run.spikes["trial"]) == {0, 1}
     assert 0 < np.abs(first.mean - second.mean).max() < 0.05
@@ -203,6 +204,7 @@ def test_brian2_fires_the_same_spikes():
     [
         ({"neurons": 10}, "neurons: this circuit has 20 units.* at least 40"),
         ({"neurons": 10**9}, "neurons: it is 1000000000"),
+        ({"neurons": 10**6, "data": DATA}, "too many spikes"),
         ({"delay": 1}, r"delay \(in seconds\)"),
         ({"killed": 25}, "killed: it is 25"),
         ({"calibrate": "modle"}, "calibrate: there is no 'modle'"),

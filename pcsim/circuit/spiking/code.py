@@ -26,6 +26,7 @@ _NEVER = 1e30  # the threshold of a killed neuron
 _URGENCY = 200.0  # per second and pair; a small pool in more of a hurry would only dither between ON and OFF
 _CURRENT = 1.75  # times the top rate: the most that a dendrite asks for
 _FIRST, _STAGGER = 0.7, 0.72  # the lowest threshold, and the step to each next; a quantum is 1
+_UNEVEN = 0.05  # the most that a threshold differs from its place in that order
 _CROSSED = 0.88  # a spike excites the opposite neurons by this much, and inhibits its peers by 1 - _STAGGER
 
 # A saturated pool lags, and lag makes oscillators grow. So one that is deep in debt lets its value fade.
@@ -62,7 +63,7 @@ class Biology:
     """What the neurons are like.
 
     Attributes:
-        seed: of the starting voltages, the membrane noise and the choice of neurons to kill.
+        seed: of the thresholds, the starting voltages, the membrane noise and the choice of neurons to kill.
         delay: seconds that every spike takes to arrive.
         membrane_noise: the s.d. of a resting neuron's voltage, as a share of the depth of its reset.
         killed: the share of each population's neurons that never fire.
@@ -186,6 +187,7 @@ def _neurons(population: Population, pairs: np.ndarray, biology: Biology, trial:
     rank, side = _layout(pairs)
     size, stream = len(rank), (biology.seed, zlib.crc32(population.name.encode()))
     level, depth = _FIRST + _STAGGER * rank, _STAGGER * pairs[side % len(pairs)]
+    level += np.random.default_rng((*stream, 0)).uniform(-_UNEVEN, _UNEVEN, size)
     level[np.random.default_rng((*stream, 1)).permutation(size)[: round(biology.killed * size)]] = _NEVER
     start = {
         "level": level,
