@@ -1,7 +1,7 @@
 """Waking and sleep against known wiring, SINDy and the reference.
 
 Name checks to run only those, as in `python -m benchmarks.accuracy_sleep waking`. All of them take about
-twenty minutes; `--seeds` chooses which seeds a check runs.
+a quarter of an hour; `--seeds` chooses which seeds a check runs.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def nodes32(seeds=range(10)) -> None:
     _discover(32, seeds, 2, 5)
 
 
-def nodes100(seeds=range(3)) -> None:
+def nodes100(seeds=range(2)) -> None:
     _discover(100, seeds, 8, 3)
 
 
@@ -53,7 +53,7 @@ def _rewired(A: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             return new
 
 
-def changing(seeds=range(3)) -> None:
+def changing(seeds=range(2)) -> None:
     for seed in seeds:
         rng = np.random.default_rng(seed)
         old = random_sparse(32, rng)

@@ -25,7 +25,7 @@ print(hypotheses, end="\n\n")
 slept = pcsim.sleep(dense)
 print(pcsim.audit(slept, unseen).table(25), end="\n\n")
 kept, true = slept.kept["A"], truth != 0
-print(f"The search kept {(kept & ~true).sum()} false synapses and missed {(true & ~kept).sum()}.")
+print(f"The search: {(kept & ~true).sum()} false, {(true & ~kept).sum()} missed, of 56 candidates.")
 for name, learnt in (("awake", awake), ("replayed", dense), ("pruned", slept)):
     print(f"RMS error of the weights, {name}: {np.sqrt(np.mean((learnt.mean['A'] - truth) ** 2)):.4f}")
 
