@@ -117,9 +117,8 @@ def weight_history(
         )
         ax.plot(time, values[:, place], **look)
     if truth is not None:
-        ax.hlines(
-            np.unique(real_array(truth, "truth"))[:_MOST_LINES], time[0], time[-1], "k", "--", "truth", lw=0.8
-        )
+        levels = np.unique(real_array(truth, "truth"))[:_MOST_LINES]
+        ax.hlines(levels, time[0], time[-1], colors="k", linestyles="--", label="truth", lw=0.8)
     ax.set(xlabel=label, ylabel=plain(name))
     if few or truth is not None:
         legend_above(ax)
