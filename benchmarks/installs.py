@@ -11,12 +11,13 @@ import tempfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1].resolve()
-NOBODY = 65534  # root can write anywhere, so the job then runs as this user
+# Root can write anywhere, unless it gives that up.
+UNPRIVILEGED = ["/usr/bin/setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 
 source, python = sys.argv[1:]
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
-    subprocess.run([python, "-m", "venv", "--copies", folder / "venv"], check=True)
+    subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
     programs, requirement = folder / "venv" / "bin", f"git+{CHECKOUT.as_uri()}"
     if source == "wheel":
         subprocess.run([programs / "pip", "wheel", "-q", "--no-deps", "-w", folder, CHECKOUT], check=True)
@@ -25,17 +26,16 @@ with tempfile.TemporaryDirectory() as scratch:
         [programs / "pip", "install", "-q", "--only-binary", "brian2,numba", requirement], check=True
     )
     subprocess.run(["chmod", "-R", "a+rX,a-w", folder / "venv"], check=True)
-    folder.chmod(0o777)
     jobs = [
         subprocess.Popen(
-            [programs / "pcsim", "compare", "convolution", "--lookahead", "3", "--out", name],
+            [*UNPRIVILEGED, programs / "pcsim", "compare", "convolution", "--lookahead", "3", "--out", name],
             cwd=folder,
             env={"PATH": str(programs), "HOME": scratch, "OPENBLAS_NUM_THREADS": "1"},
-            user=NOBODY if os.geteuid() == 0 else None,
         )
         for name in ("one", "two")
     ]
     assert [job.wait() for job in jobs] == [0, 0]
     assert all((folder / name / "report.html").stat().st_size for name in ("one", "two"))
+    assert not list((folder / "venv").rglob("*.nbc")), "it wrote into the package"
     subprocess.run(["chmod", "-R", "u+w", folder / "venv"], check=True)
 print(f"The main job ran from a {source} install under {python}.")

@@ -17,9 +17,9 @@ def run(
         int, typer.Option(min=0, metavar="K", help="Later samples that an estimate may use.")
     ] = 0,
     only: Annotated[
-        str,
+        list[str] | None,
         typer.Option(metavar="CIRCUITS", help="Run only these, as in sampled,brian2.", show_default=False),
-    ] = "",
+    ] = None,
     changes: options.Changes = None,
     columns: options.Columns = None,
     time_unit: options.TimeUnit = None,
@@ -29,7 +29,7 @@ def run(
     neurons: Annotated[int, typer.Option(min=2, metavar="N", help="Size of the spiking circuit.")] = 1000,
     brian2_samples: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many samples Brian2 runs.")
-    ] = 40,
+    ] = 12,
 ) -> None:
     """Set the circuits beside the reference, and write a report."""
     title = Path(model).stem
@@ -62,7 +62,7 @@ def run(
             recording = read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
             source = f"from {data.name}"
         out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
-        chosen, spiking = only.replace(",", " ").split(), {"neurons": neurons, "seed": seed}
+        chosen, spiking = " ".join(only or ()).replace(",", " ").split(), {"neurons": neurons, "seed": seed}
         runs = run_all(loaded, recording, lookahead, brian2_samples, chosen, announce, spiking)
         say(f"{title}: {report.setting(runs, source)}", "")
         show(report.summary(runs))
