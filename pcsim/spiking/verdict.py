@@ -36,7 +36,7 @@ def check_followed(
         lasting = np.convolve(astray, np.ones(_PATIENCE))[_PATIENCE - 1 :] >= _PATIENCE
         if lasting.any() or astray.mean() > 0.5:
             row = (lasting if lasting.any() else astray).argmax()
-            full = held.saturated[row : row + _PATIENCE].any(0)
+            full = held.saturated[row : row + _PATIENCE].sum(0)
             cause = (
                 f'The neurons of "{_culprit(held, full)}" saturated. Raise headroom, '
                 'use calibrate="recording",'

@@ -119,7 +119,6 @@ def test_nonlinear_outputs_reach_the_mode():
 @pytest.mark.parametrize(("draw", "name", "most"), [(swing, "angle", 1.1), (song, "control", 2)])
 def test_nonlinear_models_are_nearly_as_accurate_as_in_rates(draw, name, most):
     model, data = draw(30)
-    data = data.isel(time=slice(60))
     run = spiking(model, data, record=False)
     own, rate = (np.linalg.norm((each.mean[name] - data[name].values)[32:]) for each in (run, run.rate))
     assert own < most * rate
