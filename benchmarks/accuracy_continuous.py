@@ -22,20 +22,12 @@ BINS, ROWS, APART = 40, slice(10, 37), 300
 def fidelity():
     data = pcsim.simulate(CONVOLUTION, 300)
     y, first = data["y"].values, data.isel(time=slice(8))
-    exact = (
-        flows.own_estimates(planned("continuous", CONVOLUTION, data), y),
-        flows.textbook_estimates(CONVOLUTION, y),
-    )
+    exact = (flows.own_estimates(planned("continuous", CONVOLUTION, data), y), flows.textbook_estimates(CONVOLUTION, y))
     for scheme, path, model in zip(SCHEMES, exact, (CONVOLUTION, MILD)):
         run = pcsim.infer(CONVOLUTION, data, scheme=scheme, lookahead=3).estimates[0]
         off = rmse((run.mean[:-3, :3] - path[:-3, :3]) / run.sd[:-3, :3], 0, 40)
-        brian, native = (
-            pcsim.infer(model, first, scheme=scheme, lookahead=3, engine=e) for e in ("brian2", "native")
-        )
-        print(
-            f"{scheme}: {off:.4f} s.d. from its flow (0.01); "
-            f"Brian2 {gap(brian, native):.0e} s.d. from native (1e-6)"
-        )
+        brian, native = (pcsim.infer(model, first, scheme=scheme, lookahead=3, engine=e) for e in ("brian2", "native"))
+        print(f"{scheme}: {off:.4f} s.d. from its flow (0.01); Brian2 {gap(brian, native):.0e} s.d. from native (1e-6)")
 
 
 def recordings():
@@ -58,9 +50,7 @@ def recordings():
     data = pcsim.read_data(SHARED / "data/nile/nile.csv", model)
     exact = pcsim.infer(model, data, "reference")
     for scheme in SCHEMES:
-        apart = (pcsim.infer(model, data, scheme=scheme).mean["level"] - exact.mean["level"]) / exact.sd[
-            "level"
-        ]
+        apart = (pcsim.infer(model, data, scheme=scheme).mean["level"] - exact.mean["level"]) / exact.sd["level"]
         print(f"{scheme}, Nile: {rmse(apart, 0, 0):.3f} s.d. from the Kalman filter")
 
 
@@ -132,16 +122,11 @@ def new_nonlinear_cases(seeds=range(100, 120)):
     for draw, names in NEW_CASES.items():
         cases = [draw(seed) for seed in seeds]
         for lookahead in (0, 3):
-            runs = [
-                (pcsim.infer(m, d, scheme="continuous", lookahead=lookahead, record=False), d)
-                for m, d in cases
-            ]
+            runs = [(pcsim.infer(m, d, scheme="continuous", lookahead=lookahead, record=False), d) for m, d in cases]
             kalman = tuned_kalman(cases, names, lookahead)
             for name in names:
                 errors = [rmse(run.mean[name], data[name], 32) for run, data in runs]
-                inside = [
-                    abs(run.mean[name] - data[name].values) < 1.645 * run.sd[name] for run, data in runs
-                ]
+                inside = [abs(run.mean[name] - data[name].values) < 1.645 * run.sd[name] for run, data in runs]
                 print(
                     f"{draw.__name__}, {name}, look-ahead {lookahead}: "
                     f"median RMSE {np.median(errors):.3f}, "

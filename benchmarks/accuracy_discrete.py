@@ -29,9 +29,7 @@ def overlapping(generator: np.random.Generator, states: int) -> tuple[np.ndarray
 
 def restless(generator: np.random.Generator, states: int) -> tuple[np.ndarray, np.ndarray]:
     """Random transitions and emissions, with many entries near zero."""
-    return generator.dirichlet(np.full(states, 0.5), states), generator.dirichlet(
-        np.full(2 * states, 0.3), states
-    )
+    return generator.dirichlet(np.full(states, 0.5), states), generator.dirichlet(np.full(2 * states, 0.3), states)
 
 
 KINDS = distinct, overlapping, restless
@@ -75,9 +73,7 @@ def families() -> None:
 
 def circuits() -> None:
     models = [draw(kind, states, np.random.default_rng(states)) for kind in KINDS for states in (3, 16)]
-    models.append(
-        discrete.HMM([1, 0, 0], np.eye(3) / 2 + np.roll(np.eye(3), 1, 1) / 2, [[1, 0], [0.5, 0.5], [0, 1]])
-    )
+    models.append(discrete.HMM([1, 0, 0], np.eye(3) / 2 + np.roll(np.eye(3), 1, 1) / 2, [[1, 0], [0.5, 0.5], [0, 1]]))
     for engine, steps in ("native", 5000), ("brian2", 50):
         distances = []
         for hmm in models:
@@ -97,10 +93,7 @@ def online() -> None:
         rough = ((part + enumeration.random_rows(generator, part.shape)) / 2 for part in truth.parts[1:])
         start = discrete.HMM(truth.initial, *rough)
         symbols, new = (truth.sample(steps, generator).symbols for steps in (20_000, 50_000))
-        streamed, batch = (
-            discrete.learn_online(start, symbols).hmm,
-            discrete.fit(start, symbols, tolerance=1e-8).hmm,
-        )
+        streamed, batch = (discrete.learn_online(start, symbols).hmm, discrete.fit(start, symbols, tolerance=1e-8).hmm)
         losses[index] = streamed.surprise(new).mean() - batch.surprise(new).mean()
     show("Online loss against EM, median of 180, nats a symbol", f"{np.median(losses):.4f}", "0.002")
     for kind, medians in zip(KINDS, np.median(losses, axis=2)):
@@ -127,9 +120,7 @@ def geyser() -> None:
     learnt = discrete.learn(discrete.load_hmm("geyser"), SHARED / "data/old_faithful/geyser.csv", sleep=True)
     hmm = learnt.model.hmm
     show("Geyser's log likelihood", f"{learnt.methods.log_likelihood['maximum likelihood']:.4f}", "-127.311")
-    show(
-        "Geyser after sleep: P(short after short)", f"{hmm.predict(['short'])[0] @ hmm.emission[:, 0]:g}", "0"
-    )
+    show("Geyser after sleep: P(short after short)", f"{hmm.predict(['short'])[0] @ hmm.emission[:, 0]:g}", "0")
 
 
 def extremes() -> None:

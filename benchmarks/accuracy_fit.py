@@ -29,10 +29,7 @@ def covered(model, records) -> str:
     for data in records:
         fitted = pcsim.fit(model, data)
         entries = [fitted.unknowns.names.index(name) for name in estimation.TRUTH]
-        hits.append(
-            np.abs(fitted.vector[entries] - list(estimation.TRUTH.values()))
-            < 1.645 * fitted.entry_sd[entries]
-        )
+        hits.append(np.abs(fitted.vector[entries] - list(estimation.TRUTH.values())) < 1.645 * fitted.entry_sd[entries])
     return "  ".join(f"{name} {share:.1%}" for name, share in zip(estimation.TRUTH, np.mean(hits, 0)))
 
 
@@ -42,11 +39,7 @@ def coverage() -> None:
     draws = [pcsim.simulate(drawn, estimation.TIME, seed) for seed in range(40)]
     show("Dual, 40 seeds", covered(estimation.learner("dual"), bumps), "80-98%")
     show("Triple, cause from its prior", covered(estimation.learner("triple"), draws), "80-98%")
-    show(
-        "Triple, a bump whose size and smoothness are learnt",
-        covered(estimation.learner("bump"), bumps),
-        "80-98%",
-    )
+    show("Triple, a bump whose size and smoothness are learnt", covered(estimation.learner("bump"), bumps), "80-98%")
     for problem, inputs in golden("learn_coverage")["inputs"].items():
         records = map(estimation.recorded, inputs["y"])
         show(f"SPM's ten records, {problem}", covered(estimation.learner(problem), records))
@@ -80,11 +73,7 @@ def tanks() -> None:
         data = pcsim.read_data(path, full, columns={"pump": f"u{half}", "level": f"y{half}"})
         return rms((pcsim.predict(learnt.model, data, observe=50).mean["level"] - data["level"])[50:])
 
-    sealed = {
-        "equations": full.table.equations.replace("spill = 0.1", "spill = 0"),
-        "caught": 0,
-        "c": np.zeros(5),
-    }
+    sealed = {"equations": full.table.equations.replace("spill = 0.1", "spill = 0"), "caught": 0, "c": np.zeros(5)}
     structures = {"no overflow": sealed, "overflow": {"c": np.zeros(5)}, "overflow and corrections": {}}
     scores = {}
     for name, changes in structures.items():
@@ -132,9 +121,7 @@ def netsim() -> None:
         pairs = pd.read_csv(DATA / f"netsim/sim{number}_gt_processed.csv", header=None).to_numpy()
         truth = np.zeros((y.shape[1],) * 2)
         truth[pairs[:, 0], pairs[:, 1]] = truth[pairs[:, 1], pairs[:, 0]] = 1
-        slept = pcsim.sleep(
-            pcsim.fit(lateral_model(len(truth), smooth=False), {"y": (y - y.mean(0)) / y.std(0)})
-        )
+        slept = pcsim.sleep(pcsim.fit(lateral_model(len(truth), smooth=False), {"y": (y - y.mean(0)) / y.std(0)}))
         ours, theirs = (
             "{} false + {} missed".format(*(count // 2 for count in networks.wrong_edges(links, truth)))
             for links in (slept.kept["x.lateral"], networks.partial_correlation_links(y))
@@ -180,10 +167,7 @@ def nodes100() -> None:
     network(100, range(1), 8, 3)
 
 
-CHECKS = {
-    check.__name__: check
-    for check in (coverage, nile, lynx, tanks, fmri, netsim, quadrotor, nodes32, nodes100)
-}
+CHECKS = {check.__name__: check for check in (coverage, nile, lynx, tanks, fmri, netsim, quadrotor, nodes32, nodes100)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or CHECKS:

@@ -20,10 +20,7 @@ def rms(errors: np.ndarray) -> float:
 def known_answers() -> None:
     result = reference(pcsim.load_model("bogacz"), {"u": [2.0]})
     print(f"Bogacz: mode {result.mean['v'].item():.6f} (1.567468), ", end="")
-    print(
-        f"variance {result.sd['v'].item() ** 2:.6f} (0.085166), "
-        f"evidence {result.log_evidence:.6f} (-3.280992)"
-    )
+    print(f"variance {result.sd['v'].item() ** 2:.6f} (0.085166), evidence {result.log_evidence:.6f} (-3.280992)")
     data = pcsim.simulate(mild_model(), 100, seed=0)
     for lookahead in (0, "all"):
         mean, sd, evidence = mild_posterior(data["y"].values, lookahead == "all")
@@ -57,9 +54,7 @@ def new_cases() -> None:
         cases = [draw(seed) for seed in range(20)]
         peer, results = tuned_kalman(cases, names, LOOKAHEAD, FIRST), [reference(*case) for case in cases]
         for name in names:
-            errors = np.array([r.mean[name].values - d[name].values for r, (_, d) in zip(results, cases)])[
-                :, FIRST:
-            ]
+            errors = np.array([r.mean[name].values - d[name].values for r, (_, d) in zip(results, cases)])[:, FIRST:]
             covered = np.abs(errors) < 1.645 * np.array([r.sd[name].values[FIRST:] for r in results])
             median = np.median([rms(each) for each in errors])
             print(

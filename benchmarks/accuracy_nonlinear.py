@@ -7,11 +7,7 @@ from tests.circuits.test_sampled import gap
 from tests.circuits.test_sampled_nonlinear import rmse
 from tests.oracles.nonlinear import golden_case, song, swing, three_levels, tuned_kalman
 
-NEW_CASES = {
-    song: ["fast", "control"],
-    swing: ["angle", "velocity"],
-    three_levels: ["low", "middle", "drift"],
-}
+NEW_CASES = {song: ["fast", "control"], swing: ["angle", "velocity"], three_levels: ["low", "middle", "drift"]}
 
 
 def spms_cases():
@@ -27,18 +23,13 @@ def spms_cases():
         lorenz = rmse(pcsim.infer(model, data, lookahead=ahead).mean["x"], truth["x"], 32)
         model, data, truth = golden_case("double_well")
         well = rmse(abs(pcsim.infer(model, data, lookahead=ahead).mean["x"]), abs(truth["x"]), 0)
-        print(
-            f"Look-ahead {ahead}: Lorenz {lorenz:.2f} (0.42); double well {well:.3f} (0.83; SPM sees 2 ahead)"
-        )
+        print(f"Look-ahead {ahead}: Lorenz {lorenz:.2f} (0.42); double well {well:.3f} (0.83; SPM sees 2 ahead)")
 
 
 def new_cases(seeds=range(100, 120)):
     for draw, names in NEW_CASES.items():
         cases = [draw(seed) for seed in seeds]
-        runs, kalman = (
-            [(pcsim.infer(*case, record=False), case[1]) for case in cases],
-            tuned_kalman(cases, names),
-        )
+        runs, kalman = ([(pcsim.infer(*case, record=False), case[1]) for case in cases], tuned_kalman(cases, names))
         for name in names:
             errors = [rmse(run.mean[name], data[name], 32) for run, data in runs]
             inside = [np.abs(run.mean[name] - data[name].values) < 1.645 * run.sd[name] for run, data in runs]

@@ -6,12 +6,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.harness import SHARED, golden
-from benchmarks.regressions import (
-    brute_force,
-    joint_fit,
-    recorded_regressions,
-    sparse_regression,
-)
+from benchmarks.regressions import brute_force, joint_fit, recorded_regressions, sparse_regression
 from experiments.bmr_mixture import clusters_found, discover
 from pcsim import bmr
 
@@ -31,9 +26,7 @@ def _refit_errors(rng: np.random.Generator) -> dict[str, float]:
     within = bmr.Gaussian(prior.mean + root @ shift, root @ other @ other.T @ root.T)
 
     def gaussian(reduced: bmr.Gaussian) -> tuple:
-        return (regression.posterior(prior), prior, reduced), list(
-            map(regression.log_evidence, (prior, reduced))
-        )
+        return (regression.posterior(prior), prior, reduced), list(map(regression.log_evidence, (prior, reduced)))
 
     cases = {
         "Gaussian": gaussian(within),
@@ -79,9 +72,7 @@ def _searches() -> Iterator[Row]:
         for seed in range(200):
             regression = sparse_regression(np.random.default_rng(seed), 12, 24, correlation)
             posterior, best = regression.posterior(prior), brute_force(regression)
-            found += [
-                bmr.search(posterior, prior, doubtful=d).log_bayes_factor > best - 1e-8 for d in (None, 0)
-            ]
+            found += [bmr.search(posterior, prior, doubtful=d).log_bayes_factor > best - 1e-8 for d in (None, 0)]
         figure = f"{found[0] / 200:.1%} ({found[1] / 200:.1%} without enumeration)"
         yield f"Best of 2^12 models found, correlation {correlation}", figure, "99%"
     prior = bmr.Gaussian(np.zeros(18), 1)
@@ -112,9 +103,7 @@ def _recorded() -> Iterator[Row]:
     case = golden("bmr_gaussian")
     errors = []
     for inputs, truth in zip(case["inputs"], case["truth"]):
-        given = (
-            bmr.Gaussian(inputs[f"{x}_mean"], inputs[f"{x}_cov"]) for x in ("posterior", "prior", "reduced")
-        )
+        given = (bmr.Gaussian(inputs[f"{x}_mean"], inputs[f"{x}_cov"]) for x in ("posterior", "prior", "reduced"))
         errors.append(abs(bmr.reduce(*given).log_bayes_factor - truth["exact_dF"]))
     yield f"{len(errors)} recorded Gaussian reductions, worst", f"{max(errors):.1e} nats", "1e-6"
     for size in (20, 64, 200, 500):
@@ -127,9 +116,7 @@ def _recorded() -> Iterator[Row]:
         case = golden(name)
         subjects, prior = recorded_regressions(case)
         posteriors = [each.posterior(prior) for each in subjects]
-        group = bmr.peb(
-            posteriors, prior, case["inputs"]["group_design"], components=case["inputs"]["components"]
-        )
+        group = bmr.peb(posteriors, prior, case["inputs"]["group_design"], components=case["inputs"]["components"])
         truth = np.ravel(case["truth"]["group_effects"], "F")
         means = group.effects.mean, np.ravel(case["outputs"]["group_mean"], "F")
         ours, theirs = (np.sqrt(np.mean((mean - truth) ** 2)) for mean in means)
@@ -144,11 +131,7 @@ def rows() -> Iterator[Row]:
     yield from _searches()
     yield from _group()
     right = clusters_found(range(100)) == 5
-    yield (
-        "Mixture gives the true 5 clusters",
-        f"{right[:20].sum()} of 20 seeds ({right.sum()} of 100)",
-        "18 of 20",
-    )
+    yield ("Mixture gives the true 5 clusters", f"{right[:20].sum()} of 20 seeds ({right.sum()} of 100)", "18 of 20")
     if SHARED.is_dir():
         yield from _recorded()
 

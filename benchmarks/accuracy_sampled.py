@@ -25,15 +25,9 @@ def reference_against_dense(seeds=range(60)):
         y[random.random(y.shape) < 0.25] = y[15:23] = np.nan
         ahead = (0, 3, None)[seed % 3]
         exact = dense.posterior(**spec, y=y, lookahead=ahead)
-        ours = pcsim.infer(
-            as_model(**spec), as_data(y), "reference", lookahead="all" if ahead is None else ahead
-        )
+        ours = pcsim.infer(as_model(**spec), as_data(y), "reference", lookahead="all" if ahead is None else ahead)
         mean, sd = np.hstack([exact.x, exact.v]), np.hstack([exact.x_sd, exact.v_sd])
-        gaps = (
-            (hidden(ours.mean) - mean) / sd,
-            hidden(ours.sd) / sd - 1,
-            ours.log_evidence - exact.log_evidence,
-        )
+        gaps = ((hidden(ours.mean) - mean) / sd, hidden(ours.sd) / sd - 1, ours.log_evidence - exact.log_evidence)
         worst = np.maximum(worst, [np.abs(gap).max() for gap in gaps])
     print("Reference, worst gap: means {:.1e} s.d., s.d.s {:.1e} (1e-4); {:.1e} nats (1e-3)".format(*worst))
 
@@ -75,9 +69,7 @@ def free_energy():
     print(f"White noise: free energy against surprise, worst sample {abs(gap).max():.1e} nats (1e-5)")
     for tau in (4e-3, 4e-4, 4e-5):
         run = pcsim.infer(model, data, tau=tau, record=False)
-        print(
-            f"tau {tau:g} s: free action above the settled sum by {run.free_action - run.free_energy.sum():.3g}"
-        )
+        print(f"tau {tau:g} s: free action above the settled sum by {run.free_action - run.free_energy.sum():.3g}")
 
 
 def recordings():
@@ -85,17 +77,13 @@ def recordings():
     model, data, truth = golden_convolution(case)
     ours, spm = pcsim.infer(model, data, lookahead=3).mean["x"].values, np.transpose(case["outputs"]["x"])
     print(
-        "SPM's convolution, RMSE: {:.4f}, SPM {:.4f}".format(
-            *(np.sqrt(np.mean((x - truth) ** 2)) for x in (ours, spm))
-        )
+        "SPM's convolution, RMSE: {:.4f}, SPM {:.4f}".format(*(np.sqrt(np.mean((x - truth) ** 2)) for x in (ours, spm)))
     )
     windy = pcsim.load_model("quadrotor")
     calm = windy.updated({"roll_rate.noise": 2.81, "roll_rate.smoothness": 0.00989, "roll.noise": 0.000206})
     for air, model, target in (("wind", windy, 0.62), ("calm", calm, 0.27)):
         flights = [pd.read_csv(SHARED / "data" / "quadrotor" / f"flight{n}_{air}.csv") for n in (21, 22)]
-        scores = [
-            np.mean([roll_rate_score(pcsim.infer(model, f, lookahead=k), f) for f in flights]) for k in (3, 2)
-        ]
+        scores = [np.mean([roll_rate_score(pcsim.infer(model, f, lookahead=k), f) for f in flights]) for k in (3, 2)]
         print(f"Quadrotor, {air}: {scores[0]:.3f} at look-ahead 3 ({target}); {scores[1]:.3f} at 2")
 
 

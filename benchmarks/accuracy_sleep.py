@@ -25,11 +25,7 @@ def _discover(nodes: int, seeds, most: int, ratio: int) -> None:
         ours.append(sum(wrong_edges(pcsim.sleep(dense).kept["A"], A)))
         theirs.append(best_sindy(y, A))
     show(f"{nodes} nodes, wrong synapses by seed", f"{ours}, mean {np.mean(ours):.1f}", f"{most} at most")
-    show(
-        f"{nodes} nodes, SINDy at its best threshold",
-        f"{theirs}, mean {np.mean(theirs):.1f}",
-        f"{ratio}x more",
-    )
+    show(f"{nodes} nodes, SINDy at its best threshold", f"{theirs}, mean {np.mean(theirs):.1f}", f"{ratio}x more")
     show(f"{nodes} nodes, RMS z of absent synapses before pruning", f"{rms(scores):.3f}", "0.9-1.1")
 
 
@@ -63,11 +59,7 @@ def changing(seeds=range(2)) -> None:
             earlier = {"model": slept, "forgetting": FORGETTING} if slept else {"model": network_model(32)}
             slept = pcsim.sleep(pcsim.wake(data=data, record=False, **earlier))
             wrong.append(sum(wrong_edges(slept.kept["A"], A)))
-        show(
-            f"Ten appear and ten vanish, seed {seed}, wrong by night",
-            f"{wrong[:6]} then {wrong[6:]}",
-            "1 by night 4",
-        )
+        show(f"Ten appear and ten vanish, seed {seed}, wrong by night", f"{wrong[:6]} then {wrong[6:]}", "1 by night 4")
 
 
 def reference(seeds=range(3)) -> None:
@@ -89,14 +81,8 @@ def waking(seeds=range(10)) -> None:
     known, hidden = estimation.convolution(None), estimation.convolution({"noise": 1})
     cases = {
         "chain, noise known": (network_model(8), lambda seed: {"y": make_network(8, seed=seed).y}),
-        "convolution, cause known": (
-            estimation.learner("dual"),
-            lambda seed: pcsim.simulate(known, time, seed, bumps),
-        ),
-        "convolution, cause hidden": (
-            estimation.learner("triple"),
-            lambda seed: pcsim.simulate(hidden, time, seed),
-        ),
+        "convolution, cause known": (estimation.learner("dual"), lambda seed: pcsim.simulate(known, time, seed, bumps)),
+        "convolution, cause hidden": (estimation.learner("triple"), lambda seed: pcsim.simulate(hidden, time, seed)),
     }
     for name, (model, make) in cases.items():
         gaps = []

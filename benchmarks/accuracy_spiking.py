@@ -28,7 +28,7 @@ from tests.spiking.measures import (
     surprise_ratio,
 )
 
-SEEDS = range(10, 20)
+SEEDS = range(7000, 7010)
 
 
 def spiking(model, data, seed, **settings):
@@ -36,9 +36,7 @@ def spiking(model, data, seed, **settings):
 
 
 def squared_error(runs, truths, name, first=SETTLED):
-    return sum(
-        ((run.mean[name].values - truth[name].values)[first:] ** 2).sum() for run, truth in zip(runs, truths)
-    )
+    return sum(((run.mean[name].values - truth[name].values)[first:] ** 2).sum() for run, truth in zip(runs, truths))
 
 
 def convolution():
@@ -54,11 +52,7 @@ def convolution():
         f"{ratios[1]:.3f} in the cause (1.02); mean {max(map(mean_rate, runs)):.0f} Hz (50), peak "
         f"{max(map(peak_rate, runs)):.0f} Hz (300)"
     )
-    for setting, target in (
-        ({"delay": 0.001}, "(1)"),
-        ({"killed": 0.25}, "(2)"),
-        ({"membrane_noise": 0.1}, ""),
-    ):
+    for setting, target in (({"delay": 0.001}, "(1)"), ({"killed": 0.25}, "(2)"), ({"membrane_noise": 0.1}, "")):
         gaps = [gap(spiking(CONVOLUTION, *case, **setting)) for case in zip(data, SEEDS)]
         print(f"  {setting}: gap {np.mean(gaps):.2f}%, worst {max(gaps):.2f}% {target}")
 
@@ -124,10 +118,7 @@ def saturation():
             own, rate, sd, rate_sd, truth = (
                 hidden(run, each)[34:] for each in (run.mean, run.rate.mean, run.sd, run.rate.sd, loud)
             )
-            cover = (
-                np.mean(np.abs(mean - truth) < INTERVAL * reach)
-                for mean, reach in ((own, sd), (rate, rate_sd))
-            )
+            cover = (np.mean(np.abs(mean - truth) < INTERVAL * reach) for mean, reach in ((own, sd), (rate, rate_sd)))
             rows.append((run.estimates[0].series["saturated"].any(), (np.abs(own - rate) / sd).max(), *cover))
         saturated, worst, cover, rate_cover = np.transpose(rows)
         print(
@@ -141,10 +132,7 @@ def saturation():
 
 def surprise():
     ratios = list(map(surprise_ratio, SEEDS))
-    print(
-        f"Surprise: error neurons fire {np.mean(ratios):.1f}x their usual rate, "
-        f"at least {min(ratios):.1f}x (3)"
-    )
+    print(f"Surprise: error neurons fire {np.mean(ratios):.1f}x their usual rate, at least {min(ratios):.1f}x (3)")
 
 
 def nonlinear():
@@ -164,16 +152,9 @@ def learning():
     wrong = []
     for seed in range(5):
         network = make_network(seed=seed)
-        days = (
-            pcsim.wake(network_model(8), {"y": network.y}, solver=s, record=False)
-            for s in ("spiking", "rate")
-        )
+        days = (pcsim.wake(network_model(8), {"y": network.y}, solver=s, record=False) for s in ("spiking", "rate"))
         wrong.append([sum(wrong_edges(pcsim.sleep(day).kept["A"], network.A)) for day in days])
-    print(
-        "Chain, wake then sleep: {:.1f} wrong synapses (1); the rate circuit {:.1f}".format(
-            *np.mean(wrong, 0)
-        )
-    )
+    print("Chain, wake then sleep: {:.1f} wrong synapses (1); the rate circuit {:.1f}".format(*np.mean(wrong, 0)))
 
 
 def brian2():
@@ -182,24 +163,12 @@ def brian2():
         np.mean([gap(spiking(CONVOLUTION, *case, engine=engine)) for case in zip(data, SEEDS)])
         for engine in ("native", "brian2")
     )
-    print(
-        f"Brian2: gap {brian:.3f}%, native {native:.3f}%; they differ by {abs(brian / native - 1):.1%} (10%)"
-    )
+    print(f"Brian2: gap {brian:.3f}%, native {native:.3f}%; they differ by {abs(brian / native - 1):.1%} (10%)")
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*saturated")
-    parts = (
-        convolution,
-        nengo,
-        random_models,
-        random_models_blind,
-        saturation,
-        surprise,
-        nonlinear,
-        learning,
-        brian2,
-    )
+    parts = (convolution, nengo, random_models, random_models_blind, saturation, surprise, nonlinear, learning, brian2)
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

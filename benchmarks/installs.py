@@ -22,9 +22,7 @@ with tempfile.TemporaryDirectory() as scratch:
     if source == "wheel":
         subprocess.run([programs / "pip", "wheel", "-q", "--no-deps", "-w", folder, CHECKOUT], check=True)
         requirement = str(next(folder.glob("*.whl")))
-    subprocess.run(
-        [programs / "pip", "install", "-q", "--only-binary", "brian2,numba", requirement], check=True
-    )
+    subprocess.run([programs / "pip", "install", "-q", "--only-binary", "brian2,numba", requirement], check=True)
     subprocess.run(["chmod", "-R", "a+rX,a-w", folder / "venv"], check=True)
     jobs = [
         subprocess.Popen(

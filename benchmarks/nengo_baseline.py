@@ -135,8 +135,5 @@ def run(P, kind, n_neurons=1000, seed=0):
         sim.run_steps(len(P.t))
     total = sum(sim.data[s].sum() for s in spikes) * P.dt
     return dict(
-        score(P, sim.data[probe]),
-        neurons=counts.sum(),
-        spikes=total,
-        mean_hz=total / counts.sum() / (len(P.t) * P.dt),
+        score(P, sim.data[probe]), neurons=counts.sum(), spikes=total, mean_hz=total / counts.sum() / (len(P.t) * P.dt)
     )

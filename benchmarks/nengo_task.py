@@ -37,8 +37,7 @@ def temporal_whitener(orders, s=0.5):
     """Inverse Cholesky factor of the covariance of a smooth noise's derivatives."""
     var = [np.prod(np.arange(1.0, 2 * k, 2)) / (2 * s * s) ** k for k in range(orders)]
     cov = [
-        [0 if (i + j) % 2 else (-1) ** ((i - j) // 2) * var[(i + j) // 2] for j in range(orders)]
-        for i in range(orders)
+        [0 if (i + j) % 2 else (-1) ** ((i - j) // 2) * var[(i + j) // 2] for j in range(orders)] for i in range(orders)
     ]
     return np.linalg.inv(np.linalg.cholesky(cov))
 
@@ -70,9 +69,7 @@ def problem(seed=0, n=6, log_obs=8, log_state=16, dt=1e-3, bins=32):
     """Data, whitened matrices and the exact trajectory."""
     rng, h, eye = np.random.default_rng(seed), 1 / 32, np.eye
     fine = np.arange(-5, bins + 6 + h / 2, h)
-    push = np.exp(-((fine - 12) ** 2) / 4)[:, None] * B.T + smooth_noise(rng, fine, 2) * np.exp(
-        -log_state / 2
-    )
+    push = np.exp(-((fine - 12) ** 2) / 4)[:, None] * B.T + smooth_noise(rng, fine, 2) * np.exp(-log_state / 2)
     x, step = np.zeros((len(fine), 2)), expm(A * h)
     held = np.linalg.solve(A, step - eye(2))
     for i in range(len(fine) - 1):
@@ -141,16 +138,10 @@ class TaskPlan(Plan):
         builder.add(Population("error", len(P.Q), "error", "value = sensed - expected", held=("sensed",)))
         builder.add(Population("state", len(P.Dz), "prediction", "dvalue/dt = drive"))
         builder.connect("expected", [states], [Port("error", "expected")], P.Q)
-        builder.connect(
-            "drive", [errors, states], [Port("state", "drive")], np.hstack([P.G + LEAD * P.Dz @ P.G, P.Dz])
-        )
+        builder.connect("drive", [errors, states], [Port("state", "drive")], np.hstack([P.G + LEAD * P.Dz @ P.G, P.Dz]))
         self.circuit, self.inputs = builder.circuit([Phase("run", P.dt, 1)]), {Port("error", "sensed"): P.b}
         self.rule, self.probes, self.trace_steps = None, [Probe(states, (0,))], (0,)
-        self.rows, self.shown, self.constants = (
-            np.arange(len(P.t)),
-            np.ones(len(P.t), bool),
-            np.zeros(len(P.t)),
-        )
+        self.rows, self.shown, self.constants = (np.arange(len(P.t)), np.ones(len(P.t), bool), np.zeros(len(P.t)))
         self.z = np.empty(P.z.shape)
 
     def read(self, presentations, recorded):
@@ -185,6 +176,4 @@ def run(P, neurons=1000, seed=0):
     """Build, run and score pcsim's network."""
     estimate = run_plan(spiking_plan(P, neurons, seed), "native", P.t, record=False)
     spikes = len(estimate.spikes["time"])
-    return dict(
-        score(P, estimate.mean), neurons=neurons, spikes=spikes, mean_hz=spikes / neurons / (len(P.t) * P.dt)
-    )
+    return dict(score(P, estimate.mean), neurons=neurons, spikes=spikes, mean_hz=spikes / neurons / (len(P.t) * P.dt))

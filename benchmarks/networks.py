@@ -25,9 +25,7 @@ def chain(nodes: int = 8) -> np.ndarray:
     return 0.5 * np.eye(nodes, k=-1) - np.eye(nodes, k=1) - 0.25 * np.eye(nodes)
 
 
-def random_sparse(
-    nodes: int, rng: np.random.Generator, in_degree: int = 3, margin: float = 0.15
-) -> np.ndarray:
+def random_sparse(nodes: int, rng: np.random.Generator, in_degree: int = 3, margin: float = 0.15) -> np.ndarray:
     """`in_degree` inputs per node, of size 0.2 to 0.5. The slowest mode decays at `margin` per bin."""
     A = np.zeros((nodes, nodes))
     for i in range(nodes):

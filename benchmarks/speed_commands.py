@@ -31,11 +31,7 @@ COMMANDS = [
 def process_time(arguments, folder=None, **environment):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env=os.environ | environment,
-        check=True,
-        capture_output=True,
+        [sys.executable, *arguments], cwd=folder, env=os.environ | environment, check=True, capture_output=True
     )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -60,9 +56,7 @@ def timings() -> Iterator[Timing]:
             first = process_time(arguments, folder, NUMBA_CACHE_DIR=str(cache))
             compiled = {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
             second = process_time(arguments, folder, NUMBA_CACHE_DIR=str(cache))
-            assert compiled == {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}, (
-                "it compiled again"
-            )
+            assert compiled == {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}, "it compiled again"
             yield Timing(f"pcsim {command.partition(' --out')[0]}", second, "first run", first)
 
 

@@ -19,9 +19,7 @@ def timings() -> Iterator[Timing]:
         ("continuous", "lorenz", golden_case("lorenz")),
     ):
         seconds = best_time(partial(pcsim.infer, model, data, scheme=scheme, lookahead=3), 3)
-        yield Timing(
-            f"{scheme} circuit, {name}", seconds, "SPM (Octave)", golden(f"dem_{name}")["cpu_seconds"]
-        )
+        yield Timing(f"{scheme} circuit, {name}", seconds, "SPM (Octave)", golden(f"dem_{name}")["cpu_seconds"])
 
 
 if __name__ == "__main__":

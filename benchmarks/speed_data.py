@@ -36,8 +36,7 @@ def at_size(rows: int, folder: Path) -> Iterator[Timing]:
     }.items():
         yield Timing(f"{work}, {rows:,} rows", best_time(call, repeats))
     ours, bare = (
-        best_time(call, repeats)
-        for call in (lambda: pcsim.read_data(table, model), lambda: pd.read_csv(table))
+        best_time(call, repeats) for call in (lambda: pcsim.read_data(table, model), lambda: pd.read_csv(table))
     )
     yield Timing(f"reading and checking a CSV file, {rows:,} rows", ours, "pandas.read_csv", bare)
 

@@ -14,9 +14,7 @@ SYMBOLS = 12
 
 
 def peer(hmm: discrete.HMM, implementation: str) -> CategoricalHMM:
-    model = CategoricalHMM(
-        len(hmm.states), n_features=SYMBOLS, implementation=implementation, init_params="", n_iter=1
-    )
+    model = CategoricalHMM(len(hmm.states), n_features=SYMBOLS, implementation=implementation, init_params="", n_iter=1)
     model.startprob_, model.transmat_, model.emissionprob_ = (part.copy() for part in hmm.parts)
     return model
 
@@ -39,10 +37,7 @@ def timings() -> Iterator[Timing]:
     for states, steps in (4, 100_000), (16, 50_000), (64, 10_000):
         hmm = discrete.HMM.random(states, SYMBOLS)
         symbols = hmm.sample(steps).symbols
-        for work, own, theirs in (
-            ("smoothing", discrete.HMM.smooth, peer_smooth),
-            ("EM step", own_step, peer_step),
-        ):
+        for work, own, theirs in (("smoothing", discrete.HMM.smooth, peer_smooth), ("EM step", own_step, peer_step)):
             np.testing.assert_allclose(own(hmm, symbols), theirs(hmm, symbols, "scaling"), atol=1e-9)
             peer_seconds, mode = min(
                 (best_time(partial(theirs, hmm, symbols, mode), repeats), mode)
@@ -50,11 +45,7 @@ def timings() -> Iterator[Timing]:
             )
             seconds = best_time(partial(own, hmm, symbols))
             yield Timing(
-                f"HMM {work}, {states} states, {steps:,} steps",
-                seconds,
-                f"hmmlearn ({mode})",
-                peer_seconds,
-                2,
+                f"HMM {work}, {states} states, {steps:,} steps", seconds, f"hmmlearn ({mode})", peer_seconds, 2
             )
     hmm = discrete.HMM.random(8, SYMBOLS)
     symbols = hmm.sample(20_000).symbols

@@ -35,9 +35,7 @@ def standalone(circuit, inputs, port):
         b2.set_device("cpp_standalone", build_on_run=False)
         try:
             built = BrianCircuit(circuit, inputs)
-            values = b2.StateMonitor(
-                built.groups[port.population], port.variable, True, dt=built.sample_duration
-            )
+            values = b2.StateMonitor(built.groups[port.population], port.variable, True, dt=built.sample_duration)
             firing = [name for name, population in circuit.populations.items() if population.firing]
             built.network.add(values, [b2.SpikeMonitor(built.groups[name]) for name in firing])
             built.network.run(built.samples * built.sample_duration, namespace={})
@@ -63,9 +61,7 @@ def settled(model, samples):
     latest = {}
     for sample in range(samples):
         latest |= plan.rule(sample, 0, None)
-    projections = {
-        n: replace(p, weights=latest.get(n, p.weights)) for n, p in plan.circuit.projections.items()
-    }
+    projections = {n: replace(p, weights=latest.get(n, p.weights)) for n, p in plan.circuit.projections.items()}
     modulators = {name: float(latest[name]) for name in plan.circuit.modulators}
     return replace(plan.circuit, projections=projections, modulators=modulators), plan.inputs
 
@@ -75,10 +71,7 @@ def large_model(states=200, outputs=100):
     return pcsim.Model(
         equations="dx/dt = A @ x\ny = C @ x",
         dt=1,
-        variables={
-            "x": {"size": states, "noise": 1},
-            "y": {"columns": [f"y{k}" for k in range(outputs)], "noise": 1},
-        },
+        variables={"x": {"size": states, "noise": 1}, "y": {"columns": [f"y{k}" for k in range(outputs)], "noise": 1}},
         parameters={
             "A": 0.3 * random.standard_normal((states, states)) / states**0.5 - 0.5 * np.eye(states),
             "C": random.standard_normal((outputs, states)) / states**0.5,
@@ -101,11 +94,7 @@ def timings() -> Iterator[Timing]:
         _, peer, values = standalone(circuit, inputs, port)
         np.testing.assert_allclose(values, run(), atol=1e-7)
         yield Timing(
-            f"Native engine, stepping: {name}, {samples} samples",
-            best_time(run, 3),
-            "Brian2 standalone",
-            peer,
-            3,
+            f"Native engine, stepping: {name}, {samples} samples", best_time(run, 3), "Brian2 standalone", peer, 3
         )
 
 

@@ -14,9 +14,7 @@ def timings() -> Iterator[Timing]:
     for problem in ("dual", "triple", "parameters_only"):
         case = golden(f"learn_{problem}")
         work = partial(pcsim.fit, estimation.learner(problem), estimation.recorded(case["inputs"]["y"]))
-        yield Timing(
-            f"fit: {problem.replace('_', ' ')}, 32 bins", best_time(work), "SPM", case["cpu_seconds"], 50
-        )
+        yield Timing(f"fit: {problem.replace('_', ' ')}, 32 bins", best_time(work), "SPM", case["cpu_seconds"], 50)
 
     flat = {"about": 100, "factor": np.inf}
     nile = pcsim.load_model("nile").updated({"level.noise": flat, "volume.noise": flat})
@@ -28,9 +26,7 @@ def timings() -> Iterator[Timing]:
     yield Timing("fit: lynx and hare", best_time(partial(pcsim.fit, model, pelts)))
 
     model, data = networks.network_model(8), {"y": networks.make_network(8).y}
-    yield Timing(
-        "fit and prune: 8 nodes, 2,048 bins", best_time(lambda: pcsim.sleep(pcsim.fit(model, data)), 1)
-    )
+    yield Timing("fit and prune: 8 nodes, 2,048 bins", best_time(lambda: pcsim.sleep(pcsim.fit(model, data)), 1))
 
 
 if __name__ == "__main__":

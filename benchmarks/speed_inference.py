@@ -18,15 +18,10 @@ def network(states, smoothness=0.0):
     random, outputs = np.random.default_rng(states), max(1, states // 2)
     flow = random.standard_normal((states, states)) / (2 * np.sqrt(states))
     flow -= (np.linalg.eigvals(flow).real.max() + 0.1) * np.eye(states)
-    variables = {
-        "x": {"size": states, "noise": 1, "start_sd": 1},
-        "y": {"columns": range(outputs), "noise": 0.5},
-    }
+    variables = {"x": {"size": states, "noise": 1, "start_sd": 1}, "y": {"columns": range(outputs), "noise": 0.5}}
     parameters = {"A": flow, "C": random.standard_normal((outputs, states))}
     equations = "dx/dt = A @ x\ny = C @ x"
-    return pcsim.Model(
-        equations=equations, dt=1, smoothness=smoothness, variables=variables, parameters=parameters
-    )
+    return pcsim.Model(equations=equations, dt=1, smoothness=smoothness, variables=variables, parameters=parameters)
 
 
 def beside_statsmodels(states, samples, missing=0.0):
@@ -39,25 +34,17 @@ def beside_statsmodels(states, samples, missing=0.0):
     def peer(univariate):
         smoother = kalman_smoother.KalmanSmoother(y.shape[1], states, design=model.parameters["C"].value)
         smoother.bind(y)
-        smoother["transition"], smoother["state_cov"], smoother["selection"] = (
-            step,
-            noise @ noise.T,
-            np.eye(states),
-        )
+        smoother["transition"], smoother["state_cov"], smoother["selection"] = (step, noise @ noise.T, np.eye(states))
         smoother["obs_cov"], smoother.filter_univariate = 0.25 * np.eye(y.shape[1]), univariate
         smoother.initialize_known(np.zeros(states), np.eye(states))
-        return smoother.smooth(
-            kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV
-        ).smoothed_state.T
+        return smoother.smooth(kalman_smoother.SMOOTHER_STATE | kalman_smoother.SMOOTHER_STATE_COV).smoothed_state.T
 
     def ours():
         return pcsim.infer(model, {"y": y}, "reference", lookahead="all").mean["x"].values
 
     assert np.allclose(ours(), peer(False), atol=1e-6)
     theirs = min(best_time(partial(peer, univariate), 3) for univariate in (False, True))
-    work = f"Reference smoother, {states} states, {samples:,} samples" + f", {missing:.0%} missing" * bool(
-        missing
-    )
+    work = f"Reference smoother, {states} states, {samples:,} samples" + f", {missing:.0%} missing" * bool(missing)
     return Timing(work, best_time(ours, 3), "statsmodels", theirs, 2)
 
 
@@ -66,9 +53,7 @@ def beside_spm():
     cases |= {name: golden_case(name) for name in ("birdsong", "lorenz", "double_well")}
     for (name, (model, data, _)), target in zip(cases.items(), (100, 20, 20, np.nan)):
         seconds = best_time(partial(pcsim.infer, model, data, lookahead=3))
-        yield Timing(
-            f"Sampled circuit, SPM's {name}", seconds, "SPM", golden(f"dem_{name}")["cpu_seconds"], target
-        )
+        yield Timing(f"Sampled circuit, SPM's {name}", seconds, "SPM", golden(f"dem_{name}")["cpu_seconds"], target)
 
 
 def measured(work, call):
@@ -91,9 +76,7 @@ def growth():
         model = network(states, smoothness)
         data, noise = pcsim.simulate(model, 200), "smooth" if smoothness else "white"
         for name, how in solvers.items():
-            yield measured(
-                f"{name}, {states} states, {noise}, 200 samples", partial(pcsim.infer, model, data, **how)
-            )
+            yield measured(f"{name}, {states} states, {noise}, 200 samples", partial(pcsim.infer, model, data, **how))
 
 
 def timings() -> Iterator[Timing]:

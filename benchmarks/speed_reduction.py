@@ -40,9 +40,7 @@ def _against_spm() -> Iterator[Timing]:
         given = [bmr.Gaussian(each.mean, each.cov) for each in posteriors]
         return bmr.peb(given, prior, case["inputs"]["group_design"]).subjects
 
-    yield Timing(
-        "PEB, 16 subjects by 158 parameters", best_time(pool, 3), "SPM (Octave)", case["cpu_seconds"], 30
-    )
+    yield Timing("PEB, 16 subjects by 158 parameters", best_time(pool, 3), "SPM (Octave)", case["cpu_seconds"], 30)
 
 
 def timings() -> Iterator[Timing]:
@@ -53,9 +51,7 @@ def timings() -> Iterator[Timing]:
         fits = [_moments(sparse_regression(rng, size, 2 * size, density=0.25)) for _ in range(blocks)]
         mean, cov = (np.squeeze(part) for part in zip(*fits))
         seconds = best_time(partial(_search, mean, cov, bmr.Gaussian(np.zeros(size), 1)), 2)
-        yield Timing(
-            f"Search, {work}", seconds, "numpy.linalg.inv", best_time(partial(np.linalg.inv, cov), 2), 0.2
-        )
+        yield Timing(f"Search, {work}", seconds, "numpy.linalg.inv", best_time(partial(np.linalg.inv, cov), 2), 0.2)
 
 
 if __name__ == "__main__":

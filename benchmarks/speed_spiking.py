@@ -26,9 +26,7 @@ def timings() -> Iterator[Timing]:
     data = pcsim.simulate(model, 32)
     for neurons in (1000, 10_000, 100_000):
         run = partial(pcsim.infer, model, data, "spiking", neurons=neurons)
-        yield Timing(
-            f"Convolution, 32 samples, {neurons:,} neurons", best_time(run, 1 if neurons > 1000 else 5)
-        )
+        yield Timing(f"Convolution, 32 samples, {neurons:,} neurons", best_time(run, 1 if neurons > 1000 else 5))
 
 
 if __name__ == "__main__":

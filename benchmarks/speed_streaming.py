@@ -37,10 +37,7 @@ def _compared(states: int, channels: int, count: int, lost: float = 0) -> Timing
     def theirs() -> list[np.ndarray]:
         peer, means = KalmanFilter(states, channels), []
         peer.x, peer.P, peer.F, peer.H = np.zeros(states), stationary.copy(), transition, mixing
-        peer.Q, peer.R = (
-            stationary - transition @ stationary @ transition.T,
-            _SENSOR_NOISE**2 * np.eye(channels),
-        )
+        peer.Q, peer.R = (stationary - transition @ stationary @ transition.T, _SENSOR_NOISE**2 * np.eye(channels))
         for sample in samples:
             peer.predict()
             peer.update(sample)
@@ -48,9 +45,7 @@ def _compared(states: int, channels: int, count: int, lost: float = 0) -> Timing
         return means
 
     np.testing.assert_allclose(ours(), theirs(), atol=1e-6)
-    work = f"stream, {states} states, {channels} channels, {count:,} samples" + f", {lost:.0%} lost" * bool(
-        lost
-    )
+    work = f"stream, {states} states, {channels} channels, {count:,} samples" + f", {lost:.0%} lost" * bool(lost)
     seconds, peer_seconds = best_time(ours, 2) / count, best_time(theirs, 2) / count
     return Timing(work, seconds, "filterpy", peer_seconds, np.nan if lost else 2)
 

@@ -36,17 +36,11 @@ def settled_error(song, heard, variable):
 
 def main():
     figure, axes = plt.subplots(4, 2, figsize=(11, 8), layout="constrained", sharex=True, sharey="row")
-    rows = {
-        "control": "Slow level's\noutput",
-        "fast": "Fast level's\nhidden state",
-        "song": "Song's\namplitude",
-    }
+    rows = {"control": "Slow level's\noutput", "fast": "Fast level's\nhidden state", "song": "Song's\namplitude"}
     for column, title, lesions in zip(axes.T, ("Intact", "Ascending errors cut"), ((), NO_ASCENT)):
         song, heard = listen(interventions=lesions)
         control, fast = (settled_error(song, heard, variable) for variable in ("control", "fast"))
-        print(
-            f"{title}: from sample {SETTLED}, RMS error {control:.2f} in control, {fast:.2f} in fast states"
-        )
+        print(f"{title}: from sample {SETTLED}, RMS error {control:.2f} in control, {fast:.2f} in fast states")
         for ax, variable in zip(column, rows):
             mean, reach = heard.mean[variable][:, 0], 1.645 * heard.sd[variable][:, 0]
             ax.plot(song["time"], song[variable][:, 0], color="black", linewidth=3, alpha=0.3, label="singer")

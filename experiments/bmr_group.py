@@ -44,7 +44,5 @@ panels[1, 1].set_title("Subjects", loc="left")
 panels[1, 1].legend(frameon=False)
 parameters(group, effects, panels[0, 0]).set_title("Group effects", loc="left")
 inclusion(best, panels[0, 1]).set_title("Search", loc="left")
-model_probabilities(comparison, ax=panels[1, 0]).set_title(
-    "Which parameters differ between groups?", loc="left"
-)
+model_probabilities(comparison, ax=panels[1, 0]).set_title("Which parameters differ between groups?", loc="left")
 figure.savefig("bmr_group.png", dpi=150)

@@ -28,9 +28,7 @@ def nonlinear_scores(seed, saturation):
     def laplace(size):
         mode = least_squares(residuals, np.zeros(size), method="lm")
         precision = mode.jac.T @ mode.jac
-        return bmr.Gaussian(mode.x, np.linalg.inv(precision)), -mode.cost - np.linalg.slogdet(precision)[
-            1
-        ] / 2
+        return bmr.Gaussian(mode.x, np.linalg.inv(precision)), -mode.cost - np.linalg.slogdet(precision)[1] / 2
 
     def quadrature(size):
         energy = np.square(residuals(np.stack(np.meshgrid(*[GRID] * size), axis=-1))).sum(-1) / 2
@@ -88,9 +86,7 @@ show(
     ylabel="Share kept",
 )
 ratios = [0.25, 0.5, 1, 1.5, 2, 4]
-shares = [
-    np.mean([kept_shares(seed, noise_ratio=each) for seed in range(5 * SEEDS)], axis=0) for each in ratios
-]
+shares = [np.mean([kept_shares(seed, noise_ratio=each) for seed in range(5 * SEEDS)], axis=0) for each in ratios]
 show(
     panels[2],
     ratios,

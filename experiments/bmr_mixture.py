@@ -38,9 +38,7 @@ def fit(points, responsibility):
         scatter = prior_scatter + (responsibility.T[:, None] * centred.T) @ centred
         scatter -= weight[:, None, None] * means[:, None] * means[..., None]
         covs, errors = scatter / freedom[:, None, None], centred - means[:, None]
-        log_precision = (
-            digamma((freedom[:, None] - np.arange(size)) / 2).sum(1) - np.linalg.slogdet(scatter)[1]
-        )
+        log_precision = digamma((freedom[:, None] - np.arange(size)) / 2).sum(1) - np.linalg.slogdet(scatter)[1]
         distance = (errors @ np.linalg.inv(covs) * errors).sum(2).T + size / weight
         previous = responsibility
         responsibility = softmax(digamma(counts + 1) + (log_precision - distance) / 2, axis=1)
@@ -53,9 +51,7 @@ def divergences(mixture):
     """KL(cluster i ‖ cluster j) in nats, and infinity where i is j."""
     precisions, volumes = np.linalg.inv(mixture.covs), np.linalg.slogdet(mixture.covs)[1]
     gaps = mixture.means[:, None] - mixture.means
-    nats = np.einsum("jab,iab->ij", precisions, mixture.covs) + np.einsum(
-        "ija,jab,ijb->ij", gaps, precisions, gaps
-    )
+    nats = np.einsum("jab,iab->ij", precisions, mixture.covs) + np.einsum("ija,jab,ijb->ij", gaps, precisions, gaps)
     nats = (nats - gaps.shape[2] + volumes - volumes[:, None]) / 2
     return nats + np.diag(np.full(len(nats), np.inf))
 
@@ -114,9 +110,7 @@ def main():
     else:
         print("No path to Old Faithful was given, so a geyser is simulated.")
         source = "Simulated geyser"
-        geyser = np.vstack(
-            [rng.normal((2, 54), (0.3, 6), (97, 2)), rng.normal((4.3, 80), (0.4, 6), (175, 2))]
-        )
+        geyser = np.vstack([rng.normal((2, 54), (0.3, 6), (97, 2)), rng.normal((4.3, 80), (0.4, 6), (175, 2))])
     figure, panels = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
     cases = (
         ("Five sources", simulated, ("Feature 1 (arbitrary units)", "Feature 2 (arbitrary units)")),

@@ -9,19 +9,13 @@ model = pcsim.load_model("convolution")
 time = np.arange(32.0)
 
 # The world's cause is a bump, where the circuits' model expects only smooth noise.
-world = model.updated(
-    {"equations": model.table.equations.replace("v = 0", "v = exp(-(t - 12)^2 / 4)"), "v.noise": 0}
-)
+world = model.updated({"equations": model.table.equations.replace("v = 0", "v = exp(-(t - 12)^2 / 4)"), "v.noise": 0})
 data = pcsim.simulate(world, time, seed=0)
 
 exact = pcsim.infer(model, data, solver="reference", lookahead=3)
-circuits = [
-    pcsim.infer(model, data, scheme=scheme, lookahead=3) for scheme in ("sampled", "continuous", "local")
-]
+circuits = [pcsim.infer(model, data, scheme=scheme, lookahead=3) for scheme in ("sampled", "continuous", "local")]
 for circuit in circuits:
-    scores = pcsim.compare(circuit, exact, data).loc[
-        ["x", "v"], ["gap", "error", "reference_error", "coverage"]
-    ]
+    scores = pcsim.compare(circuit, exact, data).loc[["x", "v"], ["gap", "error", "reference_error", "coverage"]]
     print(f"{circuit.name}\n{scores.to_string(float_format='{:.3f}'.format)}\n")
 
 figure, axes = plt.subplots(2, 2, figsize=(11, 6), layout="constrained")

@@ -18,19 +18,13 @@ table = discrete.compare_families(hmm, symbols)
 print(table.to_string(float_format="{:.4g}".format))
 
 figure, panels = plt.subplot_mosaic("AA;BC", figsize=(8, 5.4), layout="constrained")
-beliefs = {
-    family: discrete.infer(hmm, symbols, family).marginals
-    for family in ("reversed", "factorised", "pairwise")
-}
+beliefs = {family: discrete.infer(hmm, symbols, family).marginals for family in ("reversed", "factorised", "pairwise")}
 state_probability({"exact smoothing": hmm.smooth(symbols)} | beliefs, 1, panels["A"])
 family_gaps(table, panels["B"])
 
 stays = np.linspace(0.5, 0.99, 25)
 gaps = np.array(
-    [
-        discrete.compare_families(model, model.sample(2000).symbols).gap_per_symbol
-        for model in map(coin, stays)
-    ]
+    [discrete.compare_families(model, model.sample(2000).symbols).gap_per_symbol for model in map(coin, stays)]
 )
 panels["C"].plot(stays, gaps[:, 0], color=GREEN, label="factorised")
 panels["C"].plot(stays, gaps[:, 1:].max(axis=1), color=VERMILION, label="the other three")

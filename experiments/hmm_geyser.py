@@ -28,9 +28,7 @@ symbols, hmm = slept.symbols[:80], slept.model.hmm
 state_probability({"smoothing": hmm.smooth(symbols), "filtering": hmm.filter(symbols)}, 0, panels["A"])
 short = np.flatnonzero(symbols == "short")
 panels["A"].plot(short, np.full(len(short), 1.08), "kv", markersize=4)
-panels["A"].set(
-    xlabel="Eruption (▼ short)", ylabel=f"Probability of state {hmm.states[0]}", ylim=(-0.03, 1.14)
-)
+panels["A"].set(xlabel="Eruption (▼ short)", ylabel=f"Probability of state {hmm.states[0]}", ylim=(-0.03, 1.14))
 panels["A"].set_title(source, loc="left")
 panels["A"].spines[["top", "right"]].set_visible(False)
 for letters, title, learnt in ("BC", "Awake", awake), ("DE", "After sleep", slept):

@@ -12,9 +12,7 @@ truth = discrete.HMM(
     [[0.9, 0.08, 0.02], [0.03, 0.8, 0.17], [0.2, 0.05, 0.75]],
     [[0.7, 0.1, 0.1, 0.1], [0.1, 0.6, 0.25, 0.05], [0.05, 0.1, 0.15, 0.7]],
 )
-start = discrete.HMM(
-    *((true + noise) / 2 for true, noise in zip(truth.parts, discrete.HMM.random(3, 4).parts))
-)
+start = discrete.HMM(*((true + noise) / 2 for true, noise in zip(truth.parts, discrete.HMM.random(3, 4).parts)))
 symbols, new = truth.sample(20_000, seed=1).symbols, truth.sample(100_000, seed=2).symbols
 floor = truth.surprise(new).mean()
 

@@ -40,20 +40,14 @@ def draw(data, fitted, slept):
     path = pcsim.infer(fitted.model, {"time": fine, **spaced}, "reference", lookahead="all")
     for name, colour in (("hare", "#0072B2"), ("lynx", "#D55E00")):
         mean, reach = path.mean[name].values.ravel(), 1.645 * path.sd[name].values.ravel()
-        left.fill_between(
-            fine, np.exp(mean - reach), np.exp(mean + reach), color=colour, alpha=0.2, linewidth=0
-        )
+        left.fill_between(fine, np.exp(mean - reach), np.exp(mean + reach), color=colour, alpha=0.2, linewidth=0)
         left.plot(fine, np.exp(mean), color=colour, label=name)
         left.plot(years, data[name], "o", color=colour, markersize=4)
     left.set(xlabel="Year", ylabel="Pelts (thousands)", title="The fitted cycle", xticks=years[::5])
     left.legend(frameon=False)
-    terms = [
-        f"{who}: {term}" for who, own in (("hare", "H"), ("lynx", "L")) for term in (own, "H²", "HL", "L²")
-    ]
+    terms = [f"{who}: {term}" for who, own in (("hare", "H"), ("lynx", "L")) for term in (own, "H²", "HL", "L²")]
     right.barh(
-        terms,
-        slept.evidence["spare"].ravel(),
-        color=np.where(slept.kept["spare"].ravel(), "#009E73", "#666666"),
+        terms, slept.evidence["spare"].ravel(), color=np.where(slept.kept["spare"].ravel(), "#009E73", "#666666")
     )
     right.axvline(0, color="black", linewidth=0.8)
     right.invert_yaxis()

@@ -15,9 +15,7 @@ if len(sys.argv) > 1:
     data = pcsim.read_data(sys.argv[1], model)
 else:
     print("No file was given, so the data are simulated.")
-    data = pcsim.simulate(
-        model.updated({"level.start": 1100, "level.start_sd": 0}), np.arange(1871, 1971), seed=0
-    )
+    data = pcsim.simulate(model.updated({"level.start": 1100, "level.start_sd": 0}), np.arange(1871, 1971), seed=0)
 
 smoothed = pcsim.infer(model, data, solver="reference", lookahead="all")
 filtered = pcsim.infer(model, data, solver="reference")
@@ -30,18 +28,12 @@ print(f"Smoothed level: {level[0]:.3f} in {years[0]:.0f}, {level[-1]:.3f} in {ye
 print(f"The circuit's last level: {circuit.mean['level'][-1].item():.3f}")
 print(f"Its largest gap to the exact filter: {gap:.1e} s.d.")
 
-figure, (top, bottom) = plt.subplots(
-    2, sharex=True, figsize=(8, 5), height_ratios=(2, 1), layout="constrained"
-)
+figure, (top, bottom) = plt.subplots(2, sharex=True, figsize=(8, 5), height_ratios=(2, 1), layout="constrained")
 pcsim.plot.estimates(circuit, "volume", filtered, ax=top).set(xlabel="", ylabel="Volume (10⁸ m³)")
 top.plot(years, level, "--", color="#D55E00", label="reference, with hindsight")
 top.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize="small")
 peaks = (
-    circuit.errors["volume"]
-    .squeeze()
-    .to_pandas()
-    .groupby(circuit.errors["time"].values)
-    .agg(lambda e: max(e, key=abs))
+    circuit.errors["volume"].squeeze().to_pandas().groupby(circuit.errors["time"].values).agg(lambda e: max(e, key=abs))
 )
 bottom.bar(years[1:], peaks.iloc[1:], color="#0072B2")  # nothing was expected of the first year
 bottom.set(xlabel="Year", ylabel="Peak error (s.d.)")

@@ -52,9 +52,7 @@ def main():
             *(f"{name} {peak[name].mean():.2f}," for name in CONDITIONS),
             f"least silence / intact {min(peak['silence'] / peak['intact']):.1f}",
         )
-        epochs = lab.epochs(
-            heard, population, events, WINDOW, signal="spikes" if spiking else "rms", bin_ms=200
-        )
+        epochs = lab.epochs(heard, population, events, WINDOW, signal="spikes" if spiking else "rms", bin_ms=200)
         pcsim.plot.evoked(lab.average(epochs).sel(condition=list(CONDITIONS)), ax=ax)
         ax.axvline(0, color="black", linewidth=0.6, linestyle=":")
         ax.set_title(title, loc="left", fontsize="medium")

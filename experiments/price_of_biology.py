@@ -21,14 +21,10 @@ def prices(model, data, circuits=CIRCUITS, lookahead=3):
     """By circuit, the table of `pcsim.compare`, with the RMS error over the exact posterior's as "price"."""
     exact = pcsim.infer(model, data, solver="reference", lookahead=lookahead)
     tables = {
-        name: pcsim.compare(
-            pcsim.infer(model, data, lookahead=lookahead, record=False, **solver), exact, data
-        )
+        name: pcsim.compare(pcsim.infer(model, data, lookahead=lookahead, record=False, **solver), exact, data)
         for name, solver in circuits.items()
     }
-    return {
-        name: table.assign(price=table["error"] / table["reference_error"]) for name, table in tables.items()
-    }
+    return {name: table.assign(price=table["error"] / table["reference_error"]) for name, table in tables.items()}
 
 
 def main():

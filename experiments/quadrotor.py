@@ -20,9 +20,7 @@ wind = pcsim.load_model("quadrotor")
 calm = wind.updated({"roll_rate.noise": 2.81, "roll_rate.smoothness": 0.00989, "roll.noise": 0.000206})
 models = {"wind": wind, "calm": calm}
 
-flights = [
-    ("calm" if "calm" in Path(path).name else "wind", pcsim.read_data(path, wind)) for path in sys.argv[1:]
-]
+flights = [("calm" if "calm" in Path(path).name else "wind", pcsim.read_data(path, wind)) for path in sys.argv[1:]]
 if not flights:
     print("No file was given, so the flight is simulated.")
     level = wind.updated({"angle.start_sd": 0, "roll_rate.start_sd": 0})
@@ -51,23 +49,17 @@ for condition, data in flights:
             "reference": pcsim.infer(model, data, solver="reference", lookahead=lookahead),
             "white noise": pcsim.infer(whitened(model), data, solver="reference", lookahead=lookahead),
         }
-        rows.append(
-            {"air": condition, "look-ahead": lookahead} | {k: score(r, data) for k, r in results.items()}
-        )
+        rows.append({"air": condition, "look-ahead": lookahead} | {k: score(r, data) for k, r in results.items()})
 scores = pd.DataFrame(rows).groupby(["air", "look-ahead"]).mean()
 print(scores.to_string(float_format="{:.3f}".format))
 if sys.argv[1:]:
     print("Published DEM on flights 21 and 22, which looks 2 rows ahead: 0.262 in calm air, 0.731 in wind.")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), width_ratios=(5, 2), layout="constrained")
-pcsim.plot.estimates(
-    results["circuit"], "roll_rate", results["reference"], data, samples=slice(120, 240), ax=left
-)
+pcsim.plot.estimates(results["circuit"], "roll_rate", results["reference"], data, samples=slice(120, 240), ax=left)
 left.set(xlabel="Time (s)", ylabel="Roll rate (rad/s)")
 scores.loc[condition].plot(ax=right, style=["o-", "x:", "s--"], color=["#0072B2", "#666666", "#D55E00"])
-right.set(
-    xlabel="Look-ahead (samples)", ylabel=f"Score, {condition} (rad²/s²)", xticks=LOOKAHEADS, ylim=(0, None)
-)
+right.set(xlabel="Look-ahead (samples)", ylabel=f"Score, {condition} (rad²/s²)", xticks=LOOKAHEADS, ylim=(0, None))
 right.legend(frameon=False)
 for ax in (left, right):
     ax.spines[["top", "right"]].set_visible(False)

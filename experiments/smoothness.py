@@ -23,24 +23,18 @@ def kalman_error(model, data, lookahead):
     causes = [name for name in model.variables if name not in ("x", "y")]
 
     def score(logs):
-        noises = {"x.noise": np.exp(logs[:2])} | {
-            f"{v}.noise": np.exp(log) for v, log in zip(causes, logs[2:])
-        }
+        noises = {"x.noise": np.exp(logs[:2])} | {f"{v}.noise": np.exp(log) for v, log in zip(causes, logs[2:])}
         return error(white.updated(noises), data, solver="reference", lookahead=lookahead)
 
     first = np.array([-4, -3, 0] if causes else [-3, 0])
     simplex = [first, *(first - np.eye(len(first)))]
-    return minimize(
-        score, first, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 30}
-    ).fun
+    return minimize(score, first, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 30}).fun
 
 
 def contest(name, smoothness, lookahead, samples=500):
     """The errors of the exact posterior, the circuit and the Kalman filter, at this smoothness."""
     model = pcsim.load_model(name)
-    model = model.updated(
-        {f"{v.name}.smoothness": smoothness for v in model.variables.values() if v.smoothness}
-    )
+    model = model.updated({f"{v.name}.smoothness": smoothness for v in model.variables.values() if v.smoothness})
     data = pcsim.simulate(model, np.arange(samples), seed=0)
     exact, circuit = (error(model, data, solver=s, lookahead=lookahead) for s in ("reference", "rate"))
     return exact, circuit, kalman_error(model, data, lookahead)

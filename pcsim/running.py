@@ -57,16 +57,12 @@ def choose_traces(plan: Plan, record: Recorded, share: float) -> tuple[dict[str,
     return {name: Probe(choices[name][0], steps, choices[name][1]) for name in names}, points
 
 
-def run_plan(
-    plan: Plan, engine: str, time: np.ndarray, record: Recorded = True, share: float = 1
-) -> Estimate:
+def run_plan(plan: Plan, engine: str, time: np.ndarray, record: Recorded = True, share: float = 1) -> Estimate:
     """The plan's estimate, with traces. `time` holds the samples' times, for errors."""
     circuit, own = plan.circuit, len(plan.probes)
     probes, points = choose_traces(plan, record, share)
     shown = np.flatnonzero(plan.shown)
-    traces = {
-        name: np.empty((len(shown), len(points), len(np.asarray(p.units)))) for name, p in probes.items()
-    }
+    traces = {name: np.empty((len(shown), len(points), len(np.asarray(p.units)))) for name, p in probes.items()}
     energy = np.empty((len(shown), len(points) if probes else 0))
     done = kept = 0
     try:
@@ -104,9 +100,5 @@ def explained(failure: Diverged, circuit: Circuit, time: float) -> NumericalErro
     if population.role == "dendrite":
         fact = f"left the domain of {population.equations.removeprefix('value = ')}. Guard it, as with softplus or max"
     else:
-        fact = (
-            f'diverged, in population "{population.name}". Check that equation, its parameters and its start'
-        )
-    return NumericalError(
-        f'at time {time:g}, the equation of "{population.variable or population.name}" {fact}.'
-    )
+        fact = f'diverged, in population "{population.name}". Check that equation, its parameters and its start'
+    return NumericalError(f'at time {time:g}, the equation of "{population.variable or population.name}" {fact}.')

@@ -26,11 +26,7 @@ if TYPE_CHECKING:
 
 
 def simulate(
-    model: Model,
-    time: ArrayLike,
-    seed: int = 0,
-    inputs: Any = None,
-    parameters: Mapping[str, Any] | None = None,
+    model: Model, time: ArrayLike, seed: int = 0, inputs: Any = None, parameters: Mapping[str, Any] | None = None
 ) -> "xr.Dataset":
     """One draw of every variable, each (time, channel). A diffuse state starts at its `start`, or at 0.
 
@@ -49,22 +45,24 @@ def simulate(
     trial = Trial(time, np.zeros((len(time), outputs)), as_inputs(model, time, inputs), np.zeros(len(time)))
     clock = Clock(time)
     latents = Latents(model, clock.tick, order=None)
-    draw = _invariant if model.dynamics.invariant else _varying
     hidden, sensed = draw(latents, trial, clock, random)
-    sensed += random.standard_normal(sensed.shape) @ latents.sensor.T
 
     values = {name: hidden[:, span] for name, span in model.dynamics.reported.items()}
     for output in model.having("output"):
         value = sensed[:, model.dynamics.observed[output.name]]
         values[output.name] = np.exp(value) if output.transform else value
-    failed = {
-        name: np.argmin(ok) for name, v in values.items() if not (ok := (np.abs(v) < 1e150).all(1)).all()
-    }
+    failed = {name: np.argmin(ok) for name, v in values.items() if not (ok := (np.abs(v) < 1e150).all(1)).all()}
     for name in sorted(failed, key=failed.__getitem__)[:1]:
         raise NumericalError(
             f'at time {time[failed[name]]:g}, "{name}" diverged. Check that its equation is stable, or stop earlier.'
         )
     return as_dataset(model, time, values | input_values(model, time, inputs))
+
+
+def draw(latents: Latents, trial: Trial, clock: Clock, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The reported values and the samples, each (sample, channel), for a trial whose outputs are all 0."""
+    hidden, sensed = (_invariant if latents.model.dynamics.invariant else _varying)(latents, trial, clock, random)
+    return hidden, sensed + random.standard_normal(sensed.shape) @ latents.sensor.T
 
 
 def _invariant(
@@ -78,9 +76,7 @@ def _invariant(
     with track("Simulating", len(trial)) as advance:
         for first in range(0, len(trial), length):
             steps = steps_of(slice(first, first + length))
-            blocks.append(
-                _follow(steps, latent, random.standard_normal((len(steps.kind), steps.noise.shape[2])))
-            )
+            blocks.append(_follow(steps, latent, random.standard_normal((len(steps.kind), steps.noise.shape[2]))))
             advance(len(steps.kind))
     hidden, sensed = map(np.concatenate, zip(*blocks))
     return hidden, sensed
@@ -93,9 +89,7 @@ def _follow(steps: Steps, latent: np.ndarray, draws: np.ndarray) -> tuple[np.nda
         before = latent.copy()
         for i in range(len(latent)):
             latent[i] = (
-                steps.offset[k, i]
-                + dot(steps.transition[kind, i], before)
-                + dot(steps.noise[kind, i], draws[k])
+                steps.offset[k, i] + dot(steps.transition[kind, i], before) + dot(steps.noise[kind, i], draws[k])
             )
         for i in range(hidden.shape[1]):
             hidden[k, i] += dot(steps.report[kind, i], latent)

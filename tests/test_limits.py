@@ -64,9 +64,7 @@ def test_two_processes_can_start_at_once_on_an_empty_cache(tmp_path):
 def test_a_kill_during_a_save_leaves_the_earlier_file_whole(tmp_path):
     model, path = pcsim.load_model("nile"), tmp_path / "result.nc"
     pcsim.infer(model, pcsim.simulate(model, 2000), "reference").save(path)
-    saving = python(
-        f"import pcsim\nresult = pcsim.load_result({str(path)!r})\nwhile True: result.save({str(path)!r})"
-    )
+    saving = python(f"import pcsim\nresult = pcsim.load_result({str(path)!r})\nwhile True: result.save({str(path)!r})")
     while saving.poll() is None and not list(tmp_path.glob(".*.part.nc")):
         time.sleep(0.001)
     saving.kill()

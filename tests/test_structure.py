@@ -44,14 +44,10 @@ def test_model_reduction_stands_alone():
     assert ours("bmr") == {"errors"}
 
 
-@pytest.mark.parametrize(
-    ("library", "homes"), [("brian2", {"engines"}), ("matplotlib", {"plot", "report", "cli"})]
-)
+@pytest.mark.parametrize(("library", "homes"), [("brian2", {"engines"}), ("matplotlib", {"plot", "report", "cli"})])
 def test_heavy_libraries_stay_at_home(library, homes):
     parts = [path for path in PACKAGE.iterdir() if path.suffix == ".py" or path.is_dir()]
-    assert {
-        path.stem for path in parts if any(name.split(".")[0] == library for name in imports(path))
-    } <= homes
+    assert {path.stem for path in parts if any(name.split(".")[0] == library for name in imports(path))} <= homes
 
 
 def test_using_it_leaves_the_callers_state_alone(tmp_path):

@@ -116,9 +116,7 @@ class BlockSearch:
         opens = bits != np.append(-1, bits[:-1])
 
         rows = np.append(members, -1)
-        part = Tableau(
-            np.ascontiguousarray(tableau.table[:, rows[:, None], rows]), tableau.cost[members], on.copy()
-        )
+        part = Tableau(np.ascontiguousarray(tableau.table[:, rows[:, None], rows]), tableau.cost[members], on.copy())
         part.switch(np.flatnonzero(on))
         scores = eliminate(part.table[0], opens, part.cost - odds * opens)[0]
         for prior_layer in part.table[1:]:

@@ -43,9 +43,7 @@ def broadcast(array: np.ndarray, shape: tuple[int, ...], place: str) -> np.ndarr
     try:
         return np.broadcast_to(array, shape)
     except ValueError:
-        raise InputError(
-            f"{place} has shape {array.shape}, which does not fit. Give shape {shape}."
-        ) from None
+        raise InputError(f"{place} has shape {array.shape}, which does not fit. Give shape {shape}.") from None
 
 
 def axis_labels(value: Any, axis: int) -> Names:
@@ -73,9 +71,7 @@ def checked_names(names: Iterable[str] | None, count: int, place: str, *labels: 
         return None
     names = tuple(map(str, [names] if isinstance(names, str) or not np.iterable(names) else names))
     if len(names) != count or len(set(names)) != count:
-        raise InputError(
-            f"{place}: {len(set(names))} distinct of {len(names)} names. Give {count}, all distinct."
-        )
+        raise InputError(f"{place}: {len(set(names))} distinct of {len(names)} names. Give {count}, all distinct.")
     return names
 
 
@@ -103,12 +99,8 @@ def chosen(parameters: Any, shape: tuple[int, ...], names: Names, place: str) ->
         if isinstance(entry, str) and names and entry in names:
             entry = names.index(entry)
         if not isinstance(entry, int | np.integer) or not -size <= entry < size:
-            raise InputError(
-                f"{place}: there is no parameter {entry!r}. Give names, indices below {size} or booleans."
-            )
+            raise InputError(f"{place}: there is no parameter {entry!r}. Give names, indices below {size} or booleans.")
         if mask[entry]:
-            raise InputError(
-                f"{place}: parameter {entry} is listed twice. If this is a mask, make it boolean."
-            )
+            raise InputError(f"{place}: parameter {entry} is listed twice. If this is a mask, make it boolean.")
         mask[entry] = True
     return np.broadcast_to(mask, shape)

@@ -22,9 +22,7 @@ from pcsim.errors import InputError
 class _Rows:
     """Each row's evidence as a function of its switches. Arrays are (rows, switches) or (rows, 1)."""
 
-    def __init__(
-        self, data: np.ndarray, full: np.ndarray, small: np.ndarray, seen: float, switches: Switches
-    ) -> None:
+    def __init__(self, data: np.ndarray, full: np.ndarray, small: np.ndarray, seen: float, switches: Switches) -> None:
         self.observed = data.sum(1, keepdims=True)
         self.candidate = switches.movable(small < full) & (self.observed > 0)
         # A small prior count stands in for zero, but would also explain any rare outcome that zero cannot.

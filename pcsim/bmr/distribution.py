@@ -55,8 +55,6 @@ def shared_names(place: str, given: Mapping[str, Any]) -> Names:
                 f"{other.mean.shape}. Give both the same parameters."
             )
         if names and other.names and names != other.names:
-            raise InputError(
-                f"{place}: the {role} has other parameter names. Give the same names in one order."
-            )
+            raise InputError(f"{place}: the {role} has other parameter names. Give the same names in one order.")
         names = names or other.names
     return names

@@ -128,9 +128,7 @@ def peb(
         variance = real_array(log_precision_variance, "peb: log_precision_variance")
         if variance.ndim or variance <= 0:
             raise InputError(f"peb: log_precision_variance is {variance}. Give one positive number.")
-        fit, log_precision, evidence = learn_between(
-            hierarchy, hierarchy.matrix(expected), members, float(variance)
-        )
+        fit, log_precision, evidence = learn_between(hierarchy, hierarchy.matrix(expected), members, float(variance))
     basis = support.basis * hierarchy.unit
     return Group(
         Gaussian.computed(fit.effects_mean, fit.effects_root @ fit.effects_root.T, effect_names),
@@ -196,7 +194,5 @@ def _components(components: str | Sequence, support: Support) -> np.ndarray | No
     named = {"single": np.zeros(size), "all": np.arange(size)}
     labels = np.asarray(named.get(components, ()) if isinstance(components, str) else components)
     if labels.shape != (size,):
-        raise InputError(
-            f'peb: components is {components!r}. Give "single", "all", "fixed" or {size} labels.'
-        )
+        raise InputError(f'peb: components is {components!r}. Give "single", "all", "fixed" or {size} labels.')
     return 1.0 * (labels[support.free, None] == np.unique(labels))

@@ -54,9 +54,7 @@ def eliminate(table: np.ndarray, opens: np.ndarray, cost: np.ndarray) -> tuple[n
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
-def average(
-    conditionals: np.ndarray, opens: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def average(conditionals: np.ndarray, opens: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mixture's mean and covariance, for `weights` that sum to 1."""
     size = len(opens)
     unused = len(conditionals)

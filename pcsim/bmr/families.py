@@ -18,9 +18,7 @@ def log_gamma_change(start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np
     before, after, step = np.where(large, start, 1), np.where(large, end, 1), np.where(large, step, 0)
     stirling = (before - 0.5) * np.log1p(step / before) + step * (np.log(after) - 1)
     stirling += (1 / after - 1 / before) / 12 - (after**-3.0 - before**-3.0) / 360
-    return np.where(
-        large, stirling, gammaln(np.where(end > 0, end, 1)) - gammaln(np.where(start > 0, start, 1))
-    )
+    return np.where(large, stirling, gammaln(np.where(end > 0, end, 1)) - gammaln(np.where(start > 0, start, 1)))
 
 
 class ExponentialFamily(Distribution):
@@ -93,9 +91,7 @@ class Gamma(ExponentialFamily):
 
     def log_partition_change(self, start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np.ndarray:
         growth = step[..., 1] / start[..., 1]
-        log_ratio = np.where(
-            growth > -0.5, np.log1p(np.maximum(growth, -0.5)), np.log(end[..., 1] / start[..., 1])
-        )
+        log_ratio = np.where(growth > -0.5, np.log1p(np.maximum(growth, -0.5)), np.log(end[..., 1] / start[..., 1]))
         shapes = log_gamma_change(start[..., 0], end[..., 0], step[..., 0])
         return shapes - step[..., 0] * np.log(end[..., 1]) - start[..., 0] * log_ratio
 
@@ -144,8 +140,7 @@ def _pair(family: str, **given: ArrayLike) -> np.ndarray:
         pair = np.stack(np.broadcast_arrays(*arrays), axis=-1)
     except ValueError:
         raise InputError(
-            f"{family}: {' and '.join(given)} have shapes {arrays[0].shape} and {arrays[1].shape}. "
-            "Give them one shape."
+            f"{family}: {' and '.join(given)} have shapes {arrays[0].shape} and {arrays[1].shape}. Give them one shape."
         ) from None
     pair.flags.writeable = False
     return pair

@@ -6,16 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.bmr.checks import (
-    Names,
-    Parameters,
-    axis_labels,
-    broadcast,
-    checked_names,
-    chosen,
-    real_array,
-    refuse,
-)
+from pcsim.bmr.checks import Names, Parameters, axis_labels, broadcast, checked_names, chosen, real_array, refuse
 from pcsim.bmr.distribution import Distribution
 from pcsim.bmr.matrices import checked_covariance, is_regular, square_root
 from pcsim.errors import InputError

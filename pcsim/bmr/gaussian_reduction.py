@@ -51,9 +51,7 @@ def reduce_gaussian(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> 
 
     # The four log partition functions, with their quadratic terms taken about the mode so that none is large.
     misfit = (
-        np.square(added_target - added @ mode).sum()
-        - np.square(removed_target - removed @ mode).sum()
-        + mode @ mode
+        np.square(added_target - added @ mode).sum() - np.square(removed_target - removed @ mode).sum() + mode @ mode
     )
     volume = sum(map(log_determinant, (factor, triangle, remainder_factor))) - log_determinant(support.factor)
     log_bayes_factor = -(misfit + volume) / 2

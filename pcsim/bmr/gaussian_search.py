@@ -109,9 +109,7 @@ def _fill(layers: np.ndarray, matrix: np.ndarray, vector: np.ndarray, free: np.n
     layers[block, fixed, fixed] = min(sign, 0)
 
 
-def _add_prior(
-    table: np.ndarray, cost: np.ndarray, centre: np.ndarray, variance: np.ndarray, block: int
-) -> Tableau:
+def _add_prior(table: np.ndarray, cost: np.ndarray, centre: np.ndarray, variance: np.ndarray, block: int) -> Tableau:
     """The tableau of the empty model, from a table whose first layer holds the likelihood."""
     everything = np.arange(len(cost))
     if len(table) == 2:

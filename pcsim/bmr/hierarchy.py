@@ -150,15 +150,11 @@ class GroupFit:
         gradient = (between * surprise).sum(1)
 
         left, right = between @ marginal, between @ weight
-        trace = (
-            left.mT * right + left * right.mT + marginal * (right @ between) + (left @ between) * weight
-        ).sum(0)
+        trace = (left.mT * right + left * right.mT + marginal * (right @ between) + (left @ between) * weight).sum(0)
         slopes = between * errors[:, None] + hierarchy.identity * (errors @ between)[:, None]
         weighted = weight @ slopes
         shared = np.tensordot(
-            hierarchy.effect_rows(self.effects_root),
-            np.tensordot(hierarchy.design, weighted, (0, 0)),
-            ((0, 1), (0, 1)),
+            hierarchy.effect_rows(self.effects_root), np.tensordot(hierarchy.design, weighted, (0, 0)), ((0, 1), (0, 1))
         )
         misfit = np.tensordot(slopes, weighted, ((0, 1), (0, 1))) - shared.T @ shared
         hessian = trace / 2 - misfit + np.diag(gradient) + between * surprise

@@ -38,9 +38,7 @@ class Comparison(Tabulated, Generic[Family]):
         means = np.array([np.atleast_1d(each.mean) for each in posteriors])
         mean = np.tensordot(weights, means, 1)
         if isinstance(posteriors[0], Gaussian):
-            spreads = [
-                each.cov + gap[..., None] * gap[..., None, :] for each, gap in zip(posteriors, means - mean)
-            ]
+            spreads = [each.cov + gap[..., None] * gap[..., None, :] for each, gap in zip(posteriors, means - mean)]
         else:
             spreads = [each.variance + gap**2 for each, gap in zip(posteriors, means - mean)]
         return Gaussian.computed(mean, np.tensordot(weights, spreads, 1), posteriors[0].names)
@@ -70,9 +68,7 @@ def compare(
         raise InputError("compare: there are no named hypotheses. Give a dict from names to reduced priors.")
     given = dict.fromkeys(hypotheses, 1.0) if prior_probabilities is None else prior_probabilities
     if not isinstance(given, Mapping) or set(given) != set(hypotheses):
-        raise InputError(
-            "compare: prior_probabilities does not name the hypotheses. Give a dict with their keys."
-        )
+        raise InputError("compare: prior_probabilities does not name the hypotheses. Give a dict with their keys.")
     weights = real_array([given[name] for name in hypotheses], "compare: prior_probabilities")
     if weights.ndim != 1 or (weights <= 0).any():
         raise InputError("compare: a prior probability is not positive. Leave out what is impossible.")
@@ -84,7 +80,5 @@ def compare(
             raise InputError(f"compare: hypothesis {name!r}: {error}") from None
     scores = np.log(weights) + [reduction.log_bayes_factor for reduction in reductions.values()]
     if scores.max() == -np.inf:
-        raise InputError(
-            "compare: the data rule out every hypothesis. Add one that allows what was observed."
-        )
+        raise InputError("compare: the data rule out every hypothesis. Add one that allows what was observed.")
     return Comparison(reductions, dict(zip(hypotheses, softmax(scores).tolist())))

@@ -32,9 +32,7 @@ def is_regular(cov: np.ndarray) -> bool:
     if not varies.all():
         cov = cov[np.ix_(varies, varies)]
     factor = cholesky(cov)
-    return factor is not None and bool(
-        (factor.diagonal() ** 2 > _rank_tolerance(len(cov)) * cov.diagonal()).all()
-    )
+    return factor is not None and bool((factor.diagonal() ** 2 > _rank_tolerance(len(cov)) * cov.diagonal()).all())
 
 
 def symmetrised(matrix: np.ndarray, place: str) -> np.ndarray:

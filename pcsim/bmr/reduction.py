@@ -65,9 +65,7 @@ def savage_dickey(
 
 def _reduce_blocks(posterior: Gaussian, prior: Gaussian, reduced: Gaussian, names: Names) -> Reduction:
     blocks, shape = posterior.blocks(), posterior.mean.shape
-    parts, posteriors = zip(
-        *map(reduce_gaussian, blocks, prior.blocks(len(blocks)), reduced.blocks(len(blocks)))
-    )
+    parts, posteriors = zip(*map(reduce_gaussian, blocks, prior.blocks(len(blocks)), reduced.blocks(len(blocks))))
     return Reduction(np.reshape(parts, shape[:-1]), Gaussian.stacked(list(posteriors), shape, names))
 
 

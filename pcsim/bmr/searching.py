@@ -58,9 +58,7 @@ def search(
     )
     names = shared_names("search", {"posterior": like, "prior": prior})
     shape = like.mean.shape
-    switches = checked_switches(
-        np.shape(like.mean) or (1,), names, protect, groups, start, inclusion_rate, doubtful
-    )
+    switches = checked_switches(np.shape(like.mean) or (1,), names, protect, groups, start, inclusion_rate, doubtful)
     if isinstance(posterior, Dirichlet) and isinstance(prior, Dirichlet):
         if not (isinstance(shrink, float | np.floating) and 0 < shrink < 1):
             raise InputError(f"search: shrink is {shrink!r}. Give a number between 0 and 1.")

@@ -42,9 +42,7 @@ class Models(Tabulated):
 
     def columns(self) -> Mapping[str, Any]:
         changes = [
-            " ".join(
-                "-+"[int(row[j])] + label(self.names, (int(j),)) for j in np.flatnonzero(row != self.kept[0])
-            )
+            " ".join("-+"[int(row[j])] + label(self.names, (int(j),)) for j in np.flatnonzero(row != self.kept[0]))
             for row in self.kept
         ]
         return {

@@ -64,9 +64,7 @@ def _switch_numbers(groups: Iterable | None, size: int, names: Names) -> np.ndar
     """From lists of parameters, or from one label per parameter."""
     if groups is None:
         return np.arange(size)
-    entries = (
-        list(groups.values() if isinstance(groups, dict) else groups) if np.iterable(groups) else [groups]
-    )
+    entries = list(groups.values() if isinstance(groups, dict) else groups) if np.iterable(groups) else [groups]
     listed = [np.iterable(entry) and not isinstance(entry, str) for entry in entries]
     if not any(listed) and len(entries) == size:
         # A parameter whose label is None or NaN switches alone.

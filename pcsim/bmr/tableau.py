@@ -175,9 +175,7 @@ def _descend(
 
 
 @numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
-def _wander(
-    table: np.ndarray, cost: np.ndarray, on: np.ndarray, members: np.ndarray, odds: float
-) -> np.ndarray:
+def _wander(table: np.ndarray, cost: np.ndarray, on: np.ndarray, members: np.ndarray, odds: float) -> np.ndarray:
     """Tabu search: always make the best move, but leave what has just moved alone for a few more."""
     layers, size = len(table), len(members)
     work, row = np.empty((layers, size + 1, size + 1)), np.empty(size + 1)

@@ -89,9 +89,7 @@ class Builder:
         for (level, operation), registers in sorted(layers.items()):
             sides = "ab" if operation in BINARY else "a"
             equation = "value = " + _INFIX.get(operation, f"{operation}({', '.join(sides)})")
-            layer = self.add(
-                Population(f"{name}.{operation}{level}", len(registers), "dendrite", equation, variable)
-            )
+            layer = self.add(Population(f"{name}.{operation}{level}", len(registers), "dendrite", equation, variable))
             arguments = [branches[register][1][k] for k in range(len(sides)) for register in registers]
             self._sum(layer, [Port(layer, side) for side in sides], arguments)
             self._units |= {register: (Port(layer), k) for k, register in enumerate(registers)}

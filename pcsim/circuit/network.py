@@ -184,28 +184,20 @@ class Circuit:
                 {"name": p.name, "size": p.size, "role": p.role, "variable": p.variable}
                 for p in self.populations.values()
             ],
-            "projections": [
-                {"source": a, "target": b, "synapses": count} for (a, b), count in counts.items()
-            ],
+            "projections": [{"source": a, "target": b, "synapses": count} for (a, b), count in counts.items()],
         }
 
     def __str__(self) -> str:
-        lines = [
-            "Each sample: " + ", then ".join(f"{p.name} for {1000 * p.seconds:g} ms" for p in self.phases)
-        ]
+        lines = ["Each sample: " + ", then ".join(f"{p.name} for {1000 * p.seconds:g} ms" for p in self.phases)]
         arriving: dict[str, list[str]] = {}
         for projection in self.projections.values():
             for source, target, _, _, which in self.bundles(projection):
-                line = (
-                    f'{target.variable} += {len(which)} synapses "{projection.name}" from {" ".join(source)}'
-                )
+                line = f'{target.variable} += {len(which)} synapses "{projection.name}" from {" ".join(source)}'
                 late = f", after {1000 * projection.delay:g} ms" if projection.delay else ""
                 arriving.setdefault(target.population, []).append(line + late)
         for p in self.populations.values():
             body = [line.strip() for line in p.equations.strip().splitlines()]
-            body += [
-                f"as {phase} begins: {'; '.join(text.splitlines())}" for phase, text in p.on_enter.items()
-            ]
+            body += [f"as {phase} begins: {'; '.join(text.splitlines())}" for phase, text in p.on_enter.items()]
             if p.firing:
                 excess, reset, refractory = p.firing
                 body += [f"fires if {excess} > 0, at least {1000 * refractory:g} ms apart; then {reset}"]

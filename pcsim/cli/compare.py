@@ -9,13 +9,9 @@ from pcsim.cli.terminal import announce, say, show
 
 def run(
     model: options.ModelName,
-    data: Annotated[
-        Path | None, typer.Argument(metavar="DATA", help="A recording; simulated if left out.")
-    ] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="DATA", help="A recording; simulated if left out.")] = None,
     out: options.Folder = Path("pcsim-report"),
-    lookahead: Annotated[
-        int, typer.Option(min=0, metavar="K", help="Later samples that an estimate may use.")
-    ] = 0,
+    lookahead: Annotated[int, typer.Option(min=0, metavar="K", help="Later samples that an estimate may use.")] = 0,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="CIRCUITS", help="Run only these, as in sampled,brian2.", show_default=False),
@@ -27,9 +23,7 @@ def run(
     interval: options.Interval = None,
     seed: options.Seed = 0,
     neurons: Annotated[int, typer.Option(min=2, metavar="N", help="Size of the spiking circuit.")] = 1000,
-    brian2_samples: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many samples Brian2 runs.")
-    ] = 12,
+    brian2_samples: Annotated[int, typer.Option(min=1, metavar="N", help="How many samples Brian2 runs.")] = 12,
 ) -> None:
     """Set the circuits beside the reference, and write a report."""
     title = Path(model).stem
@@ -38,9 +32,7 @@ def run(
     else:
         options.refuse("to recorded data", samples=samples, dt=interval)
     if options.is_hmm(model):
-        options.refuse(
-            "to a hidden Markov model", lookahead=lookahead, only=only, time_unit=time_unit, dt=interval
-        )
+        options.refuse("to a hidden Markov model", lookahead=lookahead, only=only, time_unit=time_unit, dt=interval)
         from pcsim.discrete import jobs
         from pcsim.report.discrete import families_page, families_table
 

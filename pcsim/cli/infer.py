@@ -11,22 +11,15 @@ def run(
     model: options.ModelName,
     data: options.DataFile,
     out: Annotated[
-        Path,
-        typer.Option(
-            metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d., or FILE.nwb."
-        ),
+        Path, typer.Option(metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d., or FILE.nwb.")
     ],
     solver: Annotated[str, typer.Option(metavar="S", help="rate, reference or spiking.")] = "rate",
-    scheme: Annotated[
-        str | None, typer.Option(metavar="S", help="sampled (default), continuous or local.")
-    ] = None,
+    scheme: Annotated[str | None, typer.Option(metavar="S", help="sampled (default), continuous or local.")] = None,
     engine: Annotated[str | None, typer.Option(metavar="E", help="native (default) or brian2.")] = None,
     lookahead: Annotated[
         str | None, typer.Option(metavar="K", help='Later samples that an estimate may use, or "all".')
     ] = None,
-    neurons: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Size of a spiking circuit.")
-    ] = None,
+    neurons: Annotated[int | None, typer.Option(min=1, metavar="N", help="Size of a spiking circuit.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Seed of a spiking circuit.")] = None,
     changes: options.Changes = None,
     columns: options.Columns = None,
@@ -41,17 +34,8 @@ def run(
     loaded = options.load_model(model, changes)
     recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
     ahead = int(lookahead) if lookahead and lookahead.removeprefix("-").isdecimal() else lookahead
-    given = {
-        "solver": solver,
-        "scheme": scheme,
-        "engine": engine,
-        "lookahead": ahead,
-        "neurons": neurons,
-        "seed": seed,
-    }
-    result = pcsim.infer(
-        loaded, recording, **{key: value for key, value in given.items() if value is not None}
-    )
+    given = {"solver": solver, "scheme": scheme, "engine": engine, "lookahead": ahead, "neurons": neurons, "seed": seed}
+    result = pcsim.infer(loaded, recording, **{key: value for key, value in given.items() if value is not None})
     if suffix == ".nwb":
         result.to_nwb(out, time_unit)
     else:

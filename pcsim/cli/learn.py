@@ -34,9 +34,7 @@ def run(
     options.check_distinct(out / "learnt.toml", Path(model))
     title, source = Path(model).stem, f"from {data.name}"
     if options.is_hmm(model):
-        options.refuse(
-            "to a hidden Markov model", solver=solver, test=test, hold_out=hold_out, time_unit=time_unit
-        )
+        options.refuse("to a hidden Markov model", solver=solver, test=test, hold_out=hold_out, time_unit=time_unit)
         from pcsim.discrete import jobs
         from pcsim.report.discrete import learning_page, methods_table
 
@@ -61,9 +59,7 @@ def run(
     from pcsim.report import learning as report
 
     loaded, names = options.load_model(model, changes), options.column_names(columns)
-    recording, *unseen = (
-        read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path
-    )
+    recording, *unseen = (read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path)
     out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
     held_out = unseen[0] if unseen else _HELD_OUT if hold_out is None else hold_out
     done = report.run_learning(loaded, recording, solver != "reference", sleep, held_out, announce)

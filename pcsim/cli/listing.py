@@ -6,9 +6,7 @@ from pcsim.cli.terminal import say
 
 
 def run(
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Print this model's file, to copy.")
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Print this model's file, to copy.")] = None,
 ) -> None:
     """List the models that come with pcsim."""
     import tomllib

@@ -23,15 +23,12 @@ Columns = Annotated[
 ]
 TimeUnit = Annotated[
     str | None,
-    typer.Option(
-        metavar="UNIT", help="The model's unit if times are dates: ms, s, min, h, day, week, month, year."
-    ),
+    typer.Option(metavar="UNIT", help="The model's unit if times are dates: ms, s, min, h, day, week, month, year."),
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the random numbers.")]
 Samples = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many samples to simulate.")]
 Interval = Annotated[
-    float | None,
-    typer.Option("--dt", metavar="STEP", help="Time between simulated samples, if the model has no dt."),
+    float | None, typer.Option("--dt", metavar="STEP", help="Time between simulated samples, if the model has no dt.")
 ]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report.")]
 
@@ -65,8 +62,7 @@ def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) ->
 
     model = model_file.load_hmm(name)
     given = _changes(changes) | {
-        "trial" if key == "trial" else "column": column
-        for key, column in assignments("--columns", columns).items()
+        "trial" if key == "trial" else "column": column for key, column in assignments("--columns", columns).items()
     }
     if not given:
         return model
@@ -77,8 +73,7 @@ def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) ->
 
 def column_names(columns: list[str] | None) -> dict[str, list[str]]:
     return {
-        key: [name.strip() for name in names.split(",")]
-        for key, names in assignments("--columns", columns).items()
+        key: [name.strip() for name in names.split(",")] for key, names in assignments("--columns", columns).items()
     }
 
 

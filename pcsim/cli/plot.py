@@ -22,9 +22,7 @@ def run(
     data: Annotated[
         Path | None, typer.Option("--data", metavar="DATA", help="A recording that holds the truth.")
     ] = None,
-    trial: Annotated[
-        str | None, typer.Option(metavar="LABEL", help="The trial; by default the first.")
-    ] = None,
+    trial: Annotated[str | None, typer.Option(metavar="LABEL", help="The trial; by default the first.")] = None,
     first: Annotated[int, typer.Option(min=0, metavar="ROW", help="The first sample to draw.")] = 0,
     samples: Annotated[int | None, typer.Option(min=1, metavar="N", help="How many; by default all.")] = None,
 ) -> None:

@@ -56,9 +56,7 @@ def run(
     say(f"Wrote {out}, {source}")
 
 
-def simulated(
-    model: "Model", samples: int | None, interval: float | None, seed: int
-) -> "tuple[xr.Dataset, str]":
+def simulated(model: "Model", samples: int | None, interval: float | None, seed: int) -> "tuple[xr.Dataset, str]":
     """Evenly spaced data with the inputs at rest, and a phrase that says so."""
     import pcsim
 
@@ -82,13 +80,10 @@ def even_design(
     if interval is not None and not 0 < interval < math.inf:
         raise InputError(f"--dt: it is {interval:g}. Give a positive time.")
     if 8 * samples * sum(variable.size for variable in model.variables.values()) > limits.RECORDING_BYTES:
-        raise InputError(
-            f"--samples: they are past the limit of {limits.RECORDING_BYTES:,} bytes. Use fewer."
-        )
+        raise InputError(f"--samples: they are past the limit of {limits.RECORDING_BYTES:,} bytes. Use fewer.")
     resolving = [2 * variable.smoothness for variable in model.variables.values() if variable.smoothness]
     interval = model.dt or interval or min([1.0, *resolving])
     rest = {
-        known.name: 1.0 if known.transform else math.nan if known.levels else 0.0
-        for known in model.having("input")
+        known.name: 1.0 if known.transform else math.nan if known.levels else 0.0 for known in model.having("input")
     }
     return interval * np.arange(samples), interval, rest or None

@@ -31,16 +31,11 @@ def run(
     seeds: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Run seeds 0 to N - 1; by default just 0.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The sweep's folder; by default pcsim-sweep.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The sweep's folder; by default pcsim-sweep.")] = None,
     workers: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help="Local processes; by default one per core, and 0 for none."),
+        int | None, typer.Option(min=0, metavar="N", help="Local processes; by default one per core, and 0 for none.")
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")
-    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")] = None,
     only: Annotated[
         int | None, typer.Option("--run", min=0, metavar="K", help="Do run K alone, as in a job array.")
     ] = None,
@@ -61,9 +56,7 @@ def run(
     from pcsim.sweeps.sweep import FailedRunsWarning, Sweep, describe_failures, load_sweep, specify
 
     if no_run:
-        options.refuse(
-            "with --no-run", run=only is not None, workers=workers is not None, scheduler=scheduler
-        )
+        options.refuse("with --no-run", run=only is not None, workers=workers is not None, scheduler=scheduler)
     if (Path(model) / "sweep.json").is_file():
         options.refuse(
             "to a saved sweep", data=data, over=over, seeds=seeds, out=out, set=changes, columns=columns,

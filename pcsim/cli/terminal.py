@@ -22,11 +22,7 @@ def show(table: "Table") -> None:
     for row in [table.header, ["-" * width for width in widths], *table.rows]:
         gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row)]
         left = table.labels if len(row) == len(widths) else len(row)
-        say(
-            "  ".join(
-                cell + gap if k < left else gap + cell for k, (cell, gap) in enumerate(zip(row, gaps))
-            ).rstrip()
-        )
+        say("  ".join(cell + gap if k < left else gap + cell for k, (cell, gap) in enumerate(zip(row, gaps))).rstrip())
 
 
 def announce(step: str) -> None:

@@ -39,9 +39,7 @@ class Binding:
             )
         needed = (len(variables[key].columns) or variables[key].size) if key in variables else 1
         if len(names) != needed:
-            raise DataError(
-                f'columns: "{key}" takes {needed}, not {len(names)}. Name one column per channel.'
-            )
+            raise DataError(f'columns: "{key}" takes {needed}, not {len(names)}. Name one column per channel.')
         if key in variables:
             self.columns[key] = names
         elif owners:
@@ -50,9 +48,7 @@ class Binding:
         elif key == "trial":
             self.trial = names[0]
         elif self.time is None:
-            raise DataError(
-                f'columns: the model reads no time column. Set time = "{names[0]}" in it, and no dt.'
-            )
+            raise DataError(f'columns: the model reads no time column. Set time = "{names[0]}" in it, and no dt.')
         else:
             self.time = names[0]
         self.chosen.update([key] if key in variables else owners or ["trial" if key == "trial" else "time"])
@@ -136,11 +132,7 @@ def in_column_order(array: np.ndarray, labels: Iterable[Any], variable: Variable
 
 
 def _checked(source: Source, variable: Variable, key: Any, array: np.ndarray) -> np.ndarray:
-    if (
-        variable.levels
-        and array.dtype.kind in "OUS"
-        and any(isinstance(code, str) for code in variable.levels)
-    ):
+    if variable.levels and array.dtype.kind in "OUS" and any(isinstance(code, str) for code in variable.levels):
         return as_text(array)
     array = source.numbers(key, array)
     if variable.transform == "log" and (array <= 0).any():

@@ -34,9 +34,7 @@ def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
         column = _elapsed(source, key, column, unit)
     time = source.numbers(key, column)
     if np.isnan(time).any():
-        raise source.error(
-            key, first_row(np.isnan(time)), "the time is missing. Fill it in, or delete the row."
-        )
+        raise source.error(key, first_row(np.isnan(time)), "the time is missing. Fill it in, or delete the row.")
     return time
 
 

@@ -33,9 +33,7 @@ def as_frame(
     table = {model.time or "time": np.concatenate(times)}
     if labels:
         table["trial"] = np.repeat(labels, [len(time) for time in times])
-    return pd.DataFrame(
-        table | {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
-    )
+    return pd.DataFrame(table | {name: np.concatenate([part[name] for part in columns]) for name in columns[0]})
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:

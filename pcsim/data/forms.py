@@ -48,9 +48,7 @@ def open_sources(data: Any, model: "Model", expected: Collection[str]) -> list[S
 
 def _is_record(item: Any) -> bool:
     """Whether it is one sample's values by column, as in JSON."""
-    return isinstance(item, dict) and all(
-        isinstance(cell, str) or not np.iterable(cell) for cell in item.values()
-    )
+    return isinstance(item, dict) and all(isinstance(cell, str) or not np.iterable(cell) for cell in item.values())
 
 
 def _is_row(item: Any) -> bool:
@@ -91,16 +89,7 @@ def _from_binary(path: Path, model: "Model") -> Source:
             stored = np.load(file, allow_pickle=False)
             if not isinstance(stored, np.ndarray):
                 return Source(dict(stored))
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        IndexError,
-        TypeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        MatReadError,
-    ):
+    except (OSError, ValueError, EOFError, IndexError, TypeError, zipfile.BadZipFile, zlib.error, MatReadError):
         raise DataError(
             f"{path.name}: it is cut short, damaged or not plain arrays in {path.suffix}. Save it again."
         ) from None
@@ -144,9 +133,7 @@ def _from_dataset(dataset: "xr.Dataset", model: "Model") -> list[Source]:
     }
     for name in arrays.keys() & model.variables.keys():
         for channel in variables.keys() & set(variables[name].dims) - {dim} if arrays[name].ndim == 2 else ():
-            arrays[name] = in_column_order(
-                arrays[name], variables[channel].values, model.variables[str(name)]
-            )
+            arrays[name] = in_column_order(arrays[name], variables[channel].values, model.variables[str(name)])
     if TRIAL_TIME in arrays:
         arrays.setdefault("time", arrays[TRIAL_TIME])
         rows = ~np.isnan(arrays[TRIAL_TIME])

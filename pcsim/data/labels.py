@@ -41,9 +41,7 @@ def labelled(
     import xarray as xr
 
     if labels is None:
-        return xr.Dataset(
-            {name: ((dim, *dims), arrays[0]) for name, (dims, arrays) in fields.items()}, {dim: times[0]}
-        )
+        return xr.Dataset({name: ((dim, *dims), arrays[0]) for name, (dims, arrays) in fields.items()}, {dim: times[0]})
     if "trial" in fields:
         raise InputError('variables.trial: with several trials, "trial" names their dimension. Rename it.')
     coords: dict[str, Any] = {"trial": labels, f"trial.{dim}": ((dim, "trial"), padded(times))}

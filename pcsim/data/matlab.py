@@ -18,9 +18,7 @@ def read_mat(path: Path) -> dict[str, Any]:
         stored = scipy.io.loadmat(path, simplify_cells=True)
         arrays = dict(_leaves(stored))
     fields = [name.rpartition(".")[2] for name in arrays]
-    return {
-        field: array for field, array in zip(fields, arrays.values()) if fields.count(field) == 1
-    } | arrays
+    return {field: array for field, array in zip(fields, arrays.values()) if fields.count(field) == 1} | arrays
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

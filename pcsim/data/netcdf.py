@@ -39,9 +39,7 @@ def read_netcdf(path: PathLike) -> dict[str, xr.Dataset]:
             for group in groups.values():
                 group.close()
     except (OSError, ValueError, KeyError, RuntimeError, NotImplementedError, TypeError, IndexError):
-        raise DataError(
-            f"{path.name}: it is cut short, damaged or not netCDF. Copy or make it again."
-        ) from None
+        raise DataError(f"{path.name}: it is cut short, damaged or not netCDF. Copy or make it again.") from None
 
 
 def stored_kind(path: PathLike, root: xr.Dataset) -> str:
@@ -50,7 +48,5 @@ def stored_kind(path: PathLike, root: xr.Dataset) -> str:
     if "kind" not in root.attrs or not str(version).isdigit():
         raise DataError(f"{name}: pcsim did not write it. Give a file made by a result's save().")
     if int(str(version)) > FORMAT:
-        raise DataError(
-            f"{name}: it has format version {version}, and this pcsim reads {FORMAT}. Upgrade pcsim."
-        )
+        raise DataError(f"{name}: it has format version {version}, and this pcsim reads {FORMAT}. Upgrade pcsim.")
     return str(root.attrs["kind"])

@@ -76,9 +76,7 @@ def _trials(
 ) -> list[tuple[Any, np.ndarray, dict[str, np.ndarray]]]:
     model = binding.model
     found = {variable.name: binding.values(source, variable) for variable in variables}
-    arrays = {
-        name: array for name, array in found.items() if array is not None and model.variables[name].columns
-    }
+    arrays = {name: array for name, array in found.items() if array is not None and model.variables[name].columns}
     time_key, trial_key = binding.time_key(source), binding.trial_key(source)
     if model.dt and time_key is not None and source.array(time_key).dtype.kind not in "fiu":
         time_key = None

@@ -35,9 +35,7 @@ class Source:
     def error(self, key: object, row: int | None, fact: str) -> DataError:
         place = self.name if self.trial is None else f"{self.name}, trial {self.trial}"
         if row is not None:
-            place += (
-                f", row {row}" if self.lines is None else f", line {self.lines[row]} (data row {row + 1})"
-            )
+            place += f", row {row}" if self.lines is None else f", line {self.lines[row]} (data row {row + 1})"
         return DataError(f'{place}, {"column " if self.tabular else ""}"{key}": {fact}')
 
     def find(self, name: str, taken: Collection[str] = ()) -> Any:
@@ -82,9 +80,7 @@ class Source:
             raise self.error(key, None, f"it holds {array.dtype} values. Give real numbers.")
         array = np.array(array, float, order="C")
         if np.isinf(array).any():
-            raise self.error(
-                key, first_row(np.isinf(array)), "it is infinite. Correct it, or mark it missing (NaN)."
-            )
+            raise self.error(key, first_row(np.isinf(array)), "it is infinite. Correct it, or mark it missing (NaN).")
         return array
 
     def _parsed(self, key: Any, array: np.ndarray) -> np.ndarray:

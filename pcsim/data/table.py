@@ -77,9 +77,7 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
 def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > limits.TABLE_BYTES:
-            raise DataError(
-                f"{path.name}: it is past the limit of {limits.TABLE_BYTES:,} bytes. Use .npz or netCDF."
-            )
+            raise DataError(f"{path.name}: it is past the limit of {limits.TABLE_BYTES:,} bytes. Use .npz or netCDF.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as problem:
         raise DataError(f"{path}: {problem.strerror}. Check the path.") from None
@@ -90,9 +88,7 @@ def _read_text(path: Path) -> str:
 def _cells(line: str, separator: str) -> list[str]:
     """A line's cells, up to the last that is filled."""
     try:
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        ]
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:
         return []
     while cells and not cells[-1]:

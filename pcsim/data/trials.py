@@ -71,9 +71,7 @@ def indicators(codes: np.ndarray, levels: tuple[float | str, ...]) -> np.ndarray
     kinds, which = np.unique(codes, return_inverse=True)
     names = [spelling(level) for level in levels]
     exact = [[kind == level for level in levels] for kind in kinds.tolist()]
-    rows = [
-        row if any(row) else [spelling(kind) == name for name in names] for kind, row in zip(kinds, exact)
-    ]
+    rows = [row if any(row) else [spelling(kind) == name for name in names] for kind, row in zip(kinds, exact)]
     return np.array(rows, float)[which]
 
 
@@ -96,11 +94,7 @@ def input_values(model: Model, time: ArrayLike, inputs: Any) -> dict[str, np.nda
     if inputs is None or not known:
         if known or not (inputs is None or (isinstance(inputs, dict) and not inputs)):
             names = ", ".join(f'"{variable.name}": ...' for variable in known)
-            fact = (
-                f"the model has known inputs. Give inputs={{{names}}}"
-                if known
-                else "the model has none. Give none"
-            )
+            fact = f"the model has known inputs. Give inputs={{{names}}}" if known else "the model has none. Give none"
             raise DataError(f"inputs: {fact}.")
         return {}
     if len(known) == 1 and (callable(inputs) or isinstance(inputs, np.ndarray | list | tuple | int | float)):

@@ -12,9 +12,7 @@ from pcsim.errors import InputError, ModelError
 SUM_TOLERANCE = 1e-6  # admits single-precision input
 
 
-def as_array(
-    name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError
-) -> Floats:
+def as_array(name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError) -> Floats:
     """A copy of `values` with the given axes, whose entries are finite and not negative."""
     wanted = f"Give an array of numbers shaped ({', '.join(axes)})."
     try:
@@ -30,9 +28,7 @@ def as_array(
     return array
 
 
-def as_distributions(
-    name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError
-) -> Floats:
+def as_distributions(name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError) -> Floats:
     """A read-only copy of `values`, each of whose rows is a distribution."""
     array = as_array(name, values, axes, error)
     totals = array.sum(axis=-1, keepdims=True)
@@ -53,9 +49,7 @@ def as_names(name: str, names: Iterable[object] | None, count: int) -> tuple[str
     names = range(count) if names is None else names
     texts = tuple(map(str, islice(names, count + 1))) if isinstance(names, Iterable) else ()
     if len(texts) != count:
-        raise ModelError(
-            f"{name} does not fit the arrays, which have {count} {name}. Give one name for each."
-        )
+        raise ModelError(f"{name} does not fit the arrays, which have {count} {name}. Give one name for each.")
     if len(set(texts)) < count or "" in texts:
         raise ModelError(f"{name} has a repeated or empty name. Give each a name of its own.")
     return texts

@@ -29,11 +29,7 @@ class ForwardPass:
         shared = observations.codes, observations.bounds, self._beliefs, self._scales
         # Copies are writable and contiguous, so Numba compiles each pass once.
         self._scaled = recursions.forward_scaled(
-            weights.initial.copy(),
-            weights.transition.copy(),
-            self._likelihoods,
-            *shared,
-            recursions.unrolled(states),
+            weights.initial.copy(), weights.transition.copy(), self._likelihoods, *shared, recursions.unrolled(states)
         )
         if self._scaled:
             self.log_scales = np.log(self._scales)
@@ -76,9 +72,7 @@ class ForwardPass:
         else:
             recursions.backward_logs(log(transition), codes, bounds, beliefs, moves, by_code)
         starts = beliefs[bounds[:-1][np.diff(bounds) > 0]].sum(axis=0)
-        return Smoothed(
-            beliefs, self.log_evidence, Parts(starts, moves, self._observations.emission_counts(by_code))
-        )
+        return Smoothed(beliefs, self.log_evidence, Parts(starts, moves, self._observations.emission_counts(by_code)))
 
 
 def smooth(weights: Parts, observations: Observations, count: bool = True) -> Smoothed:

@@ -58,9 +58,7 @@ class Forward:
     def evaluate(self, terms: Potentials) -> tuple[Floats, float]:
         marginals, shares = np.zeros_like(terms.log_local), np.zeros(len(terms.log_local))
         marginals[0] = self.first
-        _follow_chain(
-            np.require(self.kernels, requirements=["C", "W"]), terms.log_transition, marginals, shares
-        )
+        _follow_chain(np.require(self.kernels, requirements=["C", "W"]), terms.log_transition, marginals, shares)
         return marginals, _expect(marginals, terms.log_local) + float(entr(self.first).sum() + shares.sum())
 
 
@@ -111,9 +109,7 @@ def elbo(hmm: HMM, symbols: Symbols, factors: Factors) -> float:
     steps, states = len(observations.codes), len(hmm.states)
     if observations.many or not steps:
         raise InputError("elbo scores one sequence of at least one step. Call it for each sequence.")
-    shapes = dict.fromkeys(["kernels", "log_pairs"], (steps - 1, states, states)) | {
-        "beliefs": (steps, states)
-    }
+    shapes = dict.fromkeys(["kernels", "log_pairs"], (steps - 1, states, states)) | {"beliefs": (steps, states)}
     checked = {}
     for name, values in vars(factors).items():
         shape = shapes.get(name, (states,))

@@ -74,9 +74,7 @@ def infer(hmm: HMM, symbols: Symbols, family: str = "reversed") -> Approximation
         bound += share
         members.append(member)
     factors = members if observations.many else members[0]
-    return Approximation(
-        family, bound, smoothed.log_evidence, converged, observations.split(marginals), factors
-    )
+    return Approximation(family, bound, smoothed.log_evidence, converged, observations.split(marginals), factors)
 
 
 def compare_families(hmm: HMM, symbols: Symbols) -> "pd.DataFrame":

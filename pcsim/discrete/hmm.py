@@ -63,9 +63,7 @@ class HMM:
         stationary = isinstance(initial, str) and initial == STATIONARY
         if len(moves) != count:
             raise ModelError(f"transition has shape {moves.shape}. Give a square matrix.")
-        start = as_distributions(
-            "initial", stationary_distribution(moves) if stationary else initial, ("state",)
-        )
+        start = as_distributions("initial", stationary_distribution(moves) if stationary else initial, ("state",))
         emits = as_distributions("emission", emission, ("state", "symbol"))
         for name, array in ("initial", start), ("emission", emits):
             if len(array) != count:
@@ -87,24 +85,16 @@ class HMM:
 
     @classmethod
     def random(
-        cls,
-        states: int | Iterable[object],
-        symbols: int | Iterable[object],
-        seed: int = 0,
-        persistence: float = 0.0,
+        cls, states: int | Iterable[object], symbols: int | Iterable[object], seed: int = 0, persistence: float = 0.0
     ) -> "HMM":
         """A random model, given counts or names. `persistence` is an added chance of staying."""
         state_names, symbol_names = _names("states", states), _names("symbols", symbols)
         count = len(state_names)
-        check_size(
-            count * (count + len(symbol_names)), "The model", "Use fewer states.", limits.ARRAY_ENTRIES
-        )
+        check_size(count * (count + len(symbol_names)), "The model", "Use fewer states.", limits.ARRAY_ENTRIES)
         whole_number("seed", seed, 0)
         number("persistence", persistence, 0, 1)
         generator = np.random.default_rng(seed)
-        transition = persistence * np.eye(count) + (1 - persistence) * generator.dirichlet(
-            np.ones(count), count
-        )
+        transition = persistence * np.eye(count) + (1 - persistence) * generator.dirichlet(np.ones(count), count)
         emission = generator.dirichlet(np.full(len(symbol_names), 2.0), count)
         return cls(np.full(count, 1 / count), transition, emission, states=state_names, symbols=symbol_names)
 
@@ -174,9 +164,7 @@ def as_hmm(start: Any) -> HMM:
     """A model, or the one that an estimate or a model file holds."""
     hmm = getattr(start, "hmm", start)
     if not isinstance(hmm, HMM):
-        raise ModelError(
-            f"the model is a {type(start).__name__}. Give an HMM, or the result of learning one."
-        )
+        raise ModelError(f"the model is a {type(start).__name__}. Give an HMM, or the result of learning one.")
     return hmm
 
 

@@ -67,9 +67,7 @@ def compare(
         summary["max_distance"] = total_variation(run.marginals, beliefs["filtering"]).max()
         summary["log_evidence"] = run.log_evidence
     beliefs |= {"smoothing": hmm.smooth(symbols), "factorised": infer(hmm, symbols, "factorised").marginals}
-    joined = {
-        name: np.concatenate(each) if isinstance(each, list) else each for name, each in beliefs.items()
-    }
+    joined = {name: np.concatenate(each) if isinstance(each, list) else each for name, each in beliefs.items()}
     return Comparison(symbols, families, pd.DataFrame(summary, pd.Index([engine], name="engine")), joined)
 
 
@@ -107,11 +105,7 @@ def learn(model: HMMFile | HMM, data: "PathLike | pd.DataFrame", *, sleep: bool 
     prior = best.prior._asdict() if isinstance(model.concentration, Mapping) else model.concentration
     methods = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
     return Learning(
-        replace(model, hmm=best.hmm, concentration=prior, seed=None),
-        symbols,
-        methods,
-        _parameters(best),
-        decisions,
+        replace(model, hmm=best.hmm, concentration=prior, seed=None), symbols, methods, _parameters(best), decisions
     )
 
 
@@ -131,18 +125,11 @@ def _parameters(estimate: DirichletEstimate) -> "pd.DataFrame":
 
     hmm, tables = estimate.hmm, []
     labels = ([""], hmm.states), (hmm.states, hmm.states), (hmm.states, hmm.symbols)
-    for name, (sources, targets), posterior, counts in zip(
-        Parts._fields, labels, estimate.posterior, estimate.counts
-    ):
+    for name, (sources, targets), posterior, counts in zip(Parts._fields, labels, estimate.posterior, estimate.counts):
         if name == "initial" and hmm.stationary:
             continue
         belief = bmr.Dirichlet(posterior)
-        columns = {
-            "mean": belief.mean,
-            "sd": np.sqrt(belief.variance),
-            "count": counts,
-            "kept": posterior > 0,
-        }
+        columns = {"mean": belief.mean, "sd": np.sqrt(belief.variance), "count": counts, "kept": posterior > 0}
         index = pd.MultiIndex.from_product([[name], sources, targets], names=["part", "state", "to"])
         tables.append(pd.DataFrame({key: values.ravel() for key, values in columns.items()}, index))
     return pd.concat(tables).reset_index()

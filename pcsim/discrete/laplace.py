@@ -86,8 +86,6 @@ def _score(layout: Layout, hmm: HMM, observations: Observations) -> tuple[float,
     """The log likelihood and its gradient."""
     _, log_likelihood, counts = exact.smooth(hmm.parts, observations)
     if hmm.stationary:
-        counts = counts._replace(
-            transition=counts.transition + start_as_moves(hmm.transition, counts.initial)
-        )
+        counts = counts._replace(transition=counts.transition + start_as_moves(hmm.transition, counts.initial))
     entries = layout.entries(counts)
     return log_likelihood, (entries - layout.row_totals(entries) * layout.entries(hmm.parts))[layout.free]

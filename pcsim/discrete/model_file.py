@@ -44,17 +44,9 @@ class HMMFile:
             if not isinstance(text, str):
                 raise ModelError(f"{name} is {text!r}. Give text in quotes.")
         wanted = len(self.hmm.symbols) - 1
-        numbers = isinstance(self.edges, list | tuple) and all(
-            isinstance(edge, int | float) for edge in self.edges
-        )
-        if (
-            not numbers
-            or len(self.edges) not in (0, wanted)
-            or not (np.diff([-np.inf, *self.edges]) > 0).all()
-        ):
-            raise ModelError(
-                f"edges is {self.edges!r}. Give {wanted} rising numbers, one between each two symbols."
-            )
+        numbers = isinstance(self.edges, list | tuple) and all(isinstance(edge, int | float) for edge in self.edges)
+        if not numbers or len(self.edges) not in (0, wanted) or not (np.diff([-np.inf, *self.edges]) > 0).all():
+            raise ModelError(f"edges is {self.edges!r}. Give {wanted} rising numbers, one between each two symbols.")
         concentrations(self.hmm, self.concentration)
         vars(self)["edges"] = tuple(self.edges)
 
@@ -85,9 +77,7 @@ class HMMFile:
         from pcsim.data.table import folded, read_table
 
         if not isinstance(data, pd.DataFrame | str | os.PathLike):
-            raise DataError(
-                f"data is a {type(data).__name__}. Give a CSV file or a DataFrame with {self.column!r}."
-            )
+            raise DataError(f"data is a {type(data).__name__}. Give a CSV file or a DataFrame with {self.column!r}.")
         if not isinstance(data, pd.DataFrame):
             for name in READ_AS_MISSING.intersection(self.hmm.symbols):
                 raise DataError(f"The symbol {name!r} would be read from a file as missing. Rename it.")
@@ -101,11 +91,7 @@ class HMMFile:
                     f"{', '.join(map(str, data.columns))}."
                 )
         values = data[self.column if self.column in data else columns[folded(self.column)]]
-        codes = (
-            self._bin(values)
-            if self.edges
-            else encode(values, self.hmm.symbols, partial(_place, values)).codes
-        )
+        codes = self._bin(values) if self.edges else encode(values, self.hmm.symbols, partial(_place, values)).codes
         names = np.array([*self.hmm.symbols, None], dtype=object)[codes]
         if trial is None:
             return names
@@ -163,10 +149,7 @@ def _from_keys(keys: Mapping[str, Any]) -> HMMFile:
 
 def _hmm(table: dict[str, Any]) -> HMM:
     """Without transition and emission, the model is a seeded random one."""
-    names = {
-        key: range(value) if isinstance(value := table.get(key), int) else value
-        for key in ("states", "symbols")
-    }
+    names = {key: range(value) if isinstance(value := table.get(key), int) else value for key in ("states", "symbols")}
     for key, value in names.items():
         if not isinstance(value, range | list | tuple | None):
             raise ModelError(f"{key} is {value!r}. Give a count or a list of names.")

@@ -73,16 +73,12 @@ class Observations:
         )
 
 
-def encode(
-    symbols: Symbols, names: tuple[str, ...], place: Callable[[int], str] | None = None
-) -> Observations:
+def encode(symbols: Symbols, names: tuple[str, ...], place: Callable[[int], str] | None = None) -> Observations:
     """Check `symbols` against a model's symbol `names`. `place` says where a step came from."""
     if isinstance(symbols, Soft):
         steps, width = symbols.weights.shape
         if width != len(names):
-            raise DataError(
-                f"weights has {width} columns, but there are {len(names)} symbols. Give one each."
-            )
+            raise DataError(f"weights has {width} columns, but there are {len(names)} symbols. Give one each.")
         return Observations(np.arange(steps), np.array([0, steps]), names, soft=symbols.weights)
     sequences, many = _sequences(symbols, names)
     if len({sequence.dtype.kind for sequence in sequences}) > 1:
@@ -136,9 +132,7 @@ def _codes(values: NDArray[Any], names: tuple[str, ...]) -> Integers:
     """Numbers are indices, unless the symbols are themselves named by numbers, as a die's faces are."""
     numbered = {number: code for code, name in enumerate(names) if (number := _number(name)) is not None}
     if not numbered or list(numbered.items()) == [(code, code) for code in range(len(names))]:
-        if values.dtype.kind in "iu" and (
-            not len(values) or MISSING <= values.min() <= values.max() < len(names)
-        ):
+        if values.dtype.kind in "iu" and (not len(values) or MISSING <= values.min() <= values.max() < len(names)):
             return values.astype(np.int64, copy=False)
         numbered = {float(code): code for code in range(len(names))}
     import pandas as pd
@@ -149,9 +143,7 @@ def _codes(values: NDArray[Any], names: tuple[str, ...]) -> Integers:
     try:
         positions, distinct = pd.factorize(values)
     except TypeError:
-        raise DataError(
-            "symbols holds something that is no name or number. Give one symbol a step."
-        ) from None
+        raise DataError("symbols holds something that is no name or number. Give one symbol a step.") from None
     for code, name in enumerate(names):  # a table's reader turns true and TRUE into True
         if name.title() in ("True", "False"):
             lookup.setdefault(name.title(), code)

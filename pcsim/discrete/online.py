@@ -63,10 +63,7 @@ def learn_online(
     hmm = layout.hmm
     observations = encode(symbols, hmm.symbols)
     check_size(len(observations.codes) * len(hmm.states), "The beliefs", "Pass the stream in pieces.")
-    beliefs, increments = (
-        np.empty((len(observations.codes), len(hmm.states))),
-        np.empty(len(observations.codes)),
-    )
+    beliefs, increments = (np.empty((len(observations.codes), len(hmm.states))), np.empty(len(observations.codes)))
     soft = np.empty((0, len(hmm.symbols))) if observations.soft is None else observations.soft.copy()
     # A plain rate takes the place of the covariance, which is kept for later calls.
     working = memory if rate is None else memory._replace(covariance=np.empty((1, len(layout.rows))))

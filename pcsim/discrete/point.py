@@ -27,12 +27,7 @@ class PointEstimate:
 
 
 def fit(
-    hmm: HMM,
-    symbols: Symbols,
-    *,
-    concentration: Concentration = 1.0,
-    iterations: int = 2000,
-    tolerance: float = 1e-9,
+    hmm: HMM, symbols: Symbols, *, concentration: Concentration = 1.0, iterations: int = 2000, tolerance: float = 1e-9
 ) -> PointEstimate:
     """Climb from `hmm` to a maximum of the likelihood, or of the posterior.
 
@@ -75,9 +70,7 @@ def find_start(hmm: HMM, symbols: Symbols, *, tries: int = 8, seed: int = 0) -> 
     for attempt in range(tries):
         drawn = HMM.random(hmm.states, hmm.symbols, seed * tries + attempt, persistence=attempt % 2 / 2)
         starts.append(
-            hmm.with_parts(
-                Parts(*(_proportions(new * (old > 0), old) for new, old in zip(drawn.parts, hmm.parts)))
-            )
+            hmm.with_parts(Parts(*(_proportions(new * (old > 0), old) for new, old in zip(drawn.parts, hmm.parts))))
         )
     climbs = (fit(start, symbols, iterations=50) for start in starts)
     return max(climbs, key=lambda climb: climb.log_likelihood).hmm
@@ -91,19 +84,14 @@ def _maximise(parts: Parts, counts: Parts, stationary: bool) -> Parts:
     if not stationary:
         return Parts(*map(_proportions, counts, parts))
     transition = _improve_tied(parts.transition, counts)
-    return Parts(
-        stationary_distribution(transition), transition, _proportions(counts.emission, parts.emission)
-    )
+    return Parts(stationary_distribution(transition), transition, _proportions(counts.emission, parts.emission))
 
 
 def _improve_tied(transition: Floats, counts: Parts) -> Floats:
     """A step uphill for transitions that also set the start, which have no closed-form maximum."""
 
     def objective(trial: Floats) -> float:
-        return (
-            xlogy(counts.transition, trial).sum()
-            + xlogy(counts.initial, stationary_distribution(trial)).sum()
-        )
+        return xlogy(counts.transition, trial).sum() + xlogy(counts.initial, stationary_distribution(trial)).sum()
 
     trial = _proportions(counts.transition + start_as_moves(transition, counts.initial), transition)
     current = objective(transition)

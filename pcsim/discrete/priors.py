@@ -14,9 +14,7 @@ Concentration = float | Mapping[str, ArrayLike]
 
 def concentrations(hmm: HMM, concentration: Concentration) -> Parts:
     """Each entry's prior count, from one number or a mapping of parts; 0 where the model has a zero."""
-    given = (
-        concentration if isinstance(concentration, Mapping) else dict.fromkeys(Parts._fields, concentration)
-    )
+    given = concentration if isinstance(concentration, Mapping) else dict.fromkeys(Parts._fields, concentration)
     for name in set(given) - set(Parts._fields):
         raise InputError(f"concentration has the unknown key {name!r}. Use {', '.join(Parts._fields)}.")
     prior = []

@@ -48,11 +48,7 @@ class SleptEstimate(DirichletEstimate):
 
 
 def sleep(
-    start: HMM | DirichletEstimate,
-    symbols: Symbols,
-    *,
-    threshold: float = 0.0,
-    protect: tuple[str, ...] = (),
+    start: HMM | DirichletEstimate, symbols: Symbols, *, threshold: float = 0.0, protect: tuple[str, ...] = ()
 ) -> SleptEstimate:
     """Remove the states, transitions and emissions that `symbols` do not support.
 
@@ -123,9 +119,7 @@ class _Night:
         if not scores:
             return False
         counts = settle(self.best.hmm, self.observations, Parts(*reduced_prior), self.best.counts, 30).counts
-        unused = {
-            (part, index): score for (part, index), score in scores.items() if counts[part][index] < UNUSED
-        }
+        unused = {(part, index): score for (part, index), score in scores.items() if counts[part][index] < UNUSED}
         if unused and self._remove(unused, counts):
             return True
         ranked = sorted(scores.items(), key=lambda item: -item[1])

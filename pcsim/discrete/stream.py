@@ -41,9 +41,7 @@ class Memory(NamedTuple):
 
 
 @njit(cache=True)
-def _unpack(
-    logits: Floats, bounds: Integers, columns: Integers, probabilities: Floats, log_rows: Floats
-) -> None:
+def _unpack(logits: Floats, bounds: Integers, columns: Integers, probabilities: Floats, log_rows: Floats) -> None:
     """Hold each row's first logit at 0, and fill in the softmax, as entries and as padded rows of logs."""
     for row in range(len(bounds) - 1):
         first = logits[bounds[row]]
@@ -250,7 +248,5 @@ def absorb(
                 for entry in range(bounds[row], bounds[row + 1]):
                     gradient[entry] -= usage[row] * probabilities[entry]
         for entry in range(entries):
-            memory.average[entry] += (
-                (probabilities[entry] - memory.average[entry]) * RECENCY / (seen + RECENCY)
-            )
+            memory.average[entry] += (probabilities[entry] - memory.average[entry]) * RECENCY / (seen + RECENCY)
     return -1

@@ -109,9 +109,7 @@ class BrianCircuit:
         }
         self.samples = len(next(iter(inputs.values())))
         if rule:
-            self.network.add(
-                b2.NetworkOperation(self._call_rule, clock=self.clock, when=self._slot, order=-1)
-            )
+            self.network.add(b2.NetworkOperation(self._call_rule, clock=self.clock, when=self._slot, order=-1))
 
     def _make_schedule(self) -> None:
         """A row of gates and stage coefficients per tick, and the ticks at which steps begin."""
@@ -129,16 +127,12 @@ class BrianCircuit:
                     before.append({f"enter_{phase.name}": 1})
                 if circuit.spiking:
                     self.step_ticks.append(len(rows))
-                    rows.append(
-                        {phase.name: 1} | {name: gate for row in before for name, gate in row.items()}
-                    )
+                    rows.append({phase.name: 1} | {name: gate for row in before for name, gate in row.items()})
                     continue
                 rows += before
                 self.step_ticks.append(len(rows))
                 step = {phase.name: 1, "stage_step": phase.seconds / phase.steps}
-                rows += [
-                    step | {"stage_keep": keep, "stage_push": push} for keep, push in STAGES[circuit.method]
-                ]
+                rows += [step | {"stage_keep": keep, "stage_push": push} for keep, push in STAGES[circuit.method]]
         self.ticks = len(rows)
         self.step_ticks.append(self.ticks)
         self._table = {name: [float(row.get(name, 0)) for row in rows] for name in sorted(set().union(*rows))}
@@ -146,20 +140,12 @@ class BrianCircuit:
     def _make_conductor(self) -> None:
         """One unit whose variables every group reads: gates, stage coefficients and modulators."""
         self._shared = [*self._table, *self.circuit.modulators]
-        tables = {
-            f"{name}_at": b2.TimedArray(values, dt=self.clock.dt) for name, values in self._table.items()
-        }
+        tables = {f"{name}_at": b2.TimedArray(values, dt=self.clock.dt) for name, values in self._table.items()}
         self.conductor = b2.NeuronGroup(
-            1,
-            "\n".join(f"{name} : 1" for name in self._shared),
-            clock=self.clock,
-            namespace=tables,
-            name="conductor",
+            1, "\n".join(f"{name} : 1" for name in self._shared), clock=self.clock, namespace=tables, name="conductor"
         )
         looked_up = [f"{name} = {name}_at(tick * dt)" for name in self._table]
-        self.conductor.run_regularly(
-            "\n".join([f"tick = t_in_timesteps % {self.ticks}", *looked_up]), when="start"
-        )
+        self.conductor.run_regularly("\n".join([f"tick = t_in_timesteps % {self.ticks}", *looked_up]), when="start")
         for name, value in self.circuit.modulators.items():
             setattr(self.conductor, name, value)
         self.network.add(self.conductor)
@@ -169,9 +155,7 @@ class BrianCircuit:
         lines = [f"d{x}/dt = ({as_text(unit, rate)}) / second : 1" for x, rate in unit.rates.items()]
         lines += [] if self.circuit.spiking else [f"{x}_memory : 1" for x in unit.rates]
         lines += [f"{name} = {as_text(unit, value)} : 1" for name, value in unit.instants.items()]
-        lines += [f"{name} : 1" for name in population.held] + [
-            f"{name} : 1 (linked)" for name in self._shared
-        ]
+        lines += [f"{name} : 1" for name in population.held] + [f"{name} : 1 (linked)" for name in self._shared]
         for name in unit.synaptic:
             inlets = [self._inlets[id(b)] for b in self._arriving.get(Port(population.name, name), [])]
             lines += [f"{name} = {' + '.join(inlets)} : 1" if inlets else f"{name} : 1"]
@@ -187,9 +171,7 @@ class BrianCircuit:
             "\n".join(lines),
             method="euler" if self.circuit.spiking else _stage,
             clock=self.clock,
-            namespace={
-                f"{name}_at": b2.TimedArray(rows, dt=self.sample_duration) for name, rows in fed.items()
-            },
+            namespace={f"{name}_at": b2.TimedArray(rows, dt=self.sample_duration) for name, rows in fed.items()},
             name=f"population_{number}",
             **(firing or {}),
         )
@@ -236,9 +218,7 @@ class BrianCircuit:
             used = unit.uses(unit.instants[port.variable])
             return [k for name in used for k in feeding(Port(port.population, name))]
 
-        order = graphlib.TopologicalSorter(
-            {id(bundle): feeding(bundle.source) for bundle in bundles}
-        ).static_order()
+        order = graphlib.TopologicalSorter({id(bundle): feeding(bundle.source) for bundle in bundles}).static_order()
         return {key: k for k, key in enumerate(order)}
 
     def _make_synapses(self, bundle: Bundle, weights: np.ndarray, rank: int) -> Any:

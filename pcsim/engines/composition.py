@@ -33,15 +33,11 @@ class Composition:
     It is measured by stepping the circuit itself from each basis vector, so it equals stepping to rounding.
     """
 
-    def __init__(
-        self, program: Program, cells: np.ndarray, weights: np.ndarray, input_cells: np.ndarray
-    ) -> None:
+    def __init__(self, program: Program, cells: np.ndarray, weights: np.ndarray, input_cells: np.ndarray) -> None:
         code, taps, kept = program.code, program.taps, program.kept
         memory, work = np.zeros(code.states), cells.copy()
 
-        def measure(
-            act: Callable[..., object], number: int, rows: np.ndarray, *more: np.ndarray
-        ) -> np.ndarray:
+        def measure(act: Callable[..., object], number: int, rows: np.ndarray, *more: np.ndarray) -> np.ndarray:
             columns = np.empty((kept + 1, len(rows)))
             for k in range(kept + 1):
                 work[:kept] = 0

@@ -76,9 +76,7 @@ class Machine:
         """The first population to leave a function's domain, or else the one that grew largest."""
         program = self.program
         sizes = {port: np.nan_to_num(np.abs(self.read(port)), nan=np.inf).max() for port in program.cells}
-        largest = max(
-            (port for port in sizes if program.cells[port].stop <= program.kept), key=sizes.__getitem__
-        )
+        largest = max((port for port in sizes if program.cells[port].stop <= program.kept), key=sizes.__getitem__)
         failed = (port for port in program.order if sizes[port] > 1e150 and sizes[largest] < 1e30)
         return next(failed, largest).population
 
@@ -123,8 +121,6 @@ def run(
         yield [
             spikes[probe.port.population]
             if probe.port.variable == SPIKE
-            else out[:, columns].reshape(
-                len(out), len(probe.steps), (columns.stop - columns.start) // len(probe.steps)
-            )
+            else out[:, columns].reshape(len(out), len(probe.steps), (columns.stop - columns.start) // len(probe.steps))
             for probe, columns in zip(probes, machine.program.columns)
         ]

@@ -29,9 +29,7 @@ class Program:
 
     def __init__(self, circuit: Circuit, probes: Sequence[Probe]) -> None:
         self.circuit = circuit
-        self.units = {
-            name: parse_unit(circuit, population) for name, population in circuit.populations.items()
-        }
+        self.units = {name: parse_unit(circuit, population) for name, population in circuit.populations.items()}
         self.linear = all(unit.linear for unit in self.units.values())
         self.size = 0
         self.cells: dict[Port, slice] = {}
@@ -63,9 +61,7 @@ class Program:
         self.order: dict[Port, None] = {}
         self._programs: list[tuple[int, int, int, int]] = []
         for phase in circuit.phases:
-            self._gated = {
-                name: parse_unit(circuit, p, phase.name) for name, p in circuit.populations.items()
-            }
+            self._gated = {name: parse_unit(circuit, p, phase.name) for name, p in circuit.populations.items()}
             for write in (
                 self._write_rates,
                 partial(self._write_events, phase.name),
@@ -102,9 +98,7 @@ class Program:
         return self.size
 
     def indices(self, ports: Iterable[Port]) -> np.ndarray:
-        return np.concatenate(
-            [np.arange(0), *(np.arange(self.cells[p].start, self.cells[p].stop) for p in ports)]
-        )
+        return np.concatenate([np.arange(0), *(np.arange(self.cells[p].start, self.cells[p].stop) for p in ports)])
 
     def _as_runs(self, projection: Projection, first_weight: int) -> np.ndarray:
         pre, post = (
@@ -114,9 +108,7 @@ class Program:
         begins = np.flatnonzero((np.diff(pre, prepend=-2) != 1) | (np.diff(post, prepend=-1) != 0))
         if len(begins) * _SHORT_RUN > len(pre):
             begins = np.arange(len(pre))
-        return np.column_stack(
-            [post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))]
-        )
+        return np.column_stack([post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))])
 
     def _make_taps(self, probes: Sequence[Probe]) -> None:
         steps, cells = [np.arange(0)], [np.arange(0)]
@@ -131,13 +123,9 @@ class Program:
         when = np.concatenate(steps)
         columns = np.argsort(when, kind="stable")
         distinct, starts = np.unique(when[columns], return_index=True)
-        self.taps = kernel.Taps(
-            distinct, np.append(starts, len(when)), np.concatenate(cells)[columns], columns
-        )
+        self.taps = kernel.Taps(distinct, np.append(starts, len(when)), np.concatenate(cells)[columns], columns)
 
-    def _emit(
-        self, kind: int, size: int, to: int, a: int, b: int = 0, operation: int = 0, factor: float = 1
-    ) -> None:
+    def _emit(self, kind: int, size: int, to: int, a: int, b: int = 0, operation: int = 0, factor: float = 1) -> None:
         self._lines.append((kind, size, to, a, b, operation))
         self._factors.append(factor)
 

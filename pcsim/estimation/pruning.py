@@ -84,9 +84,7 @@ def prune(
                 evidence[changed] = (refit.log_evidence - optimum.log_evidence) * (1 if kept[changed] else -1)
         else:
             return best._replace(rounds=rounds)
-    raise NumericalError(
-        f"pruning did not settle in {_ROUNDS} rounds. Give a fixed inclusion_rate, or more data."
-    )
+    raise NumericalError(f"pruning did not settle in {_ROUNDS} rounds. Give a fixed inclusion_rate, or more data.")
 
 
 def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Literal["learn"]) -> Proposal:
@@ -107,29 +105,22 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
     precision = np.zeros((*there.shape, there.shape[1]))
     for matrix, curvature in zip(precision, score.curvature(blocks)):
         matrix[: len(curvature), : len(curvature)] = curvature
-    information = padded(score.gradient(np.arange(unknowns.size))) + np.einsum(
-        "bij,bj->bi", precision, padded(vector)
-    )
+    information = padded(score.gradient(np.arange(unknowns.size))) + np.einsum("bij,bj->bi", precision, padded(vector))
     proper = unknowns.precision > 0
     search = partial(
         bmr.search,
         bmr.Likelihood(precision, information),
         bmr.Gaussian(
-            padded(np.where(proper, unknowns.mean, vector)),
-            padded(np.where(proper, unknowns.sd**2, 1 / FLAT)),
+            padded(np.where(proper, unknowns.mean, vector)), padded(np.where(proper, unknowns.sd**2, 1 / FLAT))
         ),
         protect=~padded(candidates),
         start=padded(optimum.kept),
     )
     best = search(inclusion_rate=inclusion_rate)
-    if (
-        inclusion_rate == "learn" and best.inclusion_rate > 0.5
-    ):  # or it would keep what the data speak against
+    if inclusion_rate == "learn" and best.inclusion_rate > 0.5:  # or it would keep what the data speak against
         best = search(inclusion_rate=0.5)
     evidence = np.where(candidates, unpadded(best.evidence), np.nan)
-    return Proposal(
-        unpadded(best.kept) | ~candidates, unpadded(best.posterior.mean), evidence, best.inclusion_rate
-    )
+    return Proposal(unpadded(best.kept) | ~candidates, unpadded(best.posterior.mean), evidence, best.inclusion_rate)
 
 
 def _moves(

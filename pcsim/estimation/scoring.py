@@ -210,10 +210,7 @@ def _extended(score: ScoreFunction, point: Optimum, reached: Optimum) -> Optimum
 
 
 def converge(
-    likelihood: TrialsLikelihood,
-    vector: np.ndarray,
-    kept: np.ndarray | None = None,
-    iterations: int = ITERATIONS,
+    likelihood: TrialsLikelihood, vector: np.ndarray, kept: np.ndarray | None = None, iterations: int = ITERATIONS
 ) -> Optimum:
     """`maximise`, revising the likelihood's discretisation until it suits the answer. Failure is an error."""
     unknowns, spent, tolerance = likelihood.unknowns, 0, ROUGH

@@ -49,6 +49,4 @@ def _unit(signal: Signal) -> pq.Quantity:
     try:
         return pq.Quantity(1.0, signal.unit).units
     except (LookupError, SyntaxError, TypeError, ValueError, RuntimeError):
-        raise InputError(
-            f'units: Neo does not know "{signal.unit}". Write it as in "mV" or "rad/s".'
-        ) from None
+        raise InputError(f'units: Neo does not know "{signal.unit}". Write it as in "mV" or "rad/s".') from None

@@ -26,9 +26,7 @@ _GROUPS = {
 }
 
 
-def write_nwb(
-    result: Result, path: PathLike, time_unit: TimeUnit, units: Units, metadata: dict[str, Any]
-) -> None:
+def write_nwb(result: Result, path: PathLike, time_unit: TimeUnit, units: Units, metadata: dict[str, Any]) -> None:
     checked_suffix(path, (".nwb",))
     trials = stretches(result, time_unit, units)
     starts, stops = np.array([(trial.start, trial.stop) for trial in trials]).T

@@ -86,13 +86,9 @@ def _checked_units(result: Result, units: Units) -> dict[str, str]:
         raise InputError(f'units: it is {units!r:.40}. Give units by variable, as in {{"y": "mV"}}.')
     for name, unit in (units or {}).items():
         if name not in variables or not isinstance(unit, str):
-            raise InputError(
-                f"units: it has {name!r}: {unit!r}. Give text for any of: {', '.join(variables)}."
-            )
+            raise InputError(f"units: it has {name!r}: {unit!r}. Give text for any of: {', '.join(variables)}.")
         if variables[name].transform or variables[name].levels:
-            raise InputError(
-                f'units: "{name}" is held as logarithms or indicators, which have none. Remove it.'
-            )
+            raise InputError(f'units: "{name}" is held as logarithms or indicators, which have none. Remove it.')
     return dict(units or {})
 
 
@@ -131,23 +127,17 @@ def _sampled(
             variable = result.model.variables[name]
             text = f"{meaning} of {'the logarithm of ' if variable.transform else ''}{name}."
             unit = units.get(name, "")
-            signals.append(
-                Signal(f"{name}.{kind}", group, text, unit, variable.channels, seconds, values[:, span])
-            )
+            signals.append(Signal(f"{name}.{kind}", group, text, unit, variable.channels, seconds, values[:, span]))
     text = "Each sample's time in the data, in the model's own unit."
     signals.append(Signal("data_time", "data", text, "", ["data_time"], seconds, trial.time[:, None]))
     return signals + [
-        Signal(
-            name, "estimates", f"Each sample's {name.replace('_', ' ')}.", NATS, [name], seconds, v[:, None]
-        )
+        Signal(name, "estimates", f"Each sample's {name.replace('_', ' ')}.", NATS, [name], seconds, v[:, None])
         for name, v in estimate.series.items()
         if name != "neural_end"
     ]
 
 
-def _traced(
-    estimate: Estimate, convert: Callable[[np.ndarray], np.ndarray], units: dict[str, str]
-) -> list[Signal]:
+def _traced(estimate: Estimate, convert: Callable[[np.ndarray], np.ndarray], units: dict[str, str]) -> list[Signal]:
     if not estimate.traces:
         return []
     seconds, signals = convert(np.asarray(estimate.neural_time)), []

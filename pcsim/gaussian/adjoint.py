@@ -30,12 +30,7 @@ class Split:
 
 
 def through_step(
-    drift: np.ndarray,
-    power: np.ndarray,
-    chains: int,
-    duration: float,
-    on_matrix: np.ndarray,
-    on_noise: np.ndarray,
+    drift: np.ndarray, power: np.ndarray, chains: int, duration: float, on_matrix: np.ndarray, on_noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Slopes in the drift and in the white noise's covariance `power`, from those in one step's matrix and
     noise covariance. The step is a short series, doubled. The drift's first `chains` rows are sparse.

@@ -34,9 +34,7 @@ class Spectrum:
     count: np.ndarray
 
 
-def information(
-    spectra: Sequence[Spectrum], products: Products, blocks: list[np.ndarray]
-) -> list[np.ndarray]:
+def information(spectra: Sequence[Spectrum], products: Products, blocks: list[np.ndarray]) -> list[np.ndarray]:
     """The covariance of the scores within each block of entries."""
     order = np.argsort(products.entry, kind="stable")
     entries = products.entry[order]
@@ -52,9 +50,7 @@ def information(
         for place, terms in chosen
     ]
 
-    frequency, count = (
-        np.concatenate([getattr(s, field) for s in spectra]) for field in ("frequency", "count")
-    )
+    frequency, count = (np.concatenate([getattr(s, field) for s in spectra]) for field in ("frequency", "count"))
     values = np.concatenate([s.values[:, used] for s in spectra]) * np.sqrt(count)[:, None]
     bands = min(24, math.ceil(math.sqrt(len(frequency) / 2)), max(len(s.frequency) for s in spectra))
     band = np.minimum((bands * (2 * frequency) ** (1 / 1.3)).astype(int), bands - 1)
@@ -70,12 +66,7 @@ def information(
 
 @njit(cache=True, fastmath=True)
 def _add_band(
-    half: np.ndarray,
-    cross: np.ndarray,
-    place: np.ndarray,
-    error: np.ndarray,
-    activity: np.ndarray,
-    scale: np.ndarray,
+    half: np.ndarray, cross: np.ndarray, place: np.ndarray, error: np.ndarray, activity: np.ndarray, scale: np.ndarray
 ) -> None:
     for p in range(len(place)):
         with_error, with_activity, row = cross[error[p]], cross[activity[p]], half[place[p]]

@@ -47,11 +47,7 @@ def discretise(
         _add(ramp, factor * step * step / ((k + 1) * (k + 2) * max(duration, 1e-300)), forcing)
         for j in range(min(k + 1, _POLYNOMIALS)):
             _add(parts[j], _LEGENDRE[k, j] * np.sqrt(step), diffusion)
-        power, forcing, diffusion = (
-            product(scaled, power),
-            product(scaled, forcing),
-            product(scaled, diffusion),
-        )
+        power, forcing, diffusion = (product(scaled, power), product(scaled, forcing), product(scaled, diffusion))
         factor /= k + 1
     noise = np.empty((size, _POLYNOMIALS * sources))
     for j in range(_POLYNOMIALS):

@@ -43,21 +43,14 @@ def first_sample(
 
 
 def unstable() -> NumericalError:
-    return NumericalError(
-        "the states have no stationary start at these values. Give them start and start_sd."
-    )
+    return NumericalError("the states have no stationary start at these values. Give them start and start_sd.")
 
 
-def invariant_innovations(
-    system: InvariantSystem, trial: Trial, clock: Clock, start: Start | Carried
-) -> Innovations:
+def invariant_innovations(system: InvariantSystem, trial: Trial, clock: Clock, start: Start | Carried) -> Innovations:
     if not math.isfinite(system.drift.sum()):
         raise NumericalError("an equation is not finite at these values. Check the parameters' init.")
     belief = first_belief(*first_sample(system.latents, trial, start, system))
-    steps, length = (
-        system.steps(trial, clock),
-        block_length(system.latents.size, len(system.readout.constant)),
-    )
+    steps, length = (system.steps(trial, clock), block_length(system.latents.size, len(system.readout.constant)))
     parts, slots = [], 0
     for first in range(0, len(trial), length):
         filtered = forward(steps(slice(first, first + length)), belief, False)

@@ -60,9 +60,7 @@ class InvariantSystem:
             known = slice(parts["inputs"].start, parts["time"].stop)
             return Affine(slope[:, : known.start], slope[:, known], value - slope[:, known] @ point[known])
 
-        self.flow, self.observe, self.readout = map(
-            affine, (dynamics.flow, dynamics.observe, dynamics.readout)
-        )
+        self.flow, self.observe, self.readout = map(affine, (dynamics.flow, dynamics.observe, dynamics.readout))
         self.state_matrix, self.noise_matrix = np.hsplit(self.flow.latent, [parts["states"].stop])
         self.drift, diffusion = latents.noise_flow()
         self.drift[latents.states] = self.flow.latent @ latents.arguments()
@@ -90,8 +88,7 @@ class InvariantSystem:
             return Transition(np.eye(size), np.zeros((size, 0)), *np.zeros((2, states, states)))
         step = self._chain_step(length)
         columns = [
-            self._bump_step(*pair, begin, length, step.matrix)
-            for pair, begin in zip(self.latents.bumps, begins)
+            self._bump_step(*pair, begin, length, step.matrix) for pair, begin in zip(self.latents.bumps, begins)
         ]
         return step._replace(noise=np.ascontiguousarray(np.hstack([step.noise, *columns])))
 
@@ -111,13 +108,9 @@ class InvariantSystem:
         matrix[rest, rest], noise[rest, :count] = moved, spread
         matrix[latents.held] = 0
         noise[latents.held, count + np.arange(len(latents.held))] = 1
-        return Transition(
-            matrix, noise.compress(noise.any(0), 1), held[count - states :], ramp[count - states :]
-        )
+        return Transition(matrix, noise.compress(noise.any(0), 1), held[count - states :], ramp[count - states :])
 
-    def _bump_step(
-        self, source: Source, bumps: Bumps, begin: float, length: float, matrix: np.ndarray
-    ) -> np.ndarray:
+    def _bump_step(self, source: Source, bumps: Bumps, begin: float, length: float, matrix: np.ndarray) -> np.ndarray:
         """Write one source's part of a step into `matrix`, and return its columns of noise."""
         latents, states = self.latents, len(self.state_matrix)
         into = self.noise_matrix[:, latents.model.dynamics.noises[source.variable.name]] @ source.mixing
@@ -136,9 +129,7 @@ class InvariantSystem:
         noise[latents.states] = np.hstack([pushed(0, stay), passing])
         return noise
 
-    def _bump_response(
-        self, bumps: Bumps, into: np.ndarray, begin: float, length: float, count: int
-    ) -> np.ndarray:
+    def _bump_response(self, bumps: Bumps, into: np.ndarray, begin: float, length: float, count: int) -> np.ndarray:
         """(state, channel, bump): each bump integrated into the states, by Gauss-Legendre quadrature."""
         from scipy.linalg import expm
 

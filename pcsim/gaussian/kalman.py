@@ -114,9 +114,7 @@ def _gather_flat(flats: np.ndarray, i: int) -> int:
 
 
 @njit(cache=True, fastmath=FAST, error_model="numpy")
-def update(
-    root: np.ndarray, flat: np.ndarray, slope: np.ndarray, sensor: np.ndarray, seen: np.ndarray
-) -> Update:
+def update(root: np.ndarray, flat: np.ndarray, slope: np.ndarray, sensor: np.ndarray, seen: np.ndarray) -> Update:
     """Condition on the `seen` channels of `slope @ state + sensor @ standard normals`.
 
     `sensor` is square and lower triangular.

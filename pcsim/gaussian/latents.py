@@ -72,9 +72,7 @@ class Latents:
         for variable in model.having("state", "cause", "output"):
             mixing = variable.mixing
             if variable.role == "output":
-                share = (
-                    variable.floor if variable.smoothness else _SHARED_FLOOR if variable.name in felt else 1
-                )
+                share = variable.floor if variable.smoothness else _SHARED_FLOOR if variable.name in felt else 1
                 rows = dynamics.observed[variable.name]
                 self.sensor[rows, rows] = share * mixing
             mixing = np.ascontiguousarray(mixing[:, mixing.any(0)])
@@ -104,8 +102,7 @@ class Latents:
             )
         self.bumps = [(s, s.form) for s in self.sources if isinstance(s.form, Bumps)]
         self.held = np.array(
-            [k for s in self.sources if isinstance(s.form, Held) for k in range(s.span.start, s.span.stop)],
-            int,
+            [k for s in self.sources if isinstance(s.form, Held) for k in range(s.span.start, s.span.stop)], int
         )
         self._held_inputs = np.array([v.hold for v in model.having("input") for _ in range(v.size)] + [False])
 
@@ -157,9 +154,7 @@ def per_channel(mixing: np.ndarray, block: np.ndarray) -> np.ndarray:
 
 def _smooth_form(variable: Variable, tick: float, order: int | None) -> Bumps | Chain:
     if variable.kernel == SPECTRAL:
-        return (
-            Bumps(variable.smoothness, tick) if order is None else spectral_chain(variable.smoothness, order)
-        )
+        return Bumps(variable.smoothness, tick) if order is None else spectral_chain(variable.smoothness, order)
     if variable.kernel != "gaussian":
         return matern_chain(variable.smoothness, variable.kernel)
     return Bumps(variable.smoothness, tick) if order is None else gaussian_chain(variable.smoothness, order)

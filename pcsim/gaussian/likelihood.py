@@ -76,12 +76,7 @@ class TrialsLikelihood:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {
-            "order": self.order,
-            "substeps": self.substeps,
-            "iterated": self.iterated,
-            "score": self.method,
-        }
+        return {"order": self.order, "substeps": self.substeps, "iterated": self.iterated, "score": self.method}
 
     @property
     def tolerance(self) -> float:
@@ -160,8 +155,7 @@ class TrialsLikelihood:
         from pcsim.gaussian.extended import extended_innovations
 
         return [
-            extended_innovations(ticks[c.tick], trial, c, self._start, substeps, self.iterated)
-            for trial, c in pairs
+            extended_innovations(ticks[c.tick], trial, c, self._start, substeps, self.iterated) for trial, c in pairs
         ]
 
     def _value(self, vector: np.ndarray, order: int | None, substeps: int) -> float:
@@ -206,17 +200,9 @@ class TrialsLikelihood:
             gaps = np.isnan(trial.observed)
             changes = 1 + ((gaps[1:] != gaps[:-1]).any(1) | (np.diff(clock.lengths) != 0)).sum()
             settles = model.dynamics.invariant and not periodic
-            fresh = (
-                min(len(trial), changes * (20 if size > len(latents.sensor) else 1))
-                if settles
-                else len(trial)
-            )
+            fresh = min(len(trial), changes * (20 if size > len(latents.sensor) else 1)) if settles else len(trial)
             steps = fresh + 8 * len(np.unique(clock.lengths))
-            total += (
-                3e-4
-                + steps * (4e-6 + 6e-9 * size**2 + 1e-10 * size**3)
-                + len(trial) * (2e-7 + 4e-10 * size**2)
-            )
+            total += 3e-4 + steps * (4e-6 + 6e-9 * size**2 + 1e-10 * size**3) + len(trial) * (2e-7 + 4e-10 * size**2)
         return total
 
     def revise(self, vector: np.ndarray, log_likelihood: float, converged: bool = True) -> bool:
@@ -271,9 +257,7 @@ class TrialsLikelihood:
 
     def _least_order(self, model: Model) -> int:
         """Oversampled output noise leaves a deep trough in the spectrum, which short chains would fill."""
-        widest = max(
-            (v.smoothness for v in model.having("output") if v.kernel in ("gaussian", SPECTRAL)), default=0
-        )
+        widest = max((v.smoothness for v in model.having("output") if v.kernel in ("gaussian", SPECTRAL)), default=0)
         samples = widest / min(clock.tick for clock in self._clocks)
         return ORDERS[int(samples > 0.7) + int(samples > 1.0)]
 

@@ -237,12 +237,7 @@ def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray,
         sd = spreads(product(lean, root), exact_product(lean, flat))
         later, later_flat = root, flat
         root, flat, _ = predict(root, flat, back, filtered.lost[slot])
-        if (
-            first
-            and filtered.slot[first - 1] == slot
-            and unchanged(root, later)
-            and unchanged(flat, later_flat)
-        ):
+        if first and filtered.slot[first - 1] == slot and unchanged(root, later) and unchanged(flat, later_flat):
             while first and filtered.slot[first - 1] == slot:
                 first -= 1
         _smooth_means(lean, back, filtered.back_gain[slot], filtered.errors, first, last, mean, moved, means)

@@ -37,9 +37,7 @@ def check_lookahead(lag: int, width: int, size: int) -> None:
         )
 
 
-def stacked_steps(
-    matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray, target: np.ndarray
-) -> Steps:
+def stacked_steps(matrices: Sequence[tuple[np.ndarray, ...]], sensor: np.ndarray, target: np.ndarray) -> Steps:
     """Steps that all differ, from each one's transition, noise, slope and report. Constants are zero."""
     transitions, noises, slopes, reports = zip(*matrices)
     count, size = len(matrices), len(transitions[0])

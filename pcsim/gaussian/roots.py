@@ -133,10 +133,7 @@ def triangularise(wide: np.ndarray, leading: int) -> np.ndarray:
             for k in range((i + 1) // WIDTH * WIDTH, rows, WIDTH):
                 # Two running sums, so that neither waits for the other.
                 even, odd = load(work, i, k), load(work, end - 1, k)
-                even, odd = (
-                    mix(mirror[i], even, 0.0, even),
-                    mix(mirror[end - 1] * ((end - i + 1) % 2), odd, 0.0, odd),
-                )
+                even, odd = (mix(mirror[i], even, 0.0, even), mix(mirror[end - 1] * ((end - i + 1) % 2), odd, 0.0, odd))
                 for j in range(i + 1, end - 1, 2):
                     even = mix(mirror[j], load(work, j, k), 1.0, even)
                     odd = mix(mirror[j + 1], load(work, j + 1, k), 1.0, odd)

@@ -29,9 +29,7 @@ class Run(NamedTuple):
 class SettledGains:
     """Runs in order or in reverse. Those that memory cannot hold are worked out again from a checkpoint."""
 
-    def __init__(
-        self, system: InvariantSystem, lengths: np.ndarray, seen: np.ndarray, root: np.ndarray
-    ) -> None:
+    def __init__(self, system: InvariantSystem, lengths: np.ndarray, seen: np.ndarray, root: np.ndarray) -> None:
         self.system, self.lengths, self.seen = system, lengths, seen
         self.slope = system.observe.latent @ system.latents.arguments()
         changed = (lengths[1:] != lengths[:-1]) | (seen[1:] != seen[:-1]).any(1)
@@ -53,15 +51,7 @@ class SettledGains:
             settled = np.einsum("ij,ij->i", change, change) <= SETTLED**2 * np.einsum("ij,ij->i", root, root)
             stop = self._changes[np.searchsorted(self._changes, row, "right")] if settled.all() else row + 1
             runs.append(
-                Run(
-                    slice(row, stop),
-                    self.lengths[row],
-                    root,
-                    step.root,
-                    step.gain,
-                    step.whiten,
-                    step.constant,
-                )
+                Run(slice(row, stop), self.lengths[row], root, step.root, step.gain, step.whiten, step.constant)
             )
             row, root = stop, step.root
         if row < len(self.lengths) and number + 1 == len(self._checkpoints):

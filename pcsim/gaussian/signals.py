@@ -55,9 +55,7 @@ class Signals:
         leans: for the flow and then the outputs, the `Dependence` with its slopes' present values.
     """
 
-    def __init__(
-        self, unknowns: Unknowns, system: InvariantSystem, leans: list[tuple[Dependence, np.ndarray]]
-    ) -> None:
+    def __init__(self, unknowns: Unknowns, system: InvariantSystem, leans: list[tuple[Dependence, np.ndarray]]) -> None:
         self.unknowns, self.leans = unknowns, leans
         pace = np.abs(system.rates).max(initial=0) * system.latents.tick
         nodes, weights = np.polynomial.legendre.leggauss(min(8, max(2, math.ceil(1.3 * math.sqrt(pace)))))
@@ -90,9 +88,7 @@ class Signals:
             wanted, which = np.unique(lean.column[there], return_inverse=True)
             pairs = add(errors)[lean.row[there]], add(activity[..., wanted])[which]
             products.append((lean.entry[there], *pairs, slopes[there]))
-            for entry, force, noise, (i, j) in self._noise_pairs(
-                system, sampled, errors, activity, frequency
-            ):
+            for entry, force, noise, (i, j) in self._noise_pairs(system, sampled, errors, activity, frequency):
                 products.append((entry, add(force)[i], add(noise)[j], np.ones(len(entry))))
         self.products = Products(*map(np.concatenate, zip(*products)))
         values, count = np.concatenate(columns, -1), np.where(frequency % 0.5, 2.0, 1.0)
@@ -124,12 +120,7 @@ class Signals:
             yield False, errors, activity
 
     def _noise_pairs(
-        self,
-        system: InvariantSystem,
-        sampled: bool,
-        errors: np.ndarray,
-        activity: np.ndarray,
-        frequency: np.ndarray,
+        self, system: InvariantSystem, sampled: bool, errors: np.ndarray, activity: np.ndarray, frequency: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
         """Entries, the errors on a variable's noise, that noise, and which of their channels pair up."""
         model, latents = system.latents.model, system.latents
@@ -164,9 +155,7 @@ def _tilt(source: Source, frequency: np.ndarray, tick: float, sampled: bool) -> 
     def log_power(stretch: float) -> np.ndarray:
         drift = chain.drift * tick / stretch
         if not sampled:
-            return np.log(
-                (np.abs(np.linalg.solve(angle * eye - drift, chain.diffusion)[:, 0, 0]) ** 2) / stretch
-            )
+            return np.log((np.abs(np.linalg.solve(angle * eye - drift, chain.diffusion)[:, 0, 0]) ** 2) / stretch)
         return np.log(2 * np.linalg.inv(eye - expm(drift) * np.exp(-angle))[:, 0, 0].real - 1 + floor + 1e-9)
 
     return (log_power(math.exp(1e-3)) - log_power(math.exp(-1e-3))) / 4e-3

@@ -44,10 +44,7 @@ class Gradient:
         self._drives = system.flow.drive.shape[1] + 1
         size, channels = latents.size, len(latents.sensor)
         self.on_drift, self.on_power = np.zeros((size, size + self._drives)), np.zeros((size, size))
-        self.on_slope, self.on_sensor = (
-            np.zeros((channels, size + self._drives)),
-            np.zeros((channels, channels)),
-        )
+        self.on_slope, self.on_sensor = (np.zeros((channels, size + self._drives)), np.zeros((channels, channels)))
         self.on_start = np.zeros((size, size))
         self._steps: dict[float, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -65,18 +62,14 @@ class Gradient:
         system, latents, drives = self.system, self.system.latents, self._drives
         size, wider = latents.size, ((0, 2 * drives), (0, 2 * drives))
         drift, power = np.pad(system.drift, wider), np.pad(system.diffusion @ system.diffusion.T, wider)
-        drift[latents.states, size : size + drives] = np.column_stack(
-            [system.flow.drive, system.flow.constant]
-        )
+        drift[latents.states, size : size + drives] = np.column_stack([system.flow.drive, system.flow.constant])
         while self._steps and size:
             length, (on_matrix, on_noise) = self._steps.popitem()
             on_matrix[latents.held] = on_noise[latents.held] = on_noise[:, latents.held] = 0
             duration = length * latents.tick
             drift[size : size + drives, size + drives :] = np.eye(drives) / duration
             on_matrix, on_noise = np.pad(on_matrix, (wider[0], (0, 0))), np.pad(on_noise, wider)
-            on_drift, on_power = through_step(
-                drift, power, latents.states.start, duration, on_matrix, on_noise
-            )
+            on_drift, on_power = through_step(drift, power, latents.states.start, duration, on_matrix, on_noise)
             self.on_drift += on_drift[:size, : size + drives]
             self.on_power += on_power[:size, :size]
 
@@ -130,9 +123,7 @@ class Sweep:
     def repeated(self, times: int) -> "Sweep":
         """A sweep with the same gains, and these trials' drives `times` over."""
         sweep = copy.copy(self)
-        sweep.now, sweep.begin, sweep.rise = (
-            np.tile(d, (1, times, 1)) for d in (self.now, self.begin, self.rise)
-        )
+        sweep.now, sweep.begin, sweep.rise = (np.tile(d, (1, times, 1)) for d in (self.now, self.begin, self.rise))
         sweep.first = np.tile(self.first, (times, 1))
         return sweep
 
@@ -162,10 +153,7 @@ class Sweep:
         last = self.first
         for run in self.gains:
             matrix, seeing = self.system.transition(0.0, run.length).matrix, run.whiten @ slope
-            forced, ahead = (
-                self.forced(run.rows, run.length),
-                self._step(run.length).transposed_times(seeing.T),
-            )
+            forced, ahead = (self.forced(run.rows, run.length), self._step(run.length).transposed_times(seeing.T))
             news = _times(targets[run.rows], run.whiten.T) - _times(forced, seeing[:, latents.states].T)
             here = means[run.rows]
             here[:] = _times(news, run.gain.T)

@@ -51,9 +51,7 @@ class SweptScore(Score):
             clock = Clock(trial.time)
             key = float(f"{clock.tick:.10g}"), clock.lengths.tobytes(), np.isnan(trial.observed).tobytes()
             alike.setdefault(key, (clock, []))[1].append(number)
-        self._systems = {
-            tick: InvariantSystem(Latents(model, tick, order)) for tick in {key[0] for key in alike}
-        }
+        self._systems = {tick: InvariantSystem(Latents(model, tick, order)) for tick in {key[0] for key in alike}}
         if not all(math.isfinite(system.drift.sum()) for system in self._systems.values()):
             raise NumericalError("an equation is not finite at these values. Check the parameters' init.")
         self._passes = []
@@ -61,10 +59,7 @@ class SweptScore(Score):
         for (tick, *_), (clock, members) in alike.items():
             sweep = Sweep(self._systems[tick], [trials[k] for k in members], clock, start, wide)
             if replay:
-                runs = [
-                    replay(model, trials[k], order, (first, sweep.gains))
-                    for k, first in zip(members, sweep.first)
-                ]
+                runs = [replay(model, trials[k], order, (first, sweep.gains)) for k, first in zip(members, sweep.first)]
                 errors, means = (np.stack(part, 1) for part in zip(*runs))
             else:
                 errors, means = sweep.forwards()
@@ -124,10 +119,7 @@ class SweptScore(Score):
             errors = errors / size
             if dreams:
                 dreamt = random.standard_normal(np.tile(errors, (1, dreams, 1)).shape) * sweep.seen[:, None]
-                errors, means = (
-                    np.hstack([errors, dreamt]),
-                    np.hstack([means, sweep.repeated(dreams).dream(dreamt)]),
-                )
+                errors, means = (np.hstack([errors, dreamt]), np.hstack([means, sweep.repeated(dreams).dream(dreamt)]))
                 sweep, weights = sweep.repeated(1 + dreams), np.tile(weights, 1 + dreams) / (1 + dreams)
             spectra += signals.spectra(sweep, sweep.backwards(errors, means), weights)
         return spectra, signals.products

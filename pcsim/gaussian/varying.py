@@ -60,9 +60,7 @@ class VaryingSystem:
         self.dynamics, self.weights = latents.model.dynamics, latents.model.weights
         driving = set(self.dynamics.flow.slopes.columns - self.dynamics.parts["noises"].start)
         self._driving = {
-            name
-            for name, span in self.dynamics.noises.items()
-            if driving.intersection(range(span.start, span.stop))
+            name for name, span in self.dynamics.noises.items() if driving.intersection(range(span.start, span.stop))
         }
         smooth = [v.smoothness for v, *_ in latents.sources if v.smoothness and v.name in self._driving]
         self._step = (2000 * tolerance) ** 0.25  # in units of the fastest time scale
@@ -94,9 +92,7 @@ class VaryingSystem:
     def segment(self, interval: Interval, substeps: int) -> Segment:
         return self.segment_at(self.phases(interval), interval.length, substeps)
 
-    def move(
-        self, latent: np.ndarray, interval: Interval, draws: np.ndarray | None = None, substeps: int = 0
-    ) -> Move:
+    def move(self, latent: np.ndarray, interval: Interval, draws: np.ndarray | None = None, substeps: int = 0) -> Move:
         """Follow the flow from `latent`, with the noises' `draws` or none.
 
         The number of draws depends on `substeps`, which is chosen here if 0.
@@ -104,9 +100,7 @@ class VaryingSystem:
         latents = self.latents
         size, first = latents.size, latents.states.start
         if not interval.length:
-            return Move(
-                latent, np.eye(size), np.zeros((size, 0)), np.zeros((size - first, latents.noise_channels)), 0
-            )
+            return Move(latent, np.eye(size), np.zeros((size, 0)), np.zeros((size - first, latents.noise_channels)), 0)
         slopes, duration = self.dynamics.flow.slopes, interval.length * latents.tick
         chosen = bool(substeps)
         substeps = substeps or self._fewest_substeps(interval.length)
@@ -121,30 +115,18 @@ class VaryingSystem:
             if chosen or substeps >= _MOST_SUBSTEPS or segment.along.size > _SEGMENT_VALUES / 2:
                 break
             rough = integrate(
-                self.dynamics.flow.tape,
-                size - first,
-                latent[first:],
-                along[::2].copy(),
-                self.weights,
-                duration,
+                self.dynamics.flow.tape, size - first, latent[first:], along[::2].copy(), self.weights, duration
             )[0]
             accurate = (np.abs(rough - state) <= 15 * self.tolerance * travel + 1e-13 * np.abs(state)).all()
-            if (
-                accurate
-                and fastest_rate(stages, slopes.rows, slopes.columns) * duration <= self._step * substeps
-            ):
+            if accurate and fastest_rate(stages, slopes.rows, slopes.columns) * duration <= self._step * substeps:
                 break
             substeps *= 2
         if not math.isfinite(state.sum()):
             raise self.failure(self.dynamics.flow, point)
         if not chosen and fastest_rate(stages, slopes.rows, slopes.columns) * duration > 2 * substeps:
             raise self.failure(self.dynamics.flow, point)
-        on_state, on_noise = sensitivities(
-            stages, slopes.rows, slopes.columns, latents.noise_channels, duration
-        )
-        lean = np.concatenate(
-            [segment.after, on_noise.reshape(len(segment.along), size - first).T @ segment.along]
-        )
+        on_state, on_noise = sensitivities(stages, slopes.rows, slopes.columns, latents.noise_channels, duration)
+        lean = np.concatenate([segment.after, on_noise.reshape(len(segment.along), size - first).T @ segment.along])
         matrix = np.zeros((size, size))
         matrix[:, :first], matrix[first:, first:] = lean[:, :first], on_state.T
         mean = np.concatenate([segment.after[:, : len(given)] @ given, state])
@@ -155,9 +137,7 @@ class VaryingSystem:
 
     def along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
         """[noises, inputs, time] at each node of an interval, as `integrate` takes them."""
-        drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (
-            interval.end - interval.start
-        )
+        drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (interval.end - interval.start)
         return np.concatenate([noises.reshape(len(drive), -1), drive], axis=1)
 
     def failure(self, function: Function, point: np.ndarray) -> NumericalError:
@@ -166,9 +146,7 @@ class VaryingSystem:
         when, states = point[parts["time"].start], np.abs(point[parts["states"]])
         fault = function.fault(point) if np.max(states, initial=0) < 1e50 else None
         if fault:
-            return NumericalError(
-                f"at time {when:g}, {fault}. Guard it, as with softplus or max, or check the start."
-            )
+            return NumericalError(f"at time {when:g}, {fault}. Guard it, as with softplus or max, or check the start.")
         names = [channel for state in self.latents.model.having("state") for channel in state.channels]
         name = names[np.argmax(np.nan_to_num(states, nan=np.inf))] if names else "an output"
         return NumericalError(
@@ -205,9 +183,7 @@ class VaryingSystem:
                 along = np.zeros((nodes, latents.noise_channels, source.channels * ends.shape[1]))
                 after = np.zeros((first, along.shape[2]))
                 if source.variable.name in self._driving:
-                    values = per_channel(source.mixing, heights).reshape(
-                        len(source.mixing), nodes, along.shape[2]
-                    )
+                    values = per_channel(source.mixing, heights).reshape(len(source.mixing), nodes, along.shape[2])
                     along[:, self.dynamics.noises[source.variable.name]] = values.swapaxes(0, 1)
                 after[source.span] = per_channel(np.eye(source.channels), ends)
                 side.append((along.reshape(nodes * latents.noise_channels, along.shape[2]), after))

@@ -82,7 +82,6 @@ def scaled_for_waking(model: Any, interventions: Sequence[Intervention]) -> Any:
         return model
     if not isinstance(model, Model) or any("start" in each or "stop" in each for each in scalings):
         raise InputError(
-            "scale_precision: waking weighs all its evidence under one model. "
-            "Give a model, and no start or stop."
+            "scale_precision: waking weighs all its evidence under one model. Give a model, and no start or stop."
         )
     return regimes(model, scalings, np.zeros(1))[0][0]

@@ -35,6 +35,5 @@ def check_covers(place: str, limits: Mapping[str, Any], times: list[np.ndarray])
     if not any(during(limits, time).any() for time in times):
         first, last = min(map(np.nanmin, times)), max(map(np.nanmax, times))
         raise InputError(
-            f"{place}: no sample lies between its start and stop. "
-            f"Give times of the data, from {first:g} to {last:g}."
+            f"{place}: no sample lies between its start and stop. Give times of the data, from {first:g} to {last:g}."
         )

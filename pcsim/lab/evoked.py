@@ -50,9 +50,7 @@ def epochs(
     """
     if isinstance(result, Learnt):
         if result.activity is None:
-            raise InputError(
-                "result: it holds no activity. Give what pcsim.wake returns, before sleep or saving."
-            )
+            raise InputError("result: it holds no activity. Give what pcsim.wake returns, before sleep or saving.")
         result = result.activity
     if not isinstance(result, Result):
         raise InputError(f"result: it is a {type(result).__name__}. Give what pcsim.infer or wake returns.")
@@ -80,9 +78,7 @@ def epochs(
 def _edges(window: Any, width: float | None) -> np.ndarray:
     ends = [number("window", end, -1e9, 1e9) for end in np.ravel(window).tolist()]
     if len(ends) != 2 or ends[0] >= ends[1]:
-        raise InputError(
-            f"window: it is {window!r:.40}. Give the first and last latency in ms, as (0, 1000)."
-        )
+        raise InputError(f"window: it is {window!r:.40}. Give the first and last latency in ms, as (0, 1000).")
     length = ends[1] - ends[0]
     width = length if width is None else number("bin_ms", width, length / 1e6, length)
     return ends[0] + width * np.arange(math.floor(length / width + 1e-9) + 1)
@@ -172,9 +168,7 @@ def _spike_rates(
 
 def _check_size(values: int) -> None:
     if 8 * values > limits.RECORDING_BYTES:
-        raise InputError(
-            f"window: these epochs are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Shorten it."
-        )
+        raise InputError(f"window: these epochs are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Shorten it.")
 
 
 def average(epochs: xr.DataArray, by: str | Sequence[str] = "condition") -> xr.Dataset:

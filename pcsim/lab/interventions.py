@@ -81,9 +81,7 @@ def checked(interventions: Any, times: list[np.ndarray]) -> list[Intervention]:
     found = []
     for item in interventions if isinstance(interventions, list | tuple) else [interventions]:
         if not isinstance(item, Mapping) or "kind" not in item:
-            raise InputError(
-                f"interventions: {item!r:.40} is not one. Make each with pcsim.lab: {', '.join(_KINDS)}."
-            )
+            raise InputError(f"interventions: {item!r:.40} is not one. Make each with pcsim.lab: {', '.join(_KINDS)}.")
         keys = dict(item)
         kind = one_of("interventions", keys.pop("kind"), _KINDS)
         try:

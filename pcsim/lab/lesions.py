@@ -130,9 +130,7 @@ class Delay(Cut):
     def __init__(self, plan: Plan, active: np.ndarray, synapses: Synapses, seconds: float) -> None:
         super().__init__(plan, active, synapses)
         if any(plan.circuit.projections[name].spiking for name in synapses):
-            raise InputError(
-                "delay: those synapses carry spikes. Use the spiking setting delay, or name others."
-            )
+            raise InputError("delay: those synapses carry spikes. Use the spiking setting delay, or name others.")
         longest = max(phase.seconds / phase.steps for phase in plan.circuit.phases)
         self._split = split = math.ceil(2 * longest / seconds - 1e-9)
         if (total := split * plan.circuit.steps * len(self.rows)) > limits.DELAYED_STEPS:

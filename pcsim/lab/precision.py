@@ -20,9 +20,7 @@ from pcsim.result.estimate import Estimate
 _PAUSE = Phase("pause", 0.0, 1)
 
 
-def regimes(
-    model: Model, interventions: Sequence[Intervention], time: np.ndarray
-) -> tuple[list[Model], np.ndarray]:
+def regimes(model: Model, interventions: Sequence[Intervention], time: np.ndarray) -> tuple[list[Model], np.ndarray]:
     """The distinct models that these samples are under, and which one each is under."""
     noisy = [name for name, variable in model.variables.items() if variable.noise.any()]
     factors: dict[str, np.ndarray] = {}
@@ -124,9 +122,7 @@ def _with_pause(circuit: Circuit) -> Circuit:
     """An instant between the first phase's events and its steps, so that latches see the old weights."""
     first = circuit.phases[0].name
     populations = {
-        name: replace(
-            p, on_enter={_PAUSE.name if key == first else key: text for key, text in p.on_enter.items()}
-        )
+        name: replace(p, on_enter={_PAUSE.name if key == first else key: text for key, text in p.on_enter.items()})
         for name, p in circuit.populations.items()
     }
     return replace(circuit, populations=populations, phases=(_PAUSE, *circuit.phases))

@@ -34,9 +34,7 @@ class Train(NamedTuple):
     events: pd.DataFrame
 
 
-def oddball(
-    count: int, probability: float = 0.1, *, tones: ArrayLike = (0, 1), seed: int = 0
-) -> pd.DataFrame:
+def oddball(count: int, probability: float = 0.1, *, tones: ArrayLike = (0, 1), seed: int = 0) -> pd.DataFrame:
     """`count` stimuli in random order, that share of them "deviant" and the rest "standard".
 
     The columns are "condition", "tone" (the first of `tones` for standards, the second for deviants) and
@@ -80,9 +78,7 @@ def roving(
     if not lengths:
         raise InputError("repeats: it is empty. Give the lengths of the trains.")
     if len(ends) != 2 or not 0 <= jumps.min() <= jumps.max() <= (ends[1] - ends[0]) / 2:
-        raise InputError(
-            "deviances: they must lie from 0 to half the span. Give a wider span, as (low, high)."
-        )
+        raise InputError("deviances: they must lie from 0 to half the span. Give a wider span, as (low, high).")
     random, pairs = np.random.default_rng(whole_number("seed", seed)), len(lengths) * len(jumps)
     order = random.permuted(np.tile(np.arange(pairs), (-(-trains // pairs), 1)), axis=1).ravel()[:trains]
     length, jump = np.take(lengths, order // len(jumps)), jumps[order % len(jumps)]
@@ -137,9 +133,7 @@ def train(
     return Train(time, signal, np.tile(shape, len(table)), table.assign(time=time[:: len(shape)]))
 
 
-def omit(
-    data: Any, variable: str, *, start: float | None = None, stop: float | None = None, silence: float = 0
-) -> Any:
+def omit(data: Any, variable: str, *, start: float | None = None, stop: float | None = None, silence: float = 0) -> Any:
     """A copy of the data in which `silence` is observed for `start <= time < stop`. It can surprise.
 
     `data` is a dict with "time", or a Dataset from `simulate` or `read_data`.
@@ -154,9 +148,7 @@ def drop(data: Any, variable: str, *, start: float | None = None, stop: float | 
 
 def _filled(data: Any, variable: str, stretch: dict[str, float], value: float) -> Any:
     if not isinstance(data, Mapping) or not ("time" in data or TRIAL_TIME in data):
-        raise InputError(
-            'data: it is not a dict or Dataset with "time". Pass it through pcsim.read_data first.'
-        )
+        raise InputError('data: it is not a dict or Dataset with "time". Pass it through pcsim.read_data first.')
     source, clock = Source(data), TRIAL_TIME if TRIAL_TIME in data else "time"
     chosen("variable", variable, data)
     if isinstance(data, xr.Dataset):
@@ -197,6 +189,4 @@ def _numbers(place: str, given: ArrayLike, most_dims: int) -> np.ndarray:
 
 def _check_size(place: str, values: int) -> None:
     if 8 * values > limits.RECORDING_BYTES:
-        raise InputError(
-            f"{place}: they are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Use fewer."
-        )
+        raise InputError(f"{place}: they are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Use fewer.")

@@ -49,9 +49,7 @@ class Audit(Tabulated):
 
     def title(self) -> str:
         line = "Candidate synapses: {:,} before sleep and {:,} after. The whole circuit: {:,} and {:,}, "
-        line = (line + "of which {:,} and {:,} are gains.").format(
-            *self.candidates, *self.synapses, *self.gains
-        )
+        line = (line + "of which {:,} and {:,} are gains.").format(*self.candidates, *self.synapses, *self.gains)
         if self.held_out:
             line += " Held-out log probability: {:.4g} and {:.4g} nats a sample.".format(*self.held_out)
         return line

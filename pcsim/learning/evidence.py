@@ -57,9 +57,7 @@ class Evidence:
             if noises.any():
                 known = old + np.diag(self.unknowns.precision[block] + 1e-12 * old.diagonal())
                 among = np.ix_(weights, weights)
-                doubt = (
-                    np.trace(np.linalg.solve(known[among], new[among])) * len(self.blocks) / max(errors, 1)
-                )
+                doubt = np.trace(np.linalg.solve(known[among], new[among])) * len(self.blocks) / max(errors, 1)
                 expected = (new @ noises / 2)[noises]  # what errors of unit size add to each slope
                 slope[block[noises]] = (slope[block[noises]] + expected) / (1 + doubt) - expected
         return slope
@@ -70,9 +68,7 @@ class Evidence:
         for block, old, new in zip(self.blocks, self.curvatures, curvatures):
             scales = self.unknowns.logarithmic[block]
             information = np.abs(new.diagonal()[scales])
-            excess = np.abs(slope[block[scales]] / (information + 6 * np.sqrt(information) + 4)).max(
-                initial=1
-            )
+            excess = np.abs(slope[block[scales]] / (information + 6 * np.sqrt(information) + 4)).max(initial=1)
             trust = np.where(scales, 1, excess**-0.5)
             slope[block] /= excess
             summed.append(old + trust[:, None] * new * trust)
@@ -90,9 +86,7 @@ class Evidence:
             for block, curvature in zip(self.blocks, self.curvatures):
                 added = floor[block] + (damping + 1e-12) * (floor[block] + curvature.diagonal())
                 wanted = np.maximum(np.linalg.solve(curvature + np.diag(added), pull[block]), least[block])
-                change[block] = wanted / np.abs(wanted[unknowns.logarithmic[block]] / _LOG_STEP).max(
-                    initial=1
-                )
+                change[block] = wanted / np.abs(wanted[unknowns.logarithmic[block]] / _LOG_STEP).max(initial=1)
             if allowed(self.vector + change):
                 break
         else:

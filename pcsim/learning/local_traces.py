@@ -143,9 +143,7 @@ class LocalTraces:
         for k, sums in zip(self._members, self._sums):
             shared = traces[:, k].T @ traces[:, k]
             if self._pairs:
-                shared += (
-                    count / 2 / heard * np.outer(instant[k], instant[k]) * overlap[np.ix_(pre[k], pre[k])]
-                )
+                shared += count / 2 / heard * np.outer(instant[k], instant[k]) * overlap[np.ix_(pre[k], pre[k])]
             curvatures.append(sums.T @ (shared * overlap[np.ix_(post[k], post[k])]) @ sums)
         return np.bincount(self._entry, products, self.unknowns.size).astype(float), curvatures
 
@@ -159,9 +157,7 @@ class LocalTraces:
         if self._pairs:
             variables = [latents.model.variables[name] for name in dynamics.noises]
             mixed = block_diag(*(variable.mixing @ variable.mixing.T for variable in variables))
-            doubt = loop.root @ loop.root[latents.states].T + loop.matrix @ (
-                step.root @ step.root[latents.states].T
-            )
+            doubt = loop.root @ loop.root[latents.states].T + loop.matrix @ (step.root @ step.root[latents.states].T)
             pushed = np.hstack([pushed, pushed @ mixed, doubt / 2])
             direct = np.hstack([direct, direct @ mixed, np.zeros((len(sensor), doubt.shape[1]))])
         responses = [step.whiten @ (loop.slope @ pushed + direct)]
@@ -176,10 +172,7 @@ class LocalTraces:
         left, sizes, right = np.linalg.svd(stacked.transpose(2, 0, 1), full_matrices=False)
         kernels, patterns = (np.zeros((len(left), _PARTS, size)) for size in stacked.shape[:2])
         rank = min(_PARTS, sizes.shape[1])
-        kernels[:, :rank], patterns[:, :rank] = (
-            (left * sizes[:, None]).swapaxes(1, 2)[:, :rank],
-            right[:, :rank],
-        )
+        kernels[:, :rank], patterns[:, :rank] = ((left * sizes[:, None]).swapaxes(1, 2)[:, :rank], right[:, :rank])
         return np.concatenate(kernels), np.concatenate(patterns)
 
     def _lagged_covariances(self, pairs: _Pair, latents: Latents, kernels: np.ndarray) -> np.ndarray:

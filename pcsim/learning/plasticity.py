@@ -41,14 +41,7 @@ class Learner:
     strain = 0.5
 
     def __init__(
-        self,
-        evidence: Evidence,
-        traces: Eligibility,
-        order: int,
-        share: float,
-        least: int,
-        youth: int,
-        age: float,
+        self, evidence: Evidence, traces: Eligibility, order: int, share: float, least: int, youth: int, age: float
     ) -> None:
         self.evidence, self.traces, self.order = evidence, traces, order
         self.share, self.least, self.youth = share, least, youth
@@ -62,13 +55,7 @@ class Learner:
         return Latents(self.evidence.unknowns.at(self.evidence.vector), tick, self.order)
 
     def learn(
-        self,
-        activity: Activity,
-        scored: np.ndarray,
-        latents: Latents,
-        loop: Loop,
-        ticks: float,
-        drive: np.ndarray,
+        self, activity: Activity, scored: np.ndarray, latents: Latents, loop: Loop, ticks: float, drive: np.ndarray
     ) -> np.ndarray | None:
         """One change of weights from samples that took `ticks`; [inputs, time] was `drive` at the last.
 
@@ -90,9 +77,7 @@ class Learner:
         evidence.add(slope if latents.size else evidence.excused(slope, curvatures, scored.sum()), curvatures)
         self.age, self.remembered = self.age + heard, lasting * self.remembered + count
         point = np.concatenate([latents.arguments() @ activity.after[-1], drive])
-        return self.traces.follow(
-            evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick)
-        )
+        return self.traces.follow(evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick))
 
     def _is_gentle(self, vector: np.ndarray, latents: Latents, point: np.ndarray) -> bool:
         """Whether the equations hold at `vector`, with rates and noise correlations near the present."""
@@ -131,12 +116,7 @@ class Plasticity:
     """A circuit's rule for one trial: it reads `ports` as each hold ends, learns, and then sets the gains."""
 
     def __init__(
-        self,
-        learner: Learner,
-        gains: BlockGains | PlasticPathGains,
-        synapses: Synapses,
-        ports: Ports,
-        trial: Trial,
+        self, learner: Learner, gains: BlockGains | PlasticPathGains, synapses: Synapses, ports: Ports, trial: Trial
     ) -> None:
         self.learner, self.gains, self.synapses, self.ports = learner, gains, synapses, ports
         self.steps, self._drives = gains.steps, gains.latents.drives(trial)[0]
@@ -172,9 +152,7 @@ class Plasticity:
         scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
         record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = lengths.sum() + (not self._first)
-        self._doubt = self.learner.learn(
-            activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1]
-        )
+        self._doubt = self.learner.learn(activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1])
         record.surprise += 0.5 * np.nansum(record.errors[activity.rows] ** 2)
         record.vectors.append(self.learner.evidence.vector)
         record.changed.append(stop - 1)

@@ -15,12 +15,12 @@ from pcsim.gaussian.kalman import Update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.score import Replayed
 from pcsim.gaussian.settled import SettledGains
-from pcsim.inference import _circuit
 from pcsim.learning.activity import as_activity
 from pcsim.learning.plans import PrunedPlan
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
+from pcsim.refining import run_refined
 from pcsim.running import run_plan
 
 _QUICK_TAU = 0.008  # seconds: halves the hold's steps, and leaves large networks' units right to 1e-4
@@ -52,7 +52,7 @@ class Replayer:
             run_plan(plans[-1], self.engine, trial.time, False)
         else:
             refined = dict(self._refined)
-            _circuit(fresh, trial, self.engine, False, 1, refined)
+            run_refined(fresh, trial, self.engine, False, 1, refined)
             self._refined = refined
         self.samples += len(trial)
         activity = as_activity(0, np.concatenate(plans[-1].readings), start[0])
@@ -77,9 +77,7 @@ class Replayer:
 
 def _checked(plan: PrunedPlan) -> PrunedPlan:
     if plan.circuit.steps > _MOST_STEPS:
-        raise NumericalError(
-            "the states or their noise are too fast for the circuit to replay. Narrow the priors."
-        )
+        raise NumericalError("the states or their noise are too fast for the circuit to replay. Narrow the priors.")
     return plan
 
 

@@ -67,6 +67,4 @@ def _likelihood(learnt: Learnt, replay: Replayer | None) -> TrialsLikelihood:
     if replay and not learnt.parent.linear:
         # The traces must suit a circuit that integrates finely, and whose units descend to the mode.
         resume = {"substeps": 4} | resume | {"iterated": not dynamics.linear_outputs}
-    return TrialsLikelihood(
-        learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume
-    )
+    return TrialsLikelihood(learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)

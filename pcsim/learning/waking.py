@@ -15,7 +15,6 @@ from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.gaussian.latents import Latents
-from pcsim.inference import _circuit, checked_interventions
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
 from pcsim.learning.plans import SMALL, WakingPlan
@@ -24,6 +23,8 @@ from pcsim.learning.store import Store
 from pcsim.learning.twin_traces import TwinTraces
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
+from pcsim.planning import checked_interventions
+from pcsim.refining import run_refined
 from pcsim.result.estimate import Estimate
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
@@ -39,35 +40,20 @@ _RETRIES = 3
 _HISTORY_VALUES = 5_000_000
 
 
-def wake(
+def wake_circuit(
     model: Model | Learnt,
     data: Any,
     *,
-    forgetting: float = 1.0,
-    engine: str = "native",
-    traces: str | None = None,
-    order: int | None = None,
-    record: Recorded = True,
-    seed: int = 0,
-    interventions: Any = (),
+    forgetting: float,
+    engine: str,
+    traces: str | None,
+    order: int | None,
+    record: Recorded,
+    seed: int,
+    interventions: Any,
     convert: Callable[[WakingPlan], Plan] | None = None,
 ) -> Learnt:
-    """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
-
-    The posterior is provisional: `sleep` works it out again from the stored data.
-
-    Args:
-        model: a model, or a learnt result to go on from. Its pruned synapses stay out until the next sleep.
-        data: anything that `read_data` takes.
-        forgetting: the weight left to all that the learnt result had heard, from 0 to 1.
-        engine: "native" or "brian2".
-        traces: "exact", or "local" for cheap ones; by default exact while the model is small.
-        order: how many derivatives each Gaussian-kernel noise carries; by default fewer in large models.
-        record: as for `infer`. The error populations among them make up `errors`.
-        seed: of the nudge that a model's starting weights are given.
-        interventions: as for `infer`, but a precision can be scaled only in a model, and throughout.
-        convert: turns each trial's plan into the one that is run, such as a spiking one with the same rule.
-    """
+    """`pcsim.wake`. `convert` turns each trial's plan into the one that is run, such as a spiking one."""
     started = time.perf_counter()
     earlier = model if isinstance(model, Learnt) else None
     if earlier is None:
@@ -75,9 +61,7 @@ def wake(
     unknowns = Unknowns(model) if isinstance(model, Model) else model.unknowns
     forgetting, engine = number("forgetting", forgetting, 0, 1), one_of("engine", engine, ENGINES)
     if earlier is None and forgetting != 1:
-        raise InputError(
-            "forgetting: a model has no earlier days. Give a learnt result, or set the model's memory."
-        )
+        raise InputError("forgetting: a model has no earlier days. Give a learnt result, or set the model's memory.")
     trials = as_trials(unknowns.model, data)
     _check_learnable(unknowns, trials)
     if interventions := checked_interventions(interventions, trials):
@@ -97,9 +81,7 @@ def wake(
 
     settings = {"method": "wake", "engine": engine, "traces": kind, "waking order": learner.order}
     settings |= {"interventions": interventions} if interventions else {}
-    resumed = {
-        key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings
-    }
+    resumed = {key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings}
     jacobian = sum(trial.log_jacobian.sum() for trial in trials)
     log_probability = float(jacobian - sum(each.surprise for each in records))
     shown = Result(unknowns.model, trials, estimates, settings, trials.labels)
@@ -134,9 +116,7 @@ def _check_learnable(unknowns: Unknowns, trials: Sequence[Trial]) -> None:
             "or a noise, as in { about = 1, factor = 10 }."
         )
     if all(np.isnan(trial.observed).all() for trial in trials):
-        raise DataError(
-            "data: every output is missing, so there is nothing to learn from. Check the columns."
-        )
+        raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
 
 
 def _learner(
@@ -160,9 +140,7 @@ def _learner(
     traces: Eligibility = TwinTraces(unknowns, entries, order) if exact else LocalTraces(unknowns, blocks)
     # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
     vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
-    share, least, youth = (
-        (1 / 16, 1, 128) if not size else (1 / 8, 1, 128) if size <= SMALL else (1 / 5, 16, 256)
-    )
+    share, least, youth = (1 / 16, 1, 128) if not size else (1 / 8, 1, 128) if size <= SMALL else (1 / 5, 16, 256)
     dynamics = model.dynamics
     degree = dynamics.graph.degree(dynamics.observe.outputs, dynamics.arguments[dynamics.parts["weights"]])
     if not size and degree <= 1 and unknowns.size == len(model.weights):
@@ -203,7 +181,7 @@ def _run(
 
     def run(trial: Trial, retries: int) -> Estimate:
         try:
-            return _circuit(plan, trial, engine, record, len(trial) / samples, refined)
+            return run_refined(plan, trial, engine, record, len(trial) / samples, refined)
         except NumericalError:
             if not retries:
                 raise
@@ -220,17 +198,13 @@ def _run(
     return learner, records, estimates
 
 
-def _history(
-    unknowns: Unknowns, records: Sequence[Record], trials: Sequence[Trial], labels: Labels
-) -> "xr.Dataset":
+def _history(unknowns: Unknowns, records: Sequence[Record], trials: Sequence[Trial], labels: Labels) -> "xr.Dataset":
     """Each quantity after every sample; or after fewer, if that would take too much memory."""
     stride = -(-sum(map(len, trials)) * unknowns.size // _HISTORY_VALUES)
     values, times = [], []
     for record, trial in zip(records, trials):
         rows = np.arange(len(trial))[::-stride][::-1]
-        values.append(
-            unknowns.values(np.array(record.vectors)[np.searchsorted(record.changed, rows, "right")])
-        )
+        values.append(unknowns.values(np.array(record.vectors)[np.searchsorted(record.changed, rows, "right")]))
         times.append(trial.time[rows])
     axes = {0: (), 1: ("channel",), 2: ("row", "column")}
     fields = {

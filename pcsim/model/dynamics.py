@@ -157,7 +157,5 @@ def _fit(graph: Graph, value: np.ndarray, variable: Variable) -> np.ndarray:
     sums: list[Sum] = [graph.constant(item) for item in np.broadcast_to(value.ravel(), variable.size)]
     inner = [side for _, node in graph.needed(sums) for side in (node.a, node.b)]
     if not all(math.isfinite(weight) for item in sums + inner for weight in item.terms.values()):
-        raise ModelError(
-            "a constant part of it is infinite or undefined, as 1/0 or log(-1) is. Check its numbers."
-        )
+        raise ModelError("a constant part of it is infinite or undefined, as 1/0 or log(-1) is. Check its numbers.")
     return as_objects(sums)

@@ -152,9 +152,7 @@ class Expander:
             for item, value in zip(node.elts, items)
         ]
         if len({item.shape for item in items}) > 1 or items[0].ndim > 1:
-            raise ModelError(
-                "a list must hold scalars, or rows of one length. Use concat(...) to join vectors."
-            )
+            raise ModelError("a list must hold scalars, or rows of one length. Use concat(...) to join vectors.")
         _check_entries(len(items) * items[0].size)
         return np.stack(items)
 
@@ -177,9 +175,7 @@ class Expander:
             case "atan2", [a, b]:
                 return self._each(name, a, b)
             case "sum" | "mean", [only]:
-                return self._product(
-                    np.full(only.size, 1.0 if name == "sum" else 1 / only.size), only.ravel()
-                )
+                return self._product(np.full(only.size, 1.0 if name == "sum" else 1 / only.size), only.ravel())
             case "relu", [only]:
                 return self._each("max", only)
             case "log10", [only]:
@@ -196,9 +192,7 @@ def _entries(array: np.ndarray) -> int:
 
 def _check_entries(count: int) -> None:
     if count > limits.ARRAY_ENTRIES:
-        raise ModelError(
-            f"it makes an array past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller."
-        )
+        raise ModelError(f"it makes an array past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller.")
 
 
 def _whole(node: ast.expr) -> int:

@@ -16,9 +16,7 @@ def time_derivatives(graph: Graph, sums: Sequence[Sum], orders: np.ndarray) -> l
     """`sums` and their derivatives in time. `orders` is (order, quantity): symbols, then their derivatives."""
     found = [list(sums)]
     for order in range(1, len(orders)):
-        found.append(
-            graph.along(found[-1], list(orders[:order].ravel()), list(orders[1 : order + 1].ravel()))
-        )
+        found.append(graph.along(found[-1], list(orders[:order].ravel()), list(orders[1 : order + 1].ravel())))
     return found
 
 
@@ -27,9 +25,7 @@ def _functions(dynamics: Dynamics, orders: int) -> list[Function]:
     known = _made.setdefault(dynamics, {})
     if orders not in known:
         graph, moving = dynamics.graph, dynamics.parts["time"].stop
-        symbols = np.append(dynamics.arguments[:moving], graph.symbols((orders - 1) * moving)).reshape(
-            orders, -1
-        )
+        symbols = np.append(dynamics.arguments[:moving], graph.symbols((orders - 1) * moving)).reshape(orders, -1)
         arguments = [*dynamics.arguments[moving:], *symbols.ravel()]
         derived = time_derivatives(graph, dynamics.flow.outputs + dynamics.readout.outputs, symbols)
         known[orders] = [Function(graph, arguments, outputs) for outputs in derived]

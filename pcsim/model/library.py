@@ -23,9 +23,7 @@ def read_model_file(source: PathLike) -> tuple[Path, str]:
     """The path and text of a model file, or of the shipped circuit with that name."""
     path = Path(source) if Path(source).is_file() else shipped().get(str(source).lower())
     if path is None:
-        raise ModelError(
-            f'there is no model "{source}". Give a model file, or one of: {", ".join(shipped())}.'
-        )
+        raise ModelError(f'there is no model "{source}". Give a model file, or one of: {", ".join(shipped())}.')
     try:
         return path, path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except OSError as problem:

@@ -50,8 +50,7 @@ class Model:
         equations = parse_equations(table.equations)
         _check_names(table, equations)
         self.variables = {
-            name: make_variable(name, given, equations.get(name), table)
-            for name, given in table.variables.items()
+            name: make_variable(name, given, equations.get(name), table) for name, given in table.variables.items()
         }
         self.parameters = {
             name: make_parameter(f"parameters.{name}", given) for name, given in table.parameters.items()
@@ -66,17 +65,11 @@ class Model:
 
     def _check_variables(self, equations: dict[str, Equation]) -> None:
         if sum(variable.size for variable in self.variables.values()) > limits.CHANNELS:
-            raise ModelError(
-                f"variables: they are past the limit of {limits.CHANNELS:,} channels. Use fewer."
-            )
+            raise ModelError(f"variables: they are past the limit of {limits.CHANNELS:,} channels. Use fewer.")
         if not self.having("output"):
-            raise ModelError(
-                "variables: nothing is observed. Give columns to a variable that has an equation."
-            )
+            raise ModelError("variables: nothing is observed. Give columns to a variable that has an equation.")
         if self.time is not None and self.dt is not None:
-            raise ModelError(
-                "model: it has both time and dt. Keep time if the data have a time column, else dt."
-            )
+            raise ModelError("model: it has both time and dt. Keep time if the data have a time column, else dt.")
         for variable in self.variables.values():
             if self.static and (variable.role == "state" or variable.smoothness):
                 raise ModelError(
@@ -85,9 +78,7 @@ class Model:
                 )
         for equation in equations.values():
             if self.static and "t" in equation.uses:
-                raise equation.error(
-                    't needs a clock. Add time = "the time column", or dt = the sample interval.'
-                )
+                raise equation.error('t needs a clock. Add time = "the time column", or dt = the sample interval.')
 
     @property
     def static(self) -> bool:
@@ -155,9 +146,7 @@ class Model:
 
     def to_dict(self) -> dict[str, Any]:
         """Its keys, with arrays as lists: `Model(**model.to_dict())` is the same model."""
-        return {"format": FORMAT, "parameters": {}} | self.table.model_dump(
-            exclude_unset=True, exclude_none=True
-        )
+        return {"format": FORMAT, "parameters": {}} | self.table.model_dump(exclude_unset=True, exclude_none=True)
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.to_dict(), multiline_strings=True)

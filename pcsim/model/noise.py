@@ -21,7 +21,8 @@ class Chain(NamedTuple):
         return len(self.drift)
 
 
-def _chain(couplings: np.ndarray, damping: float, time_scale: float) -> Chain:
+def ladder(couplings: np.ndarray, damping: float, time_scale: float) -> Chain:
+    """A chain whose neighbours are joined by `couplings`, and whose last unit is damped and driven."""
     drift = np.diag(couplings, 1) - np.diag(couplings, -1)
     drift[-1, -1] = -damping
     diffusion = np.zeros((len(drift), 1))
@@ -32,7 +33,7 @@ def _chain(couplings: np.ndarray, damping: float, time_scale: float) -> Chain:
 def gaussian_chain(smoothness: float, order: int) -> Chain:
     """Close to autocorrelation exp(-t²/4s²): right in `order` derivatives, and in power at zero frequency."""
     damping = math.exp(math.lgamma(order / 2 + 1) - math.lgamma(order / 2 + 0.5))
-    return _chain(np.sqrt(np.arange(1, order + 1) / 2), damping, smoothness)
+    return ladder(np.sqrt(np.arange(1, order + 1) / 2), damping, smoothness)
 
 
 # Squared couplings that give the chain a p-fold pole at -1, the Matérn spectrum.
@@ -42,7 +43,7 @@ _MATERN = {"matern12": [], "matern32": [1.0], "matern52": [1 / 3, 8 / 3]}
 def matern_chain(smoothness: float, kernel: str) -> Chain:
     """Exactly Matérn, with length scale √2 s, so that the family tends to the Gaussian kernel."""
     size = len(_MATERN[kernel]) + 1
-    return _chain(np.sqrt(_MATERN[kernel]), size, math.sqrt(2) * smoothness / math.sqrt(2 * size - 1))
+    return ladder(np.sqrt(_MATERN[kernel]), size, math.sqrt(2) * smoothness / math.sqrt(2 * size - 1))
 
 
 class Bumps:

@@ -81,22 +81,16 @@ def make_parameter(place: str, given: np.ndarray | Normal, shape: tuple[int, ...
     try:
         shape = np.broadcast_shapes(*shapes)
         if np.prod(shape, dtype=float) > limits.ARRAY_ENTRIES:
-            raise ModelError(
-                f"{place}: it is past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller."
-            )
+            raise ModelError(f"{place}: it is past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller.")
         mean, sd = (np.array(np.broadcast_to(part, shape)) for part in (given.mean, given.sd))
         init = None if given.init is None else np.array(np.broadcast_to(given.init, shape))
     except ModelError:
         raise
     except ValueError:
-        raise ModelError(
-            f"{place}: mean, sd, init and shape do not match. Give numbers, or one shape."
-        ) from None
+        raise ModelError(f"{place}: mean, sd, init and shape do not match. Give numbers, or one shape.") from None
     if given.diagonal is not None:
         if mean.ndim != 2 or given.diagonal.shape not in ((), (min(shape),)):
-            raise ModelError(
-                f"{place}: diagonal does not fit shape {shape}. Give a matrix's shape and one number."
-            )
+            raise ModelError(f"{place}: diagonal does not fit shape {shape}. Give a matrix's shape and one number.")
         np.fill_diagonal(mean, given.diagonal)
     return Parameter(mean, mean, sd, init, given.prune)
 
@@ -166,16 +160,12 @@ def _role(place: str, given: VariableTable, equation: Equation | None) -> Role:
 
 def _size(place: str, given: VariableTable) -> int:
     if given.levels and (len(given.columns or ()) != 1 or given.transform):
-        raise ModelError(
-            f"{place}.levels: event codes come from one column, as they are. Name one, untransformed."
-        )
+        raise ModelError(f"{place}.levels: event codes come from one column, as they are. Name one, untransformed.")
     listed = given.levels or given.columns
     if listed and len(set(listed)) < len(listed):
         raise ModelError(f"{place}: a column or level is listed twice. List each once.")
     if listed and given.size not in (None, len(listed)):
-        raise ModelError(
-            f"{place}.size: it is {given.size}, but {len(listed)} channels are listed. Remove size."
-        )
+        raise ModelError(f"{place}.size: it is {given.size}, but {len(listed)} channels are listed. Remove size.")
     return len(listed) if listed else given.size or 1
 
 

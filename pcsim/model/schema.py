@@ -108,9 +108,7 @@ class Normal(Table):
 
     mean: Array = np.array(0.0)
     sd: Spread
-    shape: (
-        Annotated[list[Annotated[int, Field(gt=0)]], BeforeValidator(_listed), Field(max_length=2)] | None
-    ) = None
+    shape: Annotated[list[Annotated[int, Field(gt=0)]], BeforeValidator(_listed), Field(max_length=2)] | None = None
     diagonal: Array | None = None
     init: Array | None = None
     prune: bool = False
@@ -163,9 +161,7 @@ class ModelTable(Table):
 def check_keys(keys: dict[str, Any], folder: Path | None = None) -> ModelTable:
     """The checked keys of a model. Arrays in files are read from `folder`."""
     if isinstance(version := keys.get("format"), int) and version > FORMAT:
-        raise ModelError(
-            f"format: this model has format {version}, and this pcsim reads {FORMAT}. Upgrade pcsim."
-        )
+        raise ModelError(f"format: this model has format {version}, and this pcsim reads {FORMAT}. Upgrade pcsim.")
     try:
         return ModelTable.model_validate(keys, context=folder)
     except ValidationError as problems:

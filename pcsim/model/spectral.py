@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from pcsim.model.noise import Chain, _chain, gaussian_chain
+from pcsim.model.noise import Chain, gaussian_chain, ladder
 
 SPECTRAL = "gaussian by spectrum"  # the kernel that asks for these chains
 
@@ -37,7 +37,7 @@ def _unit_chain(order: int) -> Chain:
     if not order:
         return gaussian_chain(1.0, 0)
     fit = np.array(_FITS[order - 1])
-    chain, shown = _chain(fit[:order], fit[order], 1.0), np.append(1, fit[order + 1 :])
+    chain, shown = ladder(fit[:order], fit[order], 1.0), np.append(1, fit[order + 1 :])
     # A reflection makes the noise the first coordinate, and keeps the stationary covariance the identity.
     mirror = shown / np.linalg.norm(shown) + np.eye(order + 1)[0]
     turn = np.outer(mirror, mirror) / mirror[0] - np.eye(order + 1)

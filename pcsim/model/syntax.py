@@ -12,9 +12,7 @@ from pcsim.errors import ModelError
 
 RESERVED = ("t", "time")
 # As word processors and papers print them.
-_TYPESET = str.maketrans(
-    {"\u2212": "-", "\u2013": "-", "\u00d7": "*", "\u00b7": "*", "\u00a0": " ", "^": "**"}
-)
+_TYPESET = str.maketrans({"\u2212": "-", "\u2013": "-", "\u00d7": "*", "\u00b7": "*", "\u00a0": " ", "^": "**"})
 
 
 class Equation(NamedTuple):
@@ -82,9 +80,7 @@ def parse_expression(text: str) -> ast.expr:
         return ast.parse(text.translate(_TYPESET).strip(), mode="eval").body
     except (SyntaxError, ValueError) as problem:
         reason = getattr(problem, "msg", problem)
-        raise ModelError(
-            f"it cannot be read ({reason}). Check its brackets, and write * for products."
-        ) from None
+        raise ModelError(f"it cannot be read ({reason}). Check its brackets, and write * for products.") from None
     except (RecursionError, MemoryError):
         raise ModelError("it has too many operations in a row. Split it with abbreviations.") from None
 

@@ -72,9 +72,7 @@ class Unknowns:
             for field in ("mean", "sd", "init", "prunable")
         )
         self.prunable, self.precision = prunable > 0, self.sd**-2
-        self.logarithmic = (
-            np.repeat([q.logarithmic for q in self.quantities.values()], list(sizes.values())) > 0
-        )
+        self.logarithmic = np.repeat([q.logarithmic for q in self.quantities.values()], list(sizes.values())) > 0
 
     def init(self, seed: int = 0) -> np.ndarray:
         """Where learning starts: the model's `init`, or else the prior mean with the weights nudged."""
@@ -119,9 +117,7 @@ class Unknowns:
             try:
                 value = np.broadcast_to(np.asarray(given, float), quantity.index.shape)
             except (ValueError, TypeError):
-                raise InputError(
-                    f"{key}: it does not fit. Give numbers of shape {quantity.index.shape}."
-                ) from None
+                raise InputError(f"{key}: it does not fit. Give numbers of shape {quantity.index.shape}.") from None
             if not np.isfinite(value).all() or (quantity.logarithmic and (value <= 0).any()):
                 raise InputError(f"{key}: it is out of range. Give finite weights and positive noises.")
             value = np.log(value / quantity.base) if quantity.logarithmic else value
@@ -240,10 +236,7 @@ def _quantities(model: Model) -> Iterator[tuple[str, Quantity]]:
             yield f"{variable.name}.noise", _scales("noise", (variable.name,), given, about)
     for variable in noisy:
         if isinstance(own := tables[variable.name].smoothness, LogNormal):
-            yield (
-                f"{variable.name}.smoothness",
-                _scales("smoothness", (variable.name,), own, own.about.reshape(())),
-            )
+            yield (f"{variable.name}.smoothness", _scales("smoothness", (variable.name,), own, own.about.reshape(())))
     following = tuple(variable.name for variable in noisy if tables[variable.name].smoothness is None)
     if following and isinstance(common := model.table.smoothness, LogNormal):
         yield "smoothness", _scales("smoothness", following, common, common.about.reshape(()))

@@ -8,17 +8,7 @@ from matplotlib.axes import Axes
 
 from pcsim.checks import chosen
 from pcsim.plot.hierarchy import heights
-from pcsim.plot.panels import (
-    ALL,
-    Results,
-    grid,
-    legend_above,
-    listed,
-    rows_of,
-    styled,
-    time_label,
-    trial_index,
-)
+from pcsim.plot.panels import ALL, Results, grid, legend_above, listed, rows_of, styled, time_label, trial_index
 from pcsim.plot.style import COLOURS, GREY, axes, plain
 from pcsim.result.result import Result
 
@@ -26,9 +16,7 @@ MOST_UNITS = 24  # drawn from one population
 MOST_LEVELS = 8
 
 
-def traces(
-    result: Result, population: str, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None
-) -> Axes:
+def traces(result: Result, population: str, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None) -> Axes:
     """A recorded population's first 24 units while these samples were held, or "free_energy".
 
     Faint lines bridge the stretches in which nothing was recorded.
@@ -78,11 +66,7 @@ def _recorded(result: Result, names: Any, variable: str | None) -> str:
 
 def recorded_levels(result: Result) -> list[str]:
     """The variables whose errors or predictions were recorded, from the top level down."""
-    found = {
-        str(name).removesuffix(".error").removesuffix(".prediction")
-        for name in result.traces
-        if "." in str(name)
-    }
+    found = {str(name).removesuffix(".error").removesuffix(".prediction") for name in result.traces if "." in str(name)}
     return [name for name in heights(result.model) if name in found][-MOST_LEVELS:]
 
 
@@ -98,14 +82,7 @@ def levels(result: Result, *, trial: Any = None, samples: slice = ALL, axes: Any
                 traces(result, population, trial=trial, samples=samples, ax=ax)
             else:
                 ax.set_yticks([])
-                ax.text(
-                    0.5,
-                    0.5,
-                    f"no {plain(population)} trace",
-                    color=GREY,
-                    ha="center",
-                    transform=ax.transAxes,
-                )
+                ax.text(0.5, 0.5, f"no {plain(population)} trace", color=GREY, ha="center", transform=ax.transAxes)
             ax.set_xlabel("Neural time (s)" if name == names[-1] else "")
     return panels
 

@@ -8,17 +8,7 @@ from matplotlib.axes import Axes
 from pcsim.checks import chosen
 from pcsim.errors import InputError
 from pcsim.model.model import Model
-from pcsim.plot.panels import (
-    ALL,
-    Results,
-    grid,
-    legend_above,
-    listed,
-    rows_of,
-    styled,
-    time_label,
-    trial_index,
-)
+from pcsim.plot.panels import ALL, Results, grid, legend_above, listed, rows_of, styled, time_label, trial_index
 from pcsim.plot.style import BLUE, GREY, axes, plain
 from pcsim.result.result import Result
 from pcsim.result.scores import INTERVAL, check_comparable, informative, truth
@@ -30,13 +20,7 @@ class _Pick:
     """A checked choice of channel, trial and samples."""
 
     def __init__(
-        self,
-        results: list[Result],
-        reference: Result,
-        name: str | None,
-        channel: int,
-        trial: Any,
-        samples: slice,
+        self, results: list[Result], reference: Result, name: str | None, channel: int, trial: Any, samples: slice
     ) -> None:
         for result in results:
             check_comparable(result, reference)
@@ -92,9 +76,7 @@ def estimates(
         seen = first.trials[pick.trial].observed[samples, first.model.dynamics.observed[name].start + channel]
         ax.plot(time, seen, "x", label="observed", markeredgewidth=0.7, **dots)
     elif data is not None and name in (truths := truth(first, data)):
-        ax.plot(
-            time, truths[name][pick.trial][samples, channel], "o", label="truth", markeredgewidth=0, **dots
-        )
+        ax.plot(time, truths[name][pick.trial][samples, channel], "o", label="truth", markeredgewidth=0, **dots)
     for result, style in styled(results):
         ax.plot(time, pick.belief(result)[0], **style | pick.markers)
     _ignore_vague_start(ax, centre, reach)

@@ -29,11 +29,7 @@ def family_gaps(table: "pd.DataFrame", ax: Axes | None = None) -> Axes:
     gaps = table["gap"].to_numpy()
     bars = ax.barh([plain(name) for name in table.index], gaps.clip(0), color=BLUE)
     ax.bar_label(bars, ["< $10^{-6}$" if abs(gap) < 1e-6 else f"{gap:.3g}" for gap in gaps], padding=3)
-    ax.set(
-        xlabel="Log evidence − ELBO (nats)",
-        xlim=(0, 1.2 * max(gaps.max(), 0.01)),
-        ylim=(len(gaps) - 0.5, -0.5),
-    )
+    ax.set(xlabel="Log evidence − ELBO (nats)", xlim=(0, 1.2 * max(gaps.max(), 0.01)), ylim=(len(gaps) - 0.5, -0.5))
     return ax
 
 
@@ -57,13 +53,7 @@ def state_probability(beliefs: Mapping[str, ArrayLike], state: int = 0, ax: Axes
             ax.plot(values, drawstyle="steps-mid", color=colour, linewidth=1.2, label=plain(name))
         else:
             ax.fill_between(
-                range(len(values)),
-                values,
-                step="mid",
-                color=colour,
-                alpha=0.3,
-                linewidth=0,
-                label=plain(name),
+                range(len(values)), values, step="mid", color=colour, alpha=0.3, linewidth=0, label=plain(name)
             )
     ax.set(xlabel="Time (steps)", ylabel=f"Probability of state {state}", ylim=(-0.03, 1.03))
     ax.margins(x=0)
@@ -83,15 +73,7 @@ def hmm_matrix(hmm: "HMM", part: str = "transition", ax: Axes | None = None) -> 
         for (row, column), value in np.ndenumerate(matrix):
             text = "0" if value == 0 else "<0.01" if value < 0.005 else f"{value:.2f}"
             size = "medium" if matrix.shape[1] <= 5 else "x-small"
-            ax.text(
-                column,
-                row,
-                text,
-                ha="center",
-                va="center",
-                size=size,
-                color="white" if value > 0.6 else "black",
-            )
+            ax.text(column, row, text, ha="center", va="center", size=size, color="white" if value > 0.6 else "black")
     else:
         ax.figure.colorbar(drawn, ax=ax, label="Probability")
     label, names = ("Next state", hmm.states) if part == "transition" else ("Symbol", hmm.symbols)

@@ -26,9 +26,7 @@ def evoked(averages: "xr.Dataset", *, label: str | None = None, ax: Axes | None 
     others = [dim for dim in averages["mean"].dims if dim != "latency"]
     shape = [averages.sizes[dim] for dim in others]
     if np.prod(shape) > MOST_WAVES:
-        raise InputError(
-            f"averages: they hold {np.prod(shape)} waves. Choose {MOST_WAVES} or fewer with .sel."
-        )
+        raise InputError(f"averages: they hold {np.prod(shape)} waves. Choose {MOST_WAVES} or fewer with .sel.")
     ax, contrast = axes(ax), averages.attrs.get("contrast")
     drawn = len(ax.get_legend_handles_labels()[0]) % len(COLOURS)
     for index, colour in zip(np.ndindex(*shape), cycle(COLOURS[drawn:] + COLOURS[:drawn])):

@@ -41,9 +41,7 @@ def weight_matrix(
     matrix, ax = _matrix(weights, name), axes(ax, (4.6, 3.8))
     limit = limit or np.abs(matrix).max() or 1.0
     colours = colormaps["RdBu"].with_extremes(bad="0.8")
-    image = ax.imshow(
-        np.ma.masked_equal(matrix, 0), colours, vmin=-limit, vmax=limit, interpolation="nearest"
-    )
+    image = ax.imshow(np.ma.masked_equal(matrix, 0), colours, vmin=-limit, vmax=limit, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="Weight", shrink=0.8)
     ax.set(xlabel="From unit", ylabel="To unit")
     for axis in (ax.xaxis, ax.yaxis):
@@ -57,9 +55,7 @@ def network(
     """Units on a ring, with a line for each synapse between them, as thick as its weight over `limit`."""
     matrix = _matrix(weights, name)
     if len(matrix) != matrix.shape[1]:
-        raise InputError(
-            f"weights: they have shape {matrix.shape}. Give a square matrix, or use weight_matrix."
-        )
+        raise InputError(f"weights: they have shape {matrix.shape}. Give a square matrix, or use weight_matrix.")
     ax, units, directed = axes(ax, (4, 4)), len(matrix), not np.array_equal(matrix, matrix.T)
     angle = np.pi / 2 - 2 * np.pi * np.arange(units) / units
     places = np.column_stack([np.cos(angle), np.sin(angle)])
@@ -68,12 +64,7 @@ def network(
     widths = 0.3 + 2.2 * np.minimum(np.abs(sizes) / (limit or np.abs(sizes).max(initial=0) or 1), 1)
     colours, radius = np.where(sizes > 0, BLUE, VERMILION).tolist(), min(9.0, 170 / units)
     if directed and len(sizes) <= _MOST_ARROWS:
-        style = {
-            "arrowstyle": "-|>",
-            "connectionstyle": "arc3,rad=0.15",
-            "shrinkA": radius,
-            "shrinkB": radius,
-        }
+        style = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.15", "shrinkA": radius, "shrinkB": radius}
         for target, source, width, colour in zip(targets, sources, widths, colours):
             look = {"linewidth": width, "color": colour, "mutation_scale": 4 + 3 * width}
             ax.annotate("", tuple(places[target]), tuple(places[source]), arrowprops=style | look)
@@ -84,9 +75,7 @@ def network(
     for unit, (x, y) in enumerate(places if units <= _MOST_LABELS else ()):
         ax.text(x, y, str(unit), ha="center", va="center", fontsize=1.1 * radius, zorder=4)
     keys = [Line2D([], [], color=BLUE, label="positive"), Line2D([], [], color=VERMILION, label="negative")]
-    ax.legend(
-        handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=2, frameon=False, fontsize="small"
-    )
+    ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=2, frameon=False, fontsize="small")
     ax.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), aspect="equal")
     ax.set_axis_off()
     return ax
@@ -112,9 +101,7 @@ def weight_history(
     few = len(places) <= len(COLOURS)
     for k, place in enumerate(places):
         entry = awake.unknowns.names[awake.unknowns.spans[name].start + quantity.index.flat[place]]
-        look = (
-            {"color": COLOURS[k], "label": plain(entry)} if few else {"color": BLUE, "lw": 0.6, "alpha": 0.5}
-        )
+        look = {"color": COLOURS[k], "label": plain(entry)} if few else {"color": BLUE, "lw": 0.6, "alpha": 0.5}
         ax.plot(time, values[:, place], **look)
     if truth is not None:
         levels = np.unique(real_array(truth, "truth"))[:_MOST_LINES]

@@ -38,9 +38,7 @@ def parameters(
     ax = axes(ax)
     ax.axhline(0, color=GREY, linewidth=0.5)
     spread = ndtri(0.95) * belief.sd.ravel()
-    ax.errorbar(
-        places, belief.mean.ravel(), spread, fmt="o", markersize=4, color=BLUE, label="mean ± 1.64 s.d."
-    )
+    ax.errorbar(places, belief.mean.ravel(), spread, fmt="o", markersize=4, color=BLUE, label="mean ± 1.64 s.d.")
     if true is not None:
         ax.plot(places, true, "x", color=VERMILION, label="truth", zorder=3)
     ax.set_ylabel("Parameter value")
@@ -53,10 +51,7 @@ def inclusion(selection: bmr.Selection, ax: Axes | None = None) -> Axes:
         raise InputError(f"inclusion: cannot plot a {type(selection).__name__}. Give the result of a search.")
     ax = axes(ax)
     probability, kept = selection.inclusion.ravel(), selection.kept.ravel()
-    for places, colour, fate in (
-        (np.flatnonzero(kept), BLUE, "kept"),
-        (np.flatnonzero(~kept), GREY, "pruned"),
-    ):
+    for places, colour, fate in ((np.flatnonzero(kept), BLUE, "kept"), (np.flatnonzero(~kept), GREY, "pruned")):
         ax.vlines(places, 0, probability[places], color=colour)
         ax.plot(places, probability[places], "o" if fate == "kept" else "s", ms=4, color=colour, label=fate)
     ax.set(ylabel="Inclusion probability", ylim=(-0.04, 1.04))
@@ -68,9 +63,7 @@ def model_probabilities(
 ) -> Axes:
     """The `count` most probable models. A search's are named by how they differ from its best."""
     if not isinstance(result, bmr.Selection | bmr.Models | bmr.Comparison):
-        raise InputError(
-            f"model_probabilities: cannot plot a {type(result).__name__}. Give a search or a comparison."
-        )
+        raise InputError(f"model_probabilities: cannot plot a {type(result).__name__}. Give a search or a comparison.")
     count = whole_number("count", count, 1)
     columns = (result.models(count) if isinstance(result, bmr.Selection) else result).columns()
     probability = np.asarray(columns["probability"])

@@ -85,9 +85,7 @@ def spikes(
     centre, sd = pick.belief(banded)
     reach, label = INTERVAL * sd, f"{plain(banded.name)}, 90%"
     bottom.fill_between(window.ends, centre - reach, centre + reach, color=GREY, alpha=0.3, lw=0, label=label)
-    bottom.plot(
-        window.ends, pick.belief(result)[0], ".-", color=BLUE, lw=0.8, ms=3, label="decoded from spikes"
-    )
+    bottom.plot(window.ends, pick.belief(result)[0], ".-", color=BLUE, lw=0.8, ms=3, label="decoded from spikes")
     bottom.set(xlabel="Neural time (s)", ylabel=pick.label)
     legend_above(bottom)
     top.set_xlabel("")

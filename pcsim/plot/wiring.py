@@ -64,13 +64,9 @@ def circuit(result: Result, ax: Axes | None = None) -> Axes:
         ax.axhspan(row - 0.5, row + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
     present = {population["role"] for population in wiring["populations"]}
     keys = [
-        Line2D([], [], color=colour, label=f"from {role} units")
-        for role, colour in ROLES.items()
-        if role in present
+        Line2D([], [], color=colour, label=f"from {role} units") for role, colour in ROLES.items() if role in present
     ]
-    ax.legend(
-        handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, frameon=False, fontsize="small"
-    )
+    ax.legend(handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, frameon=False, fontsize="small")
     return ax
 
 
@@ -114,6 +110,4 @@ def drawing_size(result: Result) -> tuple[float, float]:
     """Inches enough for the boxes not to touch."""
     places, rows = layout(result)
     pitch = 0.6 + 0.065 * max(map(len, places))
-    return min(max(9, 1.1 + pitch * (1.2 + max(x for x, _ in places.values()))), 60), min(
-        0.6 + 1.15 * len(rows), 60
-    )
+    return min(max(9, 1.1 + pitch * (1.2 + max(x for x, _ in places.values()))), 60), min(0.6 + 1.15 * len(rows), 60)

@@ -32,9 +32,7 @@ class Curvature:
         sides = [side for _, node in nodes for side in (node.a, node.b)]
         self._sides = Function(function.graph, function.arguments, sides, varied)
         # For each side, then each output: the nodes that it sums, and their weights.
-        sums = [
-            {place[r]: w for r, w in item.terms.items() if r in place} for item in sides + function.outputs
-        ]
+        sums = [{place[r]: w for r, w in item.terms.items() if r in place} for item in sides + function.outputs]
         links = [(k, list(terms), np.array([*terms.values()])) for k, terms in enumerate(sums) if terms]
         self._links = links[::-1]
         self._groups: dict[str, list[int]] = {}
@@ -43,9 +41,7 @@ class Curvature:
         for k, (_, node) in enumerate(nodes):
             self._groups.setdefault(node.operation, []).append(k)
             pairs += [
-                (k, i, j)
-                for i, j in zip(*_local(node.operation).slopes[1:])
-                if {2 * k + i, 2 * k + j} <= varying
+                (k, i, j) for i, j in zip(*_local(node.operation).slopes[1:]) if {2 * k + i, 2 * k + j} <= varying
             ]
         self._node, self._left, self._right = np.array(pairs, int).reshape(-1, 3).T
         self.curved = np.unique(columns[np.isin(rows, 2 * self._node + self._left)])

@@ -22,9 +22,7 @@ def _system(model: Model, tick: float) -> InvariantSystem:
     return InvariantSystem(Latents(model, tick, order=None))
 
 
-def exact_posterior(
-    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None
-) -> Estimate:
+def exact_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None) -> Estimate:
     """From each row in `later` on, that model holds instead. It may differ only in the size of its noises."""
     clock, later = Clock(trial.time), later or {}
     system = _system(model, clock.tick)
@@ -40,11 +38,7 @@ def exact_posterior(
     _check_finite(model, trial, mean, sd)
     surprise -= trial.log_jacobian
     return Estimate(
-        mean,
-        sd,
-        {"surprise": surprise},
-        {"log_evidence": -float(surprise.sum())},
-        facts={"posterior": "exact"},
+        mean, sd, {"surprise": surprise}, {"log_evidence": -float(surprise.sum())}, facts={"posterior": "exact"}
     )
 
 

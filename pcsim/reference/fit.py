@@ -46,17 +46,12 @@ def fit(
     """
     started = time.perf_counter()
     check_model(model)
-    method, iterations = (
-        one_of("method", method, ("laplace", "map")),
-        whole_number("iterations", iterations, 1),
-    )
+    method, iterations = (one_of("method", method, ("laplace", "map")), whole_number("iterations", iterations, 1))
     order = None if order is None else whole_number("order", order, 0, 16)
     starts = None if starts is None else whole_number("starts", starts, 1)
     unknowns, trials = Unknowns(model), as_trials(model, data)
     if all(np.isnan(trial.observed).all() for trial in trials):
-        raise DataError(
-            "data: every output is missing, so there is nothing to learn from. Check the columns."
-        )
+        raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
     make = partial(TrialsLikelihood, unknowns, trials, order=order)
     likelihood, optimum = best_optimum(make, _first_vector(unknowns, init, seed), iterations, starts, seed)
     learnt = summarise(likelihood, optimum, {"method": "fit", "estimate": method, "seed": int(seed)})
@@ -69,7 +64,5 @@ def _first_vector(unknowns: Unknowns, init: Learnt | Mapping[str, ArrayLike] | N
     if isinstance(init, Learnt):
         init = {key: value for key, value in init.mean.items() if key in unknowns.quantities}
     if not isinstance(init, Mapping | None):
-        raise InputError(
-            f'init: it is {init!r:.40}. Give values by name, as in {{"A": A}}, or a learnt result.'
-        )
+        raise InputError(f'init: it is {init!r:.40}. Give values by name, as in {{"A": A}}, or a learnt result.')
     return unknowns.vector(init or {}, unknowns.init(whole_number("seed", seed)))

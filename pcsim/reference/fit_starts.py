@@ -40,19 +40,13 @@ def best_optimum(
 def _doubtful(optimum: Optimum, climbs: int) -> bool:
     model = optimum.unknowns.model
     learnt = optimum.unknowns.quantities
-    if (
-        climbs == 1
-        and not model.linear
-        and any(f"{v.name}.noise" not in learnt for v in model.having("state"))
-    ):
+    if climbs == 1 and not model.linear and any(f"{v.name}.noise" not in learnt for v in model.having("state")):
         return True
     residuals = whiteness(model, optimum.score.errors)
     return not residuals.white or bool((residuals.rms > 1.5).any())
 
 
-def _starts(
-    likelihood: TrialsLikelihood, vector: np.ndarray, starts: int | None, seed: int
-) -> Iterator[np.ndarray]:
+def _starts(likelihood: TrialsLikelihood, vector: np.ndarray, starts: int | None, seed: int) -> Iterator[np.ndarray]:
     yield vector
     unknowns = likelihood.unknowns
     if not unknowns.model.dynamics.weights or (starts is None and likelihood.method == "sweep"):

@@ -20,9 +20,7 @@ Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, 
 _WHOLE_TOLERANCE = 1e-4  # posterior s.d.
 
 
-def laplace_posterior(
-    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None
-) -> Estimate:
+def laplace_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None) -> Estimate:
     """Each row's posterior given the next `lookahead` samples too, and the evidence.
 
     The mean is the most probable path. The s.d.s and evidence come from the Hessian there, which has the
@@ -94,18 +92,13 @@ def _linear(problem: Problem, lookahead: int) -> Moments:
     def steps(block: slice) -> Steps:
         matrices, constants, system = [], [], under[block.start].system
         for row in range(len(trial))[block]:
-            move, at = (
-                system.move(probe, problem.interval(row)),
-                (problem.clock.ticks[row], problem.drives[row]),
-            )
+            move, at = (system.move(probe, problem.interval(row)), (problem.clock.ticks[row], problem.drives[row]))
             sensed, slope = system.view(dynamics.observe, 0 * probe, *at)
             baseline, report = system.view(dynamics.readout, 0 * probe, *at)
             matrices.append((move.matrix, move.noise, slope, report))
             constants.append((move.mean - move.matrix @ probe, trial.observed[row] - sensed, baseline))
         offset, target, baseline = map(np.array, zip(*constants))
-        return stacked_steps(matrices, system.latents.sensor, target)._replace(
-            offset=offset, baseline=baseline
-        )
+        return stacked_steps(matrices, system.latents.sensor, target)._replace(offset=offset, baseline=baseline)
 
     width = len(dynamics.readout.outputs)
     breaks = (1 + np.flatnonzero(under[1:] != under[:-1])).tolist()

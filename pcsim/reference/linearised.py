@@ -90,9 +90,7 @@ class Linearised(ABC):
         """The least shocks that remove these defects and misses, with `states` as changes."""
 
     @abstractmethod
-    def spread(
-        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
-    ) -> Spread | None:
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
         """The spread of `reports` (sample, channel, [states, noises]) at the `wanted` samples.
 
         None if the bends leave the Hessian with a direction that does not curve upwards.
@@ -107,9 +105,7 @@ class Linearised(ABC):
         change = self.explain(path.defects, path.misses)
         return Path(path.stretch, path.shocks + change.shocks, path.states + change.states)
 
-    def _trace_back(
-        self, pulls: np.ndarray, feedback: Sequence[np.ndarray] = ()
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _trace_back(self, pulls: np.ndarray, feedback: Sequence[np.ndarray] = ()) -> tuple[np.ndarray, np.ndarray]:
         """The shocks and onward gradients of `pulls`, which any `feedback` first corrects in place."""
         path, stretch, first, states = self.path, self.stretch, self.problem.first, self.problem.states
         shocks, gradient = np.empty(len(path.shocks)), np.zeros(len(stretch.mean))
@@ -188,9 +184,7 @@ class Condensed(Linearised):
             columns -= self._slopes @ self._divide(self._divide(self._slopes.T @ columns, "T"), "N")
         return columns
 
-    def spread(
-        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
-    ) -> Spread | None:
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
         asked = [rows if k in wanted else rows[:0] for k, rows in enumerate(reports)]
         shown = self._unexplained(self._in_shocks(asked)[0])
         variance, volumes = (shown**2).sum(0), np.zeros(len(reports))
@@ -224,11 +218,7 @@ class Recursive(Linearised):
     def _filter(self, defects: np.ndarray, misses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whitened errors, and the filter's changes to the states."""
         path, first = self.path, self.problem.first
-        errors, changes, mean = (
-            np.empty(misses.shape),
-            np.empty(defects.shape),
-            np.zeros(len(self.stretch.mean)),
-        )
+        errors, changes, mean = (np.empty(misses.shape), np.empty(defects.shape), np.zeros(len(self.stretch.mean)))
         for k, leg in enumerate(self.stretch.legs):
             mean = path.push_on(k, mean, np.zeros(leg.wiring.draws))
             mean[first:] += defects[k]
@@ -247,17 +237,13 @@ class Recursive(Linearised):
         changes += [share @ gradient for share, gradient in zip(self._shares, onward)]
         return Solution(shocks, changes, errors, pulls, onward)
 
-    def spread(
-        self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends
-    ) -> Spread | None:
+    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
         path, stretch, (count, width, _) = self.path, self.stretch, reports.shape
         rows = np.concatenate([reports, bends.rows], axis=1)
 
         def steps(block: slice) -> Steps:
             each = [(*path.step_matrices(k), stretch.in_latents(k, rows[k])) for k in range(count)[block]]
-            return stacked_steps(
-                each, self.problem.latents.sensor, np.where(stretch.seen[block], 0.0, np.nan)
-            )
+            return stacked_steps(each, self.problem.latents.sensor, np.where(stretch.seen[block], 0.0, np.nan))
 
         start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
         if not bends.signs.size:

@@ -52,9 +52,7 @@ def find_mode(path: Path, scales: np.ndarray, tolerance: float, ceiling: float =
     if mode or np.isfinite(ceiling):
         return mode
     eased = _eased(path, scales)
-    mode = _descend(
-        eased, scales, tolerance, MOST_ITERATIONS, open_for=_OPEN_ITERATIONS if eased is path else 0
-    )
+    mode = _descend(eased, scales, tolerance, MOST_ITERATIONS, open_for=_OPEN_ITERATIONS if eased is path else 0)
     return mode and mode._replace(strain=np.ones(len(scales)))
 
 
@@ -78,9 +76,7 @@ def _eased(path: Path, scales: np.ndarray) -> Path:
             continue
         shocks = mode.path.shocks.copy()
         shocks[states] = anchor + share * shocks[states]
-        path = Path(
-            Stretch(given.problem, given.mean, given.root, mode.path.stretch.legs), shocks, mode.path.states
-        )
+        path = Path(Stretch(given.problem, given.mean, given.root, mode.path.stretch.legs), shocks, mode.path.states)
         tether /= 4
         if tether < 0.1:
             break
@@ -117,10 +113,7 @@ def _descend(
         if path.action - 3 * recent > ceiling:
             return None
         if not iteration:
-            strain, first = (
-                _strain(search.full, scales, search.solution.pulls),
-                (path.points, search.full.points),
-            )
+            strain, first = (_strain(search.full, scales, search.solution.pulls), (path.points, search.full.points))
         way = search.direction(earlier) if earlier and search.level and iteration > 2 else search.step
         path, gain = search.along(way)
         stuck = not gain and way is search.step
@@ -153,18 +146,14 @@ def _refined(path: Path) -> Path:
             finer, leg.rate = problem.leg(leg.row, latent, leg.substeps)[0], rate
             if finer.substeps > leg.substeps:
                 legs[k] = finer
-                draws[k] = (
-                    draws[k] if finer.wiring.draws == leg.wiring.draws else np.zeros(finer.wiring.draws)
-                )
+                draws[k] = draws[k] if finer.wiring.draws == leg.wiring.draws else np.zeros(finer.wiring.draws)
     if all(new is old for new, old in zip(legs, stretch.legs)):
         return path
     shocks = np.concatenate([path.shocks[: len(stretch.mean)], *draws, path.shocks[stretch.sensed]])
     return Path(Stretch(problem, stretch.mean, stretch.root, legs), shocks, path.states)
 
 
-def describe(
-    mode: Mode, wanted: Sequence[int], bends: Bends, earlier: Bends
-) -> tuple[np.ndarray, Spread | None]:
+def describe(mode: Mode, wanted: Sequence[int], bends: Bends, earlier: Bends) -> tuple[np.ndarray, Spread | None]:
     """The reported values (wanted, channel) at the mode, and their spread."""
     path, problem = mode.path, mode.path.stretch.problem
     values, slopes = problem.dynamics.readout.linearise(path.points)

@@ -57,9 +57,7 @@ class Problem:
         sharpness: (sample, output), this model's sensor noise over that row's. Errors are scaled by it.
     """
 
-    def __init__(
-        self, model: Model, trial: Trial, tolerance: float, later: Mapping[int, Model] | None = None
-    ) -> None:
+    def __init__(self, model: Model, trial: Trial, tolerance: float, later: Mapping[int, Model] | None = None) -> None:
         self.trial, self.dynamics, self.clock = trial, model.dynamics, Clock(trial.time)
         self.latents = Latents(model, self.clock.tick, order=None)
         self.system = VaryingSystem(self.latents, tolerance)
@@ -68,9 +66,7 @@ class Problem:
         self.states = self.latents.size - self.first
         self.varied = self.dynamics.parts["noises"].stop
         self._wiring = lru_cache(64)(self._make_wiring)
-        self._heads = lru_cache(64)(
-            lambda ticks: self.latents.arguments(ticks)[self.states :, : self.first].copy()
-        )
+        self._heads = lru_cache(64)(lambda ticks: self.latents.arguments(ticks)[self.states :, : self.first].copy())
         later, sensor = later or {}, self.latents.sensor.diagonal()
         others = {other: Problem(other, trial, tolerance) for other in set(later.values())}
         self.under, self.sharpness = np.full(len(trial), self), np.ones(trial.observed.shape)
@@ -111,9 +107,7 @@ class Problem:
         if not leg.substeps:
             return state, np.zeros((0, 4, outputs))
         along = self.system.along(leg.wiring.along @ given, leg.interval, leg.substeps)
-        end, _, stages, _ = integrate(
-            slopes.tape, outputs, state, along, self.system.weights, self.duration(leg)
-        )
+        end, _, stages, _ = integrate(slopes.tape, outputs, state, along, self.system.weights, self.duration(leg))
         return end, stages
 
     def duration(self, leg: Leg) -> float:
@@ -127,9 +121,7 @@ class Problem:
         if not leg.substeps:
             return np.eye(self.states), np.zeros((self.first, self.states))
         _, rows, columns = self.dynamics.flow.slopes
-        on_state, on_noise = sensitivities(
-            stages, rows, columns, self.latents.noise_channels, self.duration(leg)
-        )
+        on_state, on_noise = sensitivities(stages, rows, columns, self.latents.noise_channels, self.duration(leg))
         return on_state, leg.wiring.along_back @ on_noise.reshape(leg.wiring.along.shape[0], self.states)
 
 
@@ -255,9 +247,7 @@ class Path:
         """The change in the latents after leg `k`, from changes in those before it and in its draws."""
         first, (on_state, on_given) = self.stretch.problem.first, self.leans[k]
         given = np.concatenate([change[:first], draws])
-        return np.concatenate(
-            [self.stretch.legs[k].wiring.after @ given, change[first:] @ on_state + given @ on_given]
-        )
+        return np.concatenate([self.stretch.legs[k].wiring.after @ given, change[first:] @ on_state + given @ on_given])
 
     def pull_back(self, k: int, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gradients (latent, ...) in the latents after leg `k`, in those before it and in its draws."""
@@ -268,8 +258,7 @@ class Path:
     def toward(self, noises: Noises) -> tuple[np.ndarray, np.ndarray]:
         """The defects and misses, to first order, if the same states had other noises and silent sensors."""
         defects = self.defects + [
-            (new - old) @ on_given
-            for new, old, (_, on_given) in zip(noises.given, self.noises.given, self.leans)
+            (new - old) @ on_given for new, old, (_, on_given) in zip(noises.given, self.noises.given, self.leans)
         ]
         defects[0] += (noises.start - self.noises.start) @ self.leans[0][0]
         on_noises = self.slopes[..., self.stretch.problem.states :]

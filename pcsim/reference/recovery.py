@@ -75,10 +75,7 @@ def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
                 loose.add(k, [])
         except NumericalError:
             return np.inf, visits
-        tail = [
-            v._replace(draws=0 * v.draws, states=loose.visits[k].states)
-            for k, v in enumerate(visits[-count:])
-        ]
+        tail = [v._replace(draws=0 * v.draws, states=loose.visits[k].states) for k, v in enumerate(visits[-count:])]
         return loose.surprise, visits[:-count] + tail
 
     count, offsets = min(len(visits), _RECENT), ranges * random.standard_normal((_PAIRS, len(ranges)))
@@ -97,9 +94,7 @@ def _plausible(summary: Summary) -> bool:
     return (summary.mode.solution.errors[-SHORTEST:] ** 2).sum() < count + 4 * np.sqrt(2 * count) + 9
 
 
-def _loosened(
-    problem: Problem, rows: slice, start: np.ndarray, ranges: np.ndarray, looseness: float
-) -> Problem:
+def _loosened(problem: Problem, rows: slice, start: np.ndarray, ranges: np.ndarray, looseness: float) -> Problem:
     """Some `rows`, where each state gains white noise of `looseness` times its range per sample."""
     model = copy.copy(problem.latents.model)
     model.variables = dict(model.variables)

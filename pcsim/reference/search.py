@@ -45,9 +45,7 @@ class Search:
         marks, size = np.array([*earlier, self.mark]), len(self.path.shocks)
         places, steps = np.diff(marks[:, 0], axis=0), marks[:, 1]
         # Inner products are over the shocks; the states only follow.
-        pairs = [
-            (move, rise, move[:size] @ rise[:size]) for move, rise in zip(places, -np.diff(steps, axis=0))
-        ]
+        pairs = [(move, rise, move[:size] @ rise[:size]) for move, rise in zip(places, -np.diff(steps, axis=0))]
         pairs = [(move, rise, bend) for move, rise, bend in pairs if bend > 1e-3 * move[:size] @ move[:size]]
         way, shares = steps[-1], []
         for move, rise, bend in reversed(pairs):
@@ -101,9 +99,7 @@ class Search:
         if not path.finite:
             return np.inf, np.inf
         errors, change = self.linear.whiten(path.defects, path.misses), path.shocks - self.path.shocks
-        action = (
-            change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
-        )
+        action = change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
         penalised = 0.5 * self.penalty * (errors**2).sum()
         return action + penalised - 0.5 * self.penalty * self._broken, penalised
 

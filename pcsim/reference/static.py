@@ -93,9 +93,7 @@ class _Rows:
         for k in np.flatnonzero(~np.isfinite(mean.sum(1) + slopes.sum((1, 2))))[:1]:
             raise self.problem.system.failure(self.problem.dynamics.readout, points[k])
         leans = slopes[..., : self.problem.varied] @ self.mixing
-        sd = [
-            np.linalg.norm(solve_triangular(r, lean.T, lower=True), axis=0) for r, lean in zip(roots, leans)
-        ]
+        sd = [np.linalg.norm(solve_triangular(r, lean.T, lower=True), axis=0) for r, lean in zip(roots, leans)]
         return mean, np.array(sd), actions + self.constants + np.log(roots.diagonal(0, 1, 2)).sum(1)
 
     def _search(
@@ -113,9 +111,7 @@ class _Rows:
         return np.flatnonzero(moved)
 
 
-def _newton(
-    downhill: np.ndarray, gauss: np.ndarray, hessian: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
+def _newton(downhill: np.ndarray, gauss: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """A lower root of the Hessian, a step, and the action's first-order fall along it.
 
     Where the Hessian is not positive, Gauss-Newton's stands in, and the step also leaves a saddle.

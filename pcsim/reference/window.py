@@ -39,12 +39,7 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    path: Path,
-    earlier: Bends,
-    scales: np.ndarray,
-    tolerance: float,
-    wanted: Sequence[int],
-    ceiling: float = np.inf,
+    path: Path, earlier: Bends, scales: np.ndarray, tolerance: float, wanted: Sequence[int], ceiling: float = np.inf
 ) -> Summary | None:
     """The Laplace posterior of a stretch at its `wanted` samples, searching from `path`."""
     mode = find_mode(path, scales, tolerance, ceiling)
@@ -151,9 +146,7 @@ class Window:
     def _adopt(self, prior: Prior, summary: Summary) -> None:
         path = summary.mode.path
         stretch, count, strain = path.stretch, len(path.states), self._strain[path.stretch.rows]
-        strain[:] = np.maximum(
-            _STRAIN_MEMORY * strain, np.minimum(summary.mode.strain + self._drift(summary), 1)
-        )
+        strain[:] = np.maximum(_STRAIN_MEMORY * strain, np.minimum(summary.mode.strain + self._drift(summary), 1))
         sensed = path.shocks[stretch.sensed].reshape(count, -1)
         for k, leg in enumerate(stretch.legs):
             parts = path.shocks[stretch.draws[k]], sensed[k], path.states[k]

@@ -40,17 +40,7 @@ def summary(runs: list[Run]) -> Table:
     """A row for each run and hidden variable."""
     scored = any(run.scores is not None and "error" in run.scores for run in runs)
     truth = ["error", "coverage"] if scored else []
-    header = [
-        "run",
-        "variable",
-        "gap (s.d.)",
-        *truth,
-        "settled F",
-        "free action",
-        "units",
-        "synapses",
-        "time (s)",
-    ]
+    header = ["run", "variable", "gap (s.d.)", *truth, "settled F", "free action", "units", "synapses", "time (s)"]
     rows = []
     for run in runs:
         if run.result is None or run.scores is None:
@@ -64,10 +54,7 @@ def summary(runs: list[Run]) -> Table:
             score = run.scores.loc[variable.name]
             cells = ["" if run is runs[0] else number(score["gap"], 2)]
             if scored:
-                cells += [
-                    number(score.get("error")),
-                    number(score.get("coverage")) and f"{score['coverage']:.0%}",
-                ]
+                cells += [number(score.get("error")), number(score.get("coverage")) and f"{score['coverage']:.0%}"]
             name = run.name if run.whole else f"{run.name}*"
             rows.append(["" if k else name, variable.name, *cells, *([""] * len(overall) if k else overall)])
     return Table(header, rows, labels=2)
@@ -134,12 +121,8 @@ def _extent(result: Result, samples: int) -> str:
 def estimates_picture(circuits: list[Result], reference: Result, data: xr.Dataset | None) -> Picture:
     figure = Figure()
     axes = grid(len(overview_channels(reference.model)), 1, figure=figure)
-    plot.overview(
-        circuits or reference, reference if circuits else None, data, samples=slice(DRAWN_SAMPLES), axes=axes
-    )
-    return Picture.of(
-        figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES)
-    )
+    plot.overview(circuits or reference, reference if circuits else None, data, samples=slice(DRAWN_SAMPLES), axes=axes)
+    return Picture.of(figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES))
 
 
 def _gaps(circuits: list[Result], reference: Result) -> Picture:
@@ -168,9 +151,7 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
 def _spikes(result: Result, reference: Result) -> Picture:
     figure = Figure()
     plot.spikes(result, reference, samples=slice(TRACED_SAMPLES), axes=spike_axes(result, figure))
-    caption = (
-        f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
-    )
+    caption = f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
     return Picture.of(figure, caption + _extent(result, TRACED_SAMPLES))
 
 
@@ -181,18 +162,14 @@ def circuit_parts(result: Result) -> Iterator[Part]:
     elif populations:
         figure = Figure(drawing_size(result), layout="constrained")
         plot.circuit(result, ax=figure.subplots())
-        yield Picture.of(
-            figure, "Populations by level. Thicker arrows have more synapses; ↻ marks recurrence."
-        )
+        yield Picture.of(figure, "Populations by level. Thicker arrows have more synapses; ↻ marks recurrence.")
     if not hasattr(result, "traces"):
         return
     shown, extent = slice(TRACED_SAMPLES), _extent(result, TRACED_SAMPLES)
     if names := recorded_levels(result):
         figure = Figure()
         plot.levels(result, samples=shown, axes=grid(len(names), 2, figure=figure))
-        yield Picture.of(
-            figure, "Prediction units and precision-weighted error units, level by level." + extent
-        )
+        yield Picture.of(figure, "Prediction units and precision-weighted error units, level by level." + extent)
     if "free_energy" in result.traces:
         figure = Figure()
         plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure=figure)[0, 0])

@@ -26,8 +26,7 @@ def methods_table(learning: Learning) -> Table:
 def families_page(title: str, source: str, model: HMMFile, comparison: Comparison) -> Page:
     steps = len(comparison.beliefs["smoothing"])
     page = Page(
-        f"{title}: variational families beside exact inference",
-        [model.description, f"{steps:,} steps, {source}."],
+        f"{title}: variational families beside exact inference", [model.description, f"{steps:,} steps, {source}."]
     )
     gaps = Figure((9, 2.2), layout="constrained")
     plot.family_gaps(comparison.families, ax=gaps.subplots())

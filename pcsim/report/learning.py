@@ -61,13 +61,9 @@ def run_learning(
         first = int((1 - test) * min(map(len, times_of(data))))
         try:
             scores = pcsim.audit(learn(data.isel(time=slice(first)))[1], data, first).held_out
-            remark = (
-                f"Held out: all but each trial's first {first:,} samples, from which a second run learnt."
-            )
+            remark = f"Held out: all but each trial's first {first:,} samples, from which a second run learnt."
         except Error as problem:
-            remark = (
-                f"No data were held out, since learning from the first {first:,} samples failed: {problem}"
-            )
+            remark = f"No data were held out, since learning from the first {first:,} samples failed: {problem}"
     return Learning(awake, learnt, audit, scores, remark)
 
 
@@ -114,9 +110,7 @@ def learning_page(title: str, source: str, learning: Learning) -> Page:
         figure = Figure((8, 0.5 + 2 * len(arrays[:DRAWN_ARRAYS])), layout="constrained")
         for name, ax in zip(arrays, figure.subplots(len(arrays[:DRAWN_ARRAYS]), squeeze=False).flat):
             plot.weight_history(awake, name, ax=ax)
-        page.sections["Waking"] = [
-            Picture.of(figure, "What the circuit had learnt at each time of its one pass.")
-        ]
+        page.sections["Waking"] = [Picture.of(figure, "What the circuit had learnt at each time of its one pass.")]
     size = learnt.unknowns.size
     note = f"The first {LISTED_ROWS} of {size:,}; learnt.csv has them all." if size > LISTED_ROWS else ""
     page.sections["What was learnt"] = [entries_table(learning), note]

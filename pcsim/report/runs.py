@@ -55,9 +55,7 @@ def run_all(
     reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead)
     runs = [Run("reference", reference, compare(reference, reference, data))]
     for name in only or CIRCUITS:
-        arguments = (
-            CIRCUITS[name] | {"lookahead": lookahead} | (spiking if spiking and name == "spiking" else {})
-        )
+        arguments = CIRCUITS[name] | {"lookahead": lookahead} | (spiking if spiking and name == "spiking" else {})
         in_brian2 = arguments.get("engine") == "brian2"
         name = f"{arguments['scheme']} in Brian2" if in_brian2 else name
         announce(name)

@@ -102,9 +102,7 @@ class Learnt(Tabulated):
     @cached_property
     def mean(self) -> dict[str, np.ndarray]:
         """Every parameter, and each learnt lateral weight, noise and smoothness (these two by medians)."""
-        return {name: p.value for name, p in self.parent.parameters.items()} | self.unknowns.values(
-            self.vector
-        )
+        return {name: p.value for name, p in self.parent.parameters.items()} | self.unknowns.values(self.vector)
 
     @cached_property
     def sd(self) -> dict[str, np.ndarray]:
@@ -113,9 +111,7 @@ class Learnt(Tabulated):
         return sds | {k: sds[k] * self.mean[k] for k, q in self.unknowns.quantities.items() if q.logarithmic}
 
     def _by_name(self, entries: np.ndarray, fixed: Any) -> dict[str, np.ndarray]:
-        return {k: np.full(v.shape, fixed) for k, v in self.mean.items()} | self.unknowns.arrays(
-            entries, fixed
-        )
+        return {k: np.full(v.shape, fixed) for k, v in self.mean.items()} | self.unknowns.arrays(entries, fixed)
 
     @cached_property
     def kept(self) -> dict[str, np.ndarray]:
@@ -129,9 +125,7 @@ class Learnt(Tabulated):
 
     @cached_property
     def smoothness(self) -> dict[str, float]:
-        return {
-            v.name: v.smoothness for v in self.unknowns.at(self.vector).having("state", "cause", "output")
-        }
+        return {v.name: v.smoothness for v in self.unknowns.at(self.vector).having("state", "cause", "output")}
 
     @property
     def synapses(self) -> dict[str, int]:
@@ -206,9 +200,7 @@ class Learnt(Tabulated):
         candidates = self.unknowns.prunable
         parts = [f"{self.present.sum():,} entries learnt by {self.settings['method']}"]
         if self.entry_evidence is not None or not self.present.all():
-            parts.append(
-                f"{self.present[candidates].sum():,} of {candidates.sum():,} candidate synapses kept"
-            )
+            parts.append(f"{self.present[candidates].sum():,} of {candidates.sum():,} candidate synapses kept")
         kind = "likelihood" if math.isnan(self.log_evidence) else "evidence"
         parts.append(f"log {kind} {getattr(self, f'log_{kind}'):.2f} nats")
         notes = [", ".join(parts) + ".", str(self.whiteness)]
@@ -224,9 +216,7 @@ class Learnt(Tabulated):
         """A row per entry, on its own scale, the pruned ones last."""
         unknowns = self.unknowns
         with np.errstate(over="ignore"):
-            mean, low, high = (
-                np.where(unknowns.logarithmic, np.exp(v), v) for v in (self.vector, *self._bounds(0.9))
-            )
+            mean, low, high = (np.where(unknowns.logarithmic, np.exp(v), v) for v in (self.vector, *self._bounds(0.9)))
         sd = self.entry_sd * np.where(unknowns.logarithmic, mean, 1)
         columns = {"entry": np.array(unknowns.names), "mean": mean, "sd": sd, "5%": low, "95%": high}
         if unknowns.prunable.any():

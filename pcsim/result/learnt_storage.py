@@ -67,14 +67,11 @@ def from_groups(groups: dict[str, xr.Dataset]) -> Learnt:
         unknowns=unknowns,
         vector=root["vector"].values,
         blocks=parts("block.entries", sizes),
-        covariances=[
-            flat.reshape(size, size) for flat, size in zip(parts("block.covariance", sizes**2), sizes)
-        ],
+        covariances=[flat.reshape(size, size) for flat, size in zip(parts("block.covariance", sizes**2), sizes)],
         trials=[Trial(*arrays) for arrays in zip(*(parts(f"data.{f.name}", lengths) for f in fields(Trial)))],
         trial_weights=root["trial.weight"].values,
         whiteness=Whiteness(
-            root["channel"].values.tolist(),
-            *(root[f"whiteness.{name}"].values for name in Whiteness._fields[1:]),
+            root["channel"].values.tolist(), *(root[f"whiteness.{name}"].values for name in Whiteness._fields[1:])
         ),
         log_likelihood=float(root.attrs["log_likelihood"]),
         log_evidence=float(root.attrs["log_evidence"]),

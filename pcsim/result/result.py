@@ -90,9 +90,7 @@ class Result:
         if sample is not None:
             shortest = min(map(len, self.trials))
             if not -shortest <= sample < shortest:
-                raise InputError(
-                    f"sample: there is no row {sample}. Give one from 0 to {shortest - 1}, or -1."
-                )
+                raise InputError(f"sample: there is no row {sample}. Give one from 0 to {shortest - 1}, or -1.")
             rows = [sample % len(trial) for trial in self.trials]
             motion = motion.isel(time=xr.DataArray(rows, dims="trial") if self.labels else rows[0])
         orders = np.arange(motion.sizes["order"])
@@ -108,16 +106,11 @@ class Result:
         if not self.estimates[0].traces:
             raise self.lacks("unit traces", "Run a circuit, and record its populations")
         fields = {
-            name: (
-                (f"{name}.unit",)[: trace.ndim - 1],
-                [estimate.traces[name] for estimate in self.estimates],
-            )
+            name: ((f"{name}.unit",)[: trace.ndim - 1], [estimate.traces[name] for estimate in self.estimates])
             for name, trace in self.estimates[0].traces.items()
         }
         steps = [np.asarray(estimate.neural_time) for estimate in self.estimates]
-        held = [
-            t.time.take(np.asarray(e.held_sample), mode="clip") for t, e in zip(self.trials, self.estimates)
-        ]
+        held = [t.time.take(np.asarray(e.held_sample), mode="clip") for t, e in zip(self.trials, self.estimates)]
         time = (("neural_time", "trial"), padded(held)) if self.labels else ("neural_time", held[0])
         return labelled(fields, steps, self.labels, "neural_time").assign_coords(time=time)
 
@@ -210,11 +203,7 @@ class Result:
 
         names = [c for name in self.model.dynamics.reported for c in self.model.variables[name].channels]
         parts = [
-            {
-                name + end: array[:, k]
-                for k, name in enumerate(names)
-                for end, array in (("", e.mean), (".sd", e.sd))
-            }
+            {name + end: array[:, k] for k, name in enumerate(names) for end, array in (("", e.mean), (".sd", e.sd))}
             for e in self.estimates
         ]
         return as_frame(self.model, [trial.time for trial in self.trials], parts, self.labels)
@@ -239,11 +228,7 @@ class Result:
         return to_neo(self, time_unit, units)
 
     def to_nwb(
-        self,
-        path: PathLike,
-        time_unit: str | float | None = None,
-        units: dict[str, str] | None = None,
-        **metadata: Any,
+        self, path: PathLike, time_unit: str | float | None = None, units: dict[str, str] | None = None, **metadata: Any
     ) -> None:
         """Write the same to an .nwb file. `metadata` go to `pynwb.NWBFile`, such as `experimenter`."""
         require("pynwb", "nwb", "Export to NWB")
@@ -272,9 +257,7 @@ class Result:
 
     def _populations(self, role: str) -> "xr.Dataset":
         names = {
-            str(name): str(name).removesuffix(f".{role}")
-            for name in self.traces
-            if str(name).endswith(f".{role}")
+            str(name): str(name).removesuffix(f".{role}") for name in self.traces if str(name).endswith(f".{role}")
         }
         if not names:
             raise self.lacks(f"{role} traces", f"Record its {role} populations")

@@ -19,10 +19,7 @@ from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result
 
 # Each kind of stored result, and the "module:function" that makes it from the file's groups.
-READERS = {
-    "inference": "pcsim.result.storage:from_groups",
-    "learnt": "pcsim.result.learnt_storage:from_groups",
-}
+READERS = {"inference": "pcsim.result.storage:from_groups", "learnt": "pcsim.result.learnt_storage:from_groups"}
 
 
 def load_result(path: PathLike) -> Any:
@@ -63,9 +60,7 @@ def to_json(value: Any) -> str:
 def to_dataset(result: Result) -> xr.Dataset:
     """All of a result but its rate circuit's, in arrays named "mean.x", "trace.y.error" and so on."""
     trials, estimates, first = result.trials, result.estimates, result.estimates[0]
-    fields: dict[str, Parts] = {
-        f"series.{name}": ((), [e.series[name] for e in estimates]) for name in first.series
-    }
+    fields: dict[str, Parts] = {f"series.{name}": ((), [e.series[name] for e in estimates]) for name in first.series}
     fields["data.log_jacobian"] = ((), [trial.log_jacobian for trial in trials])
     if trials[0].inputs.size:
         fields["data.inputs"] = (("input",), [trial.inputs for trial in trials])
@@ -91,9 +86,7 @@ def to_dataset(result: Result) -> xr.Dataset:
 
 
 def _spike_arrays(trials: list[dict[str, np.ndarray]]) -> xr.Dataset:
-    columns = {
-        name: np.concatenate([spikes[name] for spikes in trials]) for name in ("population", "neuron", "time")
-    }
+    columns = {name: np.concatenate([spikes[name] for spikes in trials]) for name in ("population", "neuron", "time")}
     populations, columns["population"] = np.unique(columns["population"].astype(str), return_inverse=True)
     columns["trial"] = np.repeat(np.arange(len(trials)), [len(spikes["time"]) for spikes in trials])
     stored = xr.Dataset({f"spike.{name}": ("spike", column) for name, column in columns.items()})
@@ -113,19 +106,13 @@ def from_dataset(stored: xr.Dataset, model: Model | None = None) -> Result:
         parts = [unlabelled(stored[f"{group}.{name}"]) for name in spans]
         return [np.concatenate(trial, axis=-1) for trial in zip(*parts)]
 
-    inputs = (
-        unlabelled(stored["data.inputs"])
-        if "data.inputs" in stored
-        else [np.empty((len(t), 0)) for t in times]
-    )
+    inputs = unlabelled(stored["data.inputs"]) if "data.inputs" in stored else [np.empty((len(t), 0)) for t in times]
     observed, jacobians = joined("observed", model.dynamics.observed), unlabelled(stored["data.log_jacobian"])
     trials = [Trial(*arrays) for arrays in zip(times, observed, inputs, jacobians)]
     series, facts = named("series."), json.loads(stored.attrs["facts"])
     estimates = [
         Estimate(mean, sd, {name: parts[k] for name, parts in series.items()}, totals, facts=facts)
-        for k, (mean, sd, totals) in enumerate(
-            zip(joined("mean"), joined("sd"), json.loads(stored.attrs["totals"]))
-        )
+        for k, (mean, sd, totals) in enumerate(zip(joined("mean"), joined("sd"), json.loads(stored.attrs["totals"])))
     ]
     if "order" in stored.dims:
         for estimate, motion in zip(estimates, joined("motion")):

@@ -52,9 +52,7 @@ class Survey(NamedTuple):
             name: headroom * np.minimum(each / np.maximum(each - _SPARE * np.sqrt(each), 1), 1 + each / 6)
             for name, each in pairs.items()
         }
-        return {
-            name: pools_for(d, pairs[name], room[name], self.least[name]) for name, d in self.demands.items()
-        }
+        return {name: pools_for(d, pairs[name], room[name], self.least[name]) for name, d in self.demands.items()}
 
 
 def imagined(model: Model, trials: Sequence[Trial]) -> list[Trial]:
@@ -70,8 +68,6 @@ def imagined(model: Model, trials: Sequence[Trial]) -> list[Trial]:
                 "calibrate: a state's start is diffuse, so the model does not say how large it is. "
                 'Give its start_sd, or use calibrate="recording".'
             )
-        draw = simulation._invariant if model.dynamics.invariant else simulation._varying
-        sensed = draw(latents, blank, clock, random)[1]
-        sensed += random.standard_normal(sensed.shape) @ latents.sensor.T
+        sensed = simulation.draw(latents, blank, clock, random)[1]
         runs.append(replace(trial, observed=np.where(np.isnan(trial.observed), np.nan, sensed)))
     return runs

@@ -33,20 +33,14 @@ class Settings(NamedTuple):
 
 def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
     if scheme != "sampled":
-        raise InputError(
-            f'scheme: only "sampled" runs in spikes, not "{scheme}". Leave it out, or use solver="rate".'
-        )
+        raise InputError(f'scheme: only "sampled" runs in spikes, not "{scheme}". Leave it out, or use solver="rate".')
     for name in given.keys() - DEFAULTS.keys():
-        raise InputError(
-            f"{name}: the spiking solver has no such setting. Its settings are: {', '.join(DEFAULTS)}."
-        )
+        raise InputError(f"{name}: the spiking solver has no such setting. Its settings are: {', '.join(DEFAULTS)}.")
     every = DEFAULTS | given
     source = every["calibrate"]
     named = isinstance(source, str) and source in ("recording", "model")
     if not named and (
-        source is None
-        or isinstance(source, bool | int | float)
-        or (isinstance(source, str) and "." not in source)
+        source is None or isinstance(source, bool | int | float) or (isinstance(source, str) and "." not in source)
     ):
         raise InputError(f'calibrate: there is no {source!r:.40}. Use "recording" or "model", or give data.')
     plain: dict[str, Any] = {

@@ -17,8 +17,8 @@ from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.inference import _circuit, _intervened
 from pcsim.model.model import Model
+from pcsim.refining import run_intervened, run_refined
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
 from pcsim.running import Recorded, run_plan
@@ -48,12 +48,7 @@ def infer_spiking(
 
 
 def first_plan(
-    model: Model,
-    trials: Sequence[Trial],
-    scheme: str,
-    lookahead: int,
-    given: dict[str, Any],
-    interventions: Sequence,
+    model: Model, trials: Sequence[Trial], scheme: str, lookahead: int, given: dict[str, Any], interventions: Sequence
 ) -> Plan:
     """The spiking plan that `infer` would run on the first trial."""
     solver = Spiking(model, trials, lookahead, checked(given, scheme), interventions)
@@ -69,12 +64,7 @@ class Spiking:
     """
 
     def __init__(
-        self,
-        model: Model,
-        trials: Sequence[Trial],
-        lookahead: int,
-        settings: Settings,
-        interventions: Sequence = (),
+        self, model: Model, trials: Sequence[Trial], lookahead: int, settings: Settings, interventions: Sequence = ()
     ) -> None:
         self.model, self.trials, self.settings, self._interventions = model, trials, settings, interventions
         check_size(settings.neurons, sum(map(len, trials)))
@@ -97,9 +87,7 @@ class Spiking:
             first = self._run_rate(self._calibrating, False)[0]
         self._pairs = first.pairs(settings.neurons)
         rough = first.pools(self._pairs, settings.headroom)
-        self._jitter = {
-            name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()
-        }
+        self._jitter = {name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()}
 
     def _plan(
         self, trial: Trial, interventions: Sequence, sweep_steps: int = 0, tau: float = 0
@@ -130,7 +118,7 @@ class Spiking:
             return runs[number][0]
 
         samples, done = sum(map(len, trials)), list(self._interventions)
-        run = partial(_intervened, self.model, done) if done else _circuit
+        run = partial(run_intervened, self.model, done) if done else run_refined
         estimates = [
             run(partial(gauged, number), trial, "native", record, len(trial) / samples, self._refined)
             for number, trial in enumerate(trials)
@@ -170,9 +158,7 @@ class Spiking:
         rates, estimates, samples = self.calibrate(record), [], sum(map(len, self.trials))
         for number, (trial, rate) in enumerate(zip(self.trials, rates)):
             plan, held = self.plan(number, every_step=".voltage" in str(record))
-            estimates.append(
-                run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples)
-            )
+            estimates.append(run_plan(self._silenced(plan, trial), engine, trial.time, record, len(trial) / samples))
             check_followed(self.model, trial.time, estimates[-1], rate, held)
             describe(estimates[-1], rate.facts["wiring"], self.pools, self.settings)
         return estimates, rates

@@ -17,9 +17,7 @@ _ASTRAY_SHARE, _ASTRAY_SDS = 0.25, 3  # an estimate is astray past both: of the 
 _PATIENCE = 15  # samples in a row
 
 
-def check_followed(
-    model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference
-) -> None:
+def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference) -> None:
     """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less."""
     main = [name.endswith(".prediction") or name in held.outputs for name in held.pooled]
     gravely = held.saturated[:, main].any(1)
@@ -27,9 +25,7 @@ def check_followed(
         mean = rate.mean[:, span]
         gap, sd = (np.linalg.norm(part, axis=1) for part in (spiking.mean[:, span] - mean, rate.sd[:, span]))
         astray = (
-            gap
-            > np.maximum(_ASTRAY_SHARE * np.linalg.norm(mean.std(0)), _ASTRAY_SDS * sd)
-            + 1e-9 * np.abs(mean).max()
+            gap > np.maximum(_ASTRAY_SHARE * np.linalg.norm(mean.std(0)), _ASTRAY_SDS * sd) + 1e-9 * np.abs(mean).max()
         )
         if not model.dynamics.linear and name not in model.dynamics.observed:
             astray &= gravely  # otherwise it has found another mode that explains the outputs
@@ -38,8 +34,7 @@ def check_followed(
             row = (lasting if lasting.any() else astray).argmax()
             full = held.saturated[row : row + _PATIENCE].sum(0)
             cause = (
-                f'The neurons of "{_culprit(held, full)}" saturated. Raise headroom, '
-                'use calibrate="recording",'
+                f'The neurons of "{_culprit(held, full)}" saturated. Raise headroom, use calibrate="recording",'
                 if full.any()
                 else "Kill fewer neurons, lower the delay or the membrane noise,"
             )
@@ -47,9 +42,7 @@ def check_followed(
                 f'at time {time[row]:g}, the spiking estimate of "{name}" ran away from the rate circuit\'s. '
                 f"{cause} or add neurons."
             )
-    spoilt = held.saturated.any(1) & (
-        np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)
-    ).any(1)
+    spoilt = held.saturated.any(1) & (np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)).any(1)
     for row in np.flatnonzero(spoilt)[:1]:
         warnings.warn(
             f'at time {time[row]:g}, the neurons of "{_culprit(held, held.saturated[row])}" saturated, '
@@ -64,9 +57,7 @@ def _culprit(held: HeldInference, saturated: np.ndarray) -> str:
     return held.pooled[np.flatnonzero(saturated)[-1]]
 
 
-def describe(
-    estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings
-) -> None:
+def describe(estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings) -> None:
     """Add the neurons to an estimate's facts. The rate circuit's `wiring` is kept, with sizes in neurons."""
     sizes = {name: 2 * int(code.pairs.sum()) for name, code in pools.items()}
     populations = [each | {"size": sizes.get(each["name"], each["size"])} for each in wiring["populations"]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import check_model, one_of
+from pcsim.checks import check_model
 from pcsim.circuit.plan import Plan
 from pcsim.circuit.spiking.held import Held
 from pcsim.circuit.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
@@ -14,46 +14,31 @@ from pcsim.circuit.spiking.plan import SpikingPlan
 from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trials import as_trials
 from pcsim.errors import InputError, NumericalError
-from pcsim.learning import waking
 from pcsim.learning.plans import WakingPlan
+from pcsim.learning.waking import wake_circuit
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
 from pcsim.spiking.calibration import Survey
-from pcsim.spiking.settings import DEFAULTS, Settings, check_size, checked
+from pcsim.spiking.settings import Settings, check_size, checked
 from pcsim.spiking.verdict import describe
 
 _ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
 
 
-def wake(model: Model | Learnt, data: Any, *, solver: str = "rate", **options: Any) -> Learnt:
-    """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
-
-    Args:
-        solver: "rate", or "spiking", whose spikes are then in `activity.spikes`.
-        options: those of `pcsim.learning.waking.wake`: `forgetting`, `engine`, `traces`, `order`, `record`,
-            `seed` and `interventions`. With spikes also `neurons`, `headroom`, `delay`, `membrane_noise`,
-            `killed` and `step`.
-    """
-    if one_of("solver", solver, ("rate", "spiking")) == "rate":
-        for name in options.keys() & (DEFAULTS.keys() - {"seed", "order"}):
-            raise InputError(
-                f'{name}: it is a setting of spiking circuits. Add solver="spiking", or remove it.'
-            )
-        return waking.wake(model, data, **options)
-    settings = checked({name: options.pop(name) for name in DEFAULTS if name in options})
+def wake_in_spikes(model: Model | Learnt, data: Any, options: dict[str, Any], given: dict[str, Any]) -> Learnt:
+    """`options` are those of every waking circuit, and `given` the neurons' settings."""
+    settings = checked(given)
     if settings.described["calibrate"] != "recording":
-        raise InputError(
-            "calibrate: weights change while waking, so ranges come from the recording. Remove it."
-        )
+        raise InputError("calibrate: weights change while waking, so ranges come from the recording. Remove it.")
     check_model(parent := model.parent if isinstance(model, Learnt) else model)
     order = min(4, chain_order(parent, settings.neurons)) if settings.order is None else settings.order
     check_size(settings.neurons, sum(map(len, as_trials(parent, data))))
-    options |= {"seed": settings.biology.seed, "order": order}
+    options = options | {"seed": settings.biology.seed, "order": order}
     neurons = _Converter(settings)
     quietly: dict[str, Any] = {"engine": "native", "record": False}
-    rate = waking.wake(model, data, **options | quietly, convert=neurons.gauged)
+    rate = wake_circuit(model, data, **options | quietly, convert=neurons.gauged)
     neurons.calibrate()
-    learnt = waking.wake(model, data, **options, convert=neurons.spiking)
+    learnt = wake_circuit(model, data, **options, convert=neurons.spiking)
     _check_followed(learnt, rate)
     assert learnt.activity is not None
     for estimate in learnt.activity.estimates:
@@ -84,9 +69,7 @@ class _Converter:
         runs = list(self._runs.values())
         survey = Survey.of(runs, np.empty(0))
         model, observed = survey.latents.model, np.concatenate([held.plan.trial.observed for _, held in runs])
-        spread = {
-            name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"
-        }
+        spread = {name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"}
         for name in model.dynamics.states:
             spread[name] = HOLD_SECONDS * survey.demands[f"{name}.prediction"].ranges[-1]
         for name, span in model.dynamics.observed.items():

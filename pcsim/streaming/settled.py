@@ -35,9 +35,7 @@ class Settled:
 
     def enter(self, before: np.ndarray) -> None:
         """Take over from the machine, whose last row was `before`."""
-        vector = np.concatenate(
-            [before, before[self.plan.outputs :], self.plan.machine.cells[self._live], [1]]
-        )
+        vector = np.concatenate([before, before[self.plan.outputs :], self.plan.machine.cells[self._live], [1]])
         self._vectors = np.array([vector, vector])  # the next, and the last that was used
 
     def leave(self) -> None:
@@ -90,9 +88,7 @@ def _place(vector: np.ndarray, row: np.ndarray, missing: np.ndarray) -> bool:
 
 
 @njit(cache=True)
-def _advance(
-    matrix: np.ndarray, vectors: np.ndarray, row: np.ndarray, missing: np.ndarray, record: np.ndarray
-) -> bool:
+def _advance(matrix: np.ndarray, vectors: np.ndarray, row: np.ndarray, missing: np.ndarray, record: np.ndarray) -> bool:
     vector, last = vectors[0], vectors[1]
     if not _place(vector, row, missing):
         return False

@@ -14,8 +14,9 @@ from pcsim.circuit.plan import Refine
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.schedule import LONGEST
 from pcsim.errors import DataError, InputError, NumericalError
-from pcsim.inference import REFINEMENTS, scheme_with
 from pcsim.model.model import Model
+from pcsim.planning import scheme_with
+from pcsim.refining import REFINEMENTS
 from pcsim.running import explained
 from pcsim.streaming.reading import Reading, Spread, Taken
 from pcsim.streaming.samples import SampleReader
@@ -32,16 +33,11 @@ class Stream:
         settings: the scheme's own, such as `order` and `tau`.
     """
 
-    def __init__(
-        self, model: Model, *, lookahead: int = 0, interval: float | None = None, **settings: Any
-    ) -> None:
+    def __init__(self, model: Model, *, lookahead: int = 0, interval: float | None = None, **settings: Any) -> None:
         check_model(model)
         scheme_with("sampled", settings)
         channels = sum(model.variables[name].size for name in model.dynamics.reported)
-        self.model, self.lookahead = (
-            model,
-            whole_number("lookahead", lookahead, 0, limits.LATENTS // channels),
-        )
+        self.model, self.lookahead = (model, whole_number("lookahead", lookahead, 0, limits.LATENTS // channels))
         if interval is not None and model.time is None:
             raise InputError("interval: the model has no time column, so it sets its own. Remove it.")
         self._step = None if model.time else model.dt or 1.0
@@ -84,9 +80,7 @@ class Stream:
             self._origin, self._count = now, 0
         self._count += 1
         taken.append(latest)
-        return (
-            Reading(taken[0], latest, self.lookahead, latest[3].sd) if len(taken) > self.lookahead else None
-        )
+        return Reading(taken[0], latest, self.lookahead, latest[3].sd) if len(taken) > self.lookahead else None
 
     def pending(self) -> list[Reading]:
         """Readings for the samples that `push` has not yet returned, given all so far. Pushing may go on."""
@@ -104,13 +98,9 @@ class Stream:
         except (TypeError, ValueError):
             time = math.nan
         if not math.isfinite(time):
-            raise DataError(
-                f"time: it is {given!r:.40}. Give the sample's time, as a number in the model's unit."
-            )
+            raise DataError(f"time: it is {given!r:.40}. Give the sample's time, as a number in the model's unit.")
         if self._taken and time <= self._taken[-1][0]:
-            raise DataError(
-                f"time: {time:.12g} is not after {self._taken[-1][0]:.12g}. Push samples in order."
-            )
+            raise DataError(f"time: {time:.12g} is not after {self._taken[-1][0]:.12g}. Push samples in order.")
         return time
 
     def _unsettled(self, now: float) -> Taken:
@@ -137,9 +127,7 @@ class Stream:
             self._settled = self._last_settled = settled
         return now, row, record, Spread(plan, self._reader, rule.sd[-1], rule.constant[-1])
 
-    def _present(
-        self, before: np.ndarray, row: np.ndarray, gap: float
-    ) -> tuple[WindowPlan, Gains, np.ndarray, float]:
+    def _present(self, before: np.ndarray, row: np.ndarray, gap: float) -> tuple[WindowPlan, Gains, np.ndarray, float]:
         """Run the sample, on a finer circuit if it needs one. A failure puts the units back."""
         tick = self._tick(gap)
         length = gap / tick if gap else 0.0

@@ -60,9 +60,7 @@ def as_grids(over: Any) -> list[Grid]:
 
 def _axis(name: str, values: Any) -> list[Any]:
     if name in (*OWN_COLUMNS, "setting:seed"):
-        raise InputError(
-            f'over: the table has its own "{name}". Give seeds=..., or write "parameters.{name}".'
-        )
+        raise InputError(f'over: the table has its own "{name}". Give seeds=..., or write "parameters.{name}".')
     several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
     listed = list(values) if several and getattr(values, "ndim", None) != 0 else [values]
     if not listed:

@@ -66,16 +66,12 @@ class Specification:
         for name in sorted(self.data.variables, key=str):
             array = self.data[name].values
             digest.update(to_json([name, array.shape]).encode())
-            digest.update(
-                array.astype(float).tobytes() if array.dtype.kind in "biuf" else to_json(array).encode()
-            )
+            digest.update(array.astype(float).tobytes() if array.dtype.kind in "biuf" else to_json(array).encode())
         return digest.hexdigest()
 
     @cached_property
     def _common_digest(self) -> str:
-        return _digest(
-            [self.model, self.simulated, self.samples, self.scoring, self.release, self.data_digest]
-        )
+        return _digest([self.model, self.simulated, self.samples, self.scoring, self.release, self.data_digest])
 
     def key(self, run: int) -> str:
         """A name for all that decides a run's numbers. Its place in the sweep is no part of that."""

@@ -89,9 +89,7 @@ def specify(
     """A checked specification, from the arguments of `sweep`."""
     check_model(model)
     if (data is None) == (time is None) or (data is not None and inputs is not None):
-        raise InputError(
-            "data: a sweep needs one source. Give data, or else the time and inputs to simulate."
-        )
+        raise InputError("data: a sweep needs one source. Give data, or else the time and inputs to simulate.")
     if "seed" in settings:
         raise InputError("seed: each run has its own. Give seeds, as a count or a list.")
     grids = grid.as_grids(over)
@@ -116,16 +114,7 @@ def specify(
         dataset = as_dataset(model, times, input_values(model, times, inputs))
     fixed = {name: grid.plain(name, value) for name, value in settings.items()}
     return Specification(
-        model.to_toml(),
-        grids,
-        seeds,
-        fixed,
-        data is None,
-        samples,
-        fingerprint(score),
-        __version__,
-        dataset,
-        score,
+        model.to_toml(), grids, seeds, fixed, data is None, samples, fingerprint(score), __version__, dataset, score
     )
 
 
@@ -199,9 +188,7 @@ class Sweep:
             self._done[run] = disk.load_outcome(self.folder, self.specification.key(run))
         return self._done.get(run, {})
 
-    def _work(
-        self, runs: list[int], workers: int | None, scheduler: Any
-    ) -> Generator[tuple[int, Outcome], None, None]:
+    def _work(self, runs: list[int], workers: int | None, scheduler: Any) -> Generator[tuple[int, Outcome], None, None]:
         specification = self.specification
         if not runs:
             return

@@ -36,16 +36,10 @@ def test_fixed_precision_equals_the_joint_fit(seed, rank, between_rank, own_prio
     design = np.column_stack([np.ones(5), rng.normal(size=5)])
     posteriors = list(map(Regression.posterior, subjects, priors))
     group = bmr.peb(
-        posteriors,
-        priors if own_priors else priors[0],
-        design,
-        components="fixed",
-        between_cov=spread @ spread.T,
+        posteriors, priors if own_priors else priors[0], design, components="fixed", between_cov=spread @ spread.T
     )
     joint, evidence = joint_fit(subjects, design, group.prior, spread @ spread.T)
-    assert_allclose(
-        group.log_bayes_factor, evidence - sum(map(Regression.log_evidence, subjects, priors)), **CLOSE
-    )
+    assert_allclose(group.log_bayes_factor, evidence - sum(map(Regression.log_evidence, subjects, priors)), **CLOSE)
     assert_marginal(group.effects, joint, 0)
     for index, subject in enumerate(group.subjects):
         assert_marginal(subject, joint, 6 + 3 * index)
@@ -91,9 +85,7 @@ def test_three_levels_by_recursion_equal_the_joint_fit(seed):
     top = bmr.peb(groups, components="fixed", between_cov=0.3)
 
     everyone = sum(sites, [])
-    site_prior = bmr.Gaussian(
-        np.tile(prior.mean, 3), np.kron(np.ones((3, 3)), prior.cov) + block_diag(*[0.3] * 6)
-    )
+    site_prior = bmr.Gaussian(np.tile(prior.mean, 3), np.kron(np.ones((3, 3)), prior.cov) + block_diag(*[0.3] * 6))
     joint, evidence = joint_fit(everyone, np.repeat(np.eye(3), 3, 0), site_prior, prior.cov / 16)
     total = top.log_bayes_factor + sum(group.log_bayes_factor for group in groups)
     assert_allclose(total, evidence - sum(each.log_evidence(prior) for each in everyone), **CLOSE)
@@ -103,14 +95,10 @@ def test_three_levels_by_recursion_equal_the_joint_fit(seed):
 
 def test_a_search_over_effects_equals_a_refit_without_them():
     rng = np.random.default_rng(0)
-    prior, design = (
-        bmr.Gaussian([0, 0], 1, names=["a", "b"]),
-        np.column_stack([np.ones(8), np.arange(8) - 3.5]),
-    )
+    prior, design = (bmr.Gaussian([0, 0], 1, names=["a", "b"]), np.column_stack([np.ones(8), np.arange(8) - 3.5]))
     subjects = [sparse_regression(rng, 2, 30, density=0) for _ in range(8)]
     posteriors = [
-        each._replace(y=each.y + each.design[:, 1] * z).posterior(prior)
-        for each, z in zip(subjects, design[:, 1])
+        each._replace(y=each.y + each.design[:, 1] * z).posterior(prior) for each, z in zip(subjects, design[:, 1])
     ]
     group = bmr.peb(posteriors, prior, design, covariates=["mean", "age"], components="fixed")
     best = group.search()

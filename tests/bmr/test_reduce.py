@@ -29,9 +29,7 @@ def test_gaussian_equals_a_refit_at_any_rank_and_in_any_units(seed, rank, reduce
     unit = 10 ** rng.uniform(-decades, decades, 5)
     given = (regression.posterior(prior), prior, reduced)
     result = bmr.reduce(*(bmr.Gaussian(g.mean * unit, g.cov * np.outer(unit, unit)) for g in given))
-    assert_allclose(
-        result.log_bayes_factor, regression.log_evidence(reduced) - regression.log_evidence(prior), **NATS
-    )
+    assert_allclose(result.log_bayes_factor, regression.log_evidence(reduced) - regression.log_evidence(prior), **NATS)
     assert_allclose(result.posterior.mean / unit, regression.posterior(reduced).mean, **NATS)
     assert_allclose(result.posterior.cov / np.outer(unit, unit), regression.posterior(reduced).cov, **NATS)
 
@@ -39,12 +37,8 @@ def test_gaussian_equals_a_refit_at_any_rank_and_in_any_units(seed, rank, reduce
 def test_gaussian_is_exact_on_every_recorded_case(shared):
     case = golden("bmr_gaussian")
     for inputs, truth in zip(case["inputs"], case["truth"], strict=True):
-        given = (
-            bmr.Gaussian(inputs[f"{x}_mean"], inputs[f"{x}_cov"]) for x in ("posterior", "prior", "reduced")
-        )
-        assert_allclose(
-            bmr.reduce(*given).log_bayes_factor, truth["exact_dF"], **NATS, err_msg=inputs["label"]
-        )
+        given = (bmr.Gaussian(inputs[f"{x}_mean"], inputs[f"{x}_cov"]) for x in ("posterior", "prior", "reduced"))
+        assert_allclose(bmr.reduce(*given).log_bayes_factor, truth["exact_dF"], **NATS, err_msg=inputs["label"])
 
 
 def test_a_posterior_a_million_times_narrower_than_the_prior_loses_nothing():
@@ -60,9 +54,7 @@ def test_savage_dickey_is_the_density_ratio(seed):
     rng = np.random.default_rng(seed)
     prior = bmr.Gaussian(rng.normal(size=4), np.eye(4) + 0.5, names="abcd".replace("", " ").split())
     posterior = sparse_regression(rng, 4, 9).posterior(prior)
-    heights = [
-        stats.multivariate_normal(g.mean[1:3], g.cov[1:3, 1:3]).logpdf([0.2, 0.2]) for g in (posterior, prior)
-    ]
+    heights = [stats.multivariate_normal(g.mean[1:3], g.cov[1:3, 1:3]).logpdf([0.2, 0.2]) for g in (posterior, prior)]
     result = bmr.savage_dickey(posterior, prior, ["b", "c"], 0.2)
     assert_allclose(result.log_bayes_factor, heights[0] - heights[1], **NATS)
     assert_array_equal(result.posterior.sd[1:3], 0)
@@ -97,9 +89,7 @@ def test_gamma_equals_quadrature(shape, rate, new_shape, new_rate, events, time)
         upper = (3 * (shape + events) + 50) / (rate + time)
         return log_integral(lambda x: scale * x ** (shape + events - 1) * np.exp(-(rate + time) * x), upper)
 
-    result = bmr.reduce(
-        bmr.Gamma(shape + events, rate + time), bmr.Gamma(shape, rate), bmr.Gamma(new_shape, new_rate)
-    )
+    result = bmr.reduce(bmr.Gamma(shape + events, rate + time), bmr.Gamma(shape, rate), bmr.Gamma(new_shape, new_rate))
     assert_allclose(result.log_bayes_factor, evidence(new_shape, new_rate) - evidence(shape, rate), **NATS)
     assert_allclose([result.posterior.shape, result.posterior.rate], [new_shape + events, new_rate + time])
 
@@ -130,9 +120,7 @@ def test_a_zero_count_is_refuted_by_any_observation():
 def test_dirichlet_matches_spm_under_its_conventions(shared):
     case = golden("bmr_dirichlet")
     for inputs, outputs in zip(case["inputs"], case["outputs"], strict=True):
-        given = (
-            bmr.Dirichlet(np.transpose(inputs[x]) + 1 / 32) for x in ("posterior", "prior", "reduced_prior")
-        )
+        given = (bmr.Dirichlet(np.transpose(inputs[x]) + 1 / 32) for x in ("posterior", "prior", "reduced_prior"))
         assert_allclose(-bmr.reduce(*given).parts, outputs["F"], **NATS)
 
 
@@ -143,9 +131,7 @@ def test_categorical_and_multinomial_equal_a_sum_over_outcomes(draws, seed):
     prior, reduced = rng.dirichlet(np.ones(3)), np.append(rng.dirichlet(np.ones(2)), 0)
     likelihood = rng.random(3)
     outcomes = np.array([c for c in np.ndindex((draws + 1,) * 3) if sum(c) == draws])
-    joint = [
-        stats.multinomial(draws, p).pmf(outcomes) * (likelihood**outcomes).prod(1) for p in (reduced, prior)
-    ]
+    joint = [stats.multinomial(draws, p).pmf(outcomes) * (likelihood**outcomes).prod(1) for p in (reduced, prior)]
     family = bmr.Categorical if draws == 1 else lambda p: bmr.Multinomial(draws, p)
     result = bmr.reduce(family(prior * likelihood / (prior @ likelihood)), family(prior), family(reduced))
     assert_allclose(result.log_bayes_factor, np.log(joint[0].sum() / joint[1].sum()), **NATS)
@@ -156,9 +142,7 @@ def test_huge_reduced_counts_give_the_evidence_of_a_point():
     coin = bmr.reduce(bmr.Beta(9, 3), bmr.Beta(1, 1), bmr.Beta(1e15, 1e15))
     assert_allclose(coin.log_bayes_factor, np.log(11 * stats.binom.pmf(8, 10, 0.5)), **NATS)
     rate = bmr.reduce(bmr.Gamma(6, 3), bmr.Gamma(1, 1), bmr.Gamma(2e15, 1e15))
-    assert_allclose(
-        rate.log_bayes_factor, stats.poisson.logpmf(5, 4) - stats.nbinom.logpmf(5, 1, 1 / 3), **NATS
-    )
+    assert_allclose(rate.log_bayes_factor, stats.poisson.logpmf(5, 4) - stats.nbinom.logpmf(5, 1, 1 / 3), **NATS)
 
 
 def test_pandas_labels_name_the_parameters_and_must_agree():

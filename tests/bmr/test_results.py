@@ -21,9 +21,7 @@ def test_hypotheses_get_the_probabilities_of_their_refits():
     regression = sparse_regression(np.random.default_rng(0), 2, 5)
     weights = {AWKWARD[0]: 0.2, "full": 0.8}
     comparison = bmr.compare(regression.posterior(PRIOR), PRIOR, HYPOTHESES, weights)
-    joint = np.array(
-        [weights[name] * np.exp(regression.log_evidence(each)) for name, each in HYPOTHESES.items()]
-    )
+    joint = np.array([weights[name] * np.exp(regression.log_evidence(each)) for name, each in HYPOTHESES.items()])
     assert_allclose(list(comparison.probabilities.values()), joint / joint.sum())
     assert comparison.best == list(HYPOTHESES)[joint.argmax()]
     searched = bmr.search(regression.posterior(PRIOR), PRIOR, protect=[0], inclusion_rate=0.8)

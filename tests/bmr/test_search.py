@@ -70,19 +70,14 @@ def test_gaussian_search_equals_refitting_the_enumerated_models(
     assert_allclose(best.inclusion[varied], (weights @ models.kept)[varied], **CLOSE)
     for index in range(5):
         members = np.append(switch == switch[index], [False, False])
-        assert_allclose(
-            best.evidence[index], score(best.kept | members) - score(best.kept & ~members), **CLOSE
-        )
+        assert_allclose(best.evidence[index], score(best.kept | members) - score(best.kept & ~members), **CLOSE)
     assert best.kept[5:].all() and (best.inclusion[5:] == 1).all()
     assert_array_equal(best.log_odds > 0, best.kept)
 
 
 @given(seeds, st.sampled_from([0, 0.5, 0.9]))
 def test_twelve_correlated_parameters_give_the_best_model(seed, correlation):
-    regression, prior = (
-        sparse_regression(np.random.default_rng(seed), 12, 24, correlation),
-        bmr.Gaussian([0] * 12, 1),
-    )
+    regression, prior = (sparse_regression(np.random.default_rng(seed), 12, 24, correlation), bmr.Gaussian([0] * 12, 1))
     assert_allclose(bmr.search(regression.posterior(prior), prior).log_bayes_factor, brute_force(regression))
 
 
@@ -112,9 +107,7 @@ def test_long_searches_stay_exact_in_any_units(correlation):
     regression = sparse_regression(rng, 200, 150, 0.5, density=0.1)
     prior = bmr.Gaussian(np.zeros(200), np.eye(200) + correlation)
     posterior, unit = regression.posterior(prior), 10 ** rng.uniform(-30, 30, 200)
-    best = bmr.search(
-        *(bmr.Gaussian(g.mean * unit, g.cov * np.outer(unit, unit)) for g in (posterior, prior))
-    )
+    best = bmr.search(*(bmr.Gaussian(g.mean * unit, g.cov * np.outer(unit, unit)) for g in (posterior, prior)))
     refit = regression.posterior(prior.without(~best.kept))
     assert_array_equal(best.kept, bmr.search(posterior, prior).kept)
     assert_allclose(best.posterior.mean / unit, refit.mean, **CLOSE)
@@ -130,9 +123,7 @@ def test_blocks_share_one_learnt_rate_and_regrow():
     rate, odds = best.inclusion_rate, best.log_odds[~protected]
     assert abs(rate - 0.1) < 0.03  # three standard errors of 1,170 draws
     assert_allclose(rate, (expit(odds).sum() + 1) / (odds.size + 2))
-    alone = [
-        bmr.search(part, prior, inclusion_rate=rate, protect=mask) for part, mask in zip(parts, protected)
-    ]
+    alone = [bmr.search(part, prior, inclusion_rate=rate, protect=mask) for part, mask in zip(parts, protected)]
     assert_array_equal(best.kept, [each.kept for each in alone])
     assert_allclose(best.log_bayes_factor, sum(each.log_bayes_factor for each in alone))
     assert_allclose(best.average.cov, [each.average.cov for each in alone], **CLOSE)
@@ -155,11 +146,7 @@ def test_nothing_to_switch_leaves_the_posterior():
 
 
 def polya(prior, data):
-    return (
-        (gammaln(prior + data) - gammaln(prior)).sum(-1)
-        - gammaln((prior + data).sum(-1))
-        + gammaln(prior.sum(-1))
-    )
+    return (gammaln(prior + data) - gammaln(prior)).sum(-1) - gammaln((prior + data).sum(-1)) + gammaln(prior.sum(-1))
 
 
 @given(seeds, st.sampled_from([0.1, 0.5, 0.8]), st.booleans(), st.booleans(), st.sampled_from([0.5, np.inf]))
@@ -171,9 +158,7 @@ def test_dirichlet_search_equals_scoring_every_model(seed, rate, protect, groupe
     options["seen"] = seen
     fit = bmr.Dirichlet(prior + data), bmr.Dirichlet(prior)
     best = bmr.search(*fit, inclusion_rate=rate, shrink=0.1, **options)
-    assert_array_equal(
-        bmr.search(*fit, inclusion_rate=rate, shrink=0.1, doubtful=0, **options).kept, best.kept
-    )
+    assert_array_equal(bmr.search(*fit, inclusion_rate=rate, shrink=0.1, doubtful=0, **options).kept, best.kept)
     every = all_masks(6)[1:]
     every = every[(every[:, 0] | (not protect)) & ((every[:, 4] == every[:, 5]) | (not grouped))]
     total = 0
@@ -209,9 +194,7 @@ def test_an_outcome_that_was_seen_is_kept_however_rare(rate, concentration):
 
 
 def test_the_rate_of_sparse_counts_is_learnt():
-    best = bmr.search(
-        bmr.Dirichlet(1 + 50 * np.eye(100)), bmr.Dirichlet(np.ones(100)), inclusion_rate="learn"
-    )
+    best = bmr.search(bmr.Dirichlet(1 + 50 * np.eye(100)), bmr.Dirichlet(np.ones(100)), inclusion_rate="learn")
     assert_array_equal(best.kept, np.eye(100))
     assert abs(best.inclusion_rate - 0.01) < 0.002
 

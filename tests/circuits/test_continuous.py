@@ -13,9 +13,7 @@ both = pytest.mark.parametrize("scheme", ["continuous", "local"])
 
 def small(equations, y=0.3, clock=True, smoothness=0, **variables):
     keys = {"dt": 1, "smoothness": smoothness} if clock else {}
-    return pcsim.Model(
-        equations=equations, variables=variables | {"y": {"columns": ["y"], "noise": y}}, **keys
-    )
+    return pcsim.Model(equations=equations, variables=variables | {"y": {"columns": ["y"], "noise": y}}, **keys)
 
 
 def hidden(model, result, data):
@@ -37,10 +35,7 @@ LINEAR = {
     "matern": (CONVOLUTION.updated({"kernel": "matern32"}), 1.2),
     "noiseless states": (CONVOLUTION.updated({"x.noise": 0}), 1.1),
     "lateral": (CONVOLUTION.updated({"x.noise": 0.1, "x.lateral": [[0, 0.6], [0.6, 0]]}), 1.1),
-    "diffuse trend": (
-        small("dx/dt = b\ndb/dt = 0\ny = x", x={"noise": 0.1, "start": 1e4}, b={"noise": 0.1}),
-        1.4,
-    ),
+    "diffuse trend": (small("dx/dt = b\ndb/dt = 0\ny = x", x={"noise": 0.1, "start": 1e4}, b={"noise": 0.1}), 1.4),
     "fed back": (small("dx/dt = -x / 3 - y / 5\ny = x", smoothness=1, x={"noise": 0.3}), 1.1),
     "no states": (small("v = 1\nw = 3 * v\ny = w", v={"noise": 1}, w={"noise": 0}), 1.1),
 }
@@ -82,23 +77,17 @@ def test_known_inputs_and_time_are_followed(equations, hold):
     data = pcsim.simulate(model, 100, inputs={"u": np.repeat(np.random.default_rng(0).normal(size=20), 5)})
     exact = pcsim.infer(model, data, "reference", lookahead=1)
     found = pcsim.infer(model, data, scheme="continuous", lookahead=1)
-    assert rms(found.mean["x"].values - data["x"].values) < 1.5 * rms(
-        exact.mean["x"].values - data["x"].values
-    )
+    assert rms(found.mean["x"].values - data["x"].values) < 1.5 * rms(exact.mean["x"].values - data["x"].values)
 
 
 @both
 @pytest.mark.parametrize("lookahead", [0, 1, 3])
-@pytest.mark.parametrize(
-    "model", [LINEAR["white"][0], pcsim.load_model("pendulum")], ids=["linear", "nonlinear"]
-)
+@pytest.mark.parametrize("model", [LINEAR["white"][0], pcsim.load_model("pendulum")], ids=["linear", "nonlinear"])
 def test_no_estimate_uses_a_sample_beyond_the_lookahead(model, lookahead, scheme):
     data, output = pcsim.simulate(model, 0.1 * np.arange(16)), model.having("output")[0].name
     changed = data.copy(deep=True)
     changed[output].values[10:] += 0.1
-    before, after = (
-        pcsim.infer(model, d, scheme=scheme, lookahead=lookahead).estimates[0] for d in (data, changed)
-    )
+    before, after = (pcsim.infer(model, d, scheme=scheme, lookahead=lookahead).estimates[0] for d in (data, changed))
     safe = 10 - lookahead
     np.testing.assert_array_equal(after.mean[:safe], before.mean[:safe])
     np.testing.assert_array_equal(after.sd[:safe], before.sd[:safe])
@@ -146,9 +135,7 @@ def test_a_diffuse_state_is_unknown_until_it_is_seen():
 
 @both
 def test_static_linear_rows_give_the_exact_posterior_and_surprise(scheme):
-    model = small(
-        "w = 1\nv = 3 * w + u\ny = 2 * v", 1, False, w={"noise": 10}, v={"noise": 1}, u={"columns": ["u"]}
-    )
+    model = small("w = 1\nv = 3 * w + u\ny = 2 * v", 1, False, w={"noise": 10}, v={"noise": 1}, u={"columns": ["u"]})
     data = {"y": np.array([1.0, np.nan, -40.0]), "u": np.array([0.0, 2.0, 5.0])}
     exact, found = pcsim.infer(model, data, "reference"), pcsim.infer(model, data, scheme=scheme)
     np.testing.assert_allclose(found.estimates[0].mean, exact.estimates[0].mean, atol=1e-6)
@@ -218,6 +205,4 @@ def test_bad_settings_are_refused(setting):
 
 def test_too_large_a_circuit_is_refused():
     with pytest.raises(InputError, match="past the limit"):
-        pcsim.infer(
-            small("dx/dt = -x\ny = x[0]", x={"size": 800, "noise": 1}), {"y": np.ones(3)}, scheme="local"
-        )
+        pcsim.infer(small("dx/dt = -x\ny = x[0]", x={"size": 800, "noise": 1}), {"y": np.ones(3)}, scheme="local")

@@ -61,9 +61,7 @@ class Bench:
 
 
 def slopes(function, point, step=1e-6):
-    return np.array([function(point + d) - function(point - d) for d in step * np.eye(len(point))]).T / (
-        2 * step
-    )
+    return np.array([function(point + d) - function(point - d) for d in step * np.eye(len(point))]).T / (2 * step)
 
 
 def bench(scheme, model, **chosen):
@@ -109,9 +107,7 @@ def test_without_errors_each_order_of_a_prediction_moves_at_the_next(scheme, mod
         np.testing.assert_allclose(rates.reshape(size, -1)[:, :-1], orders[:, 1:], rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("scheme", "model", "tau"), [("continuous", CONVOLUTION, 1e-3), ("local", MILD, 1e-4)]
-)
+@pytest.mark.parametrize(("scheme", "model", "tau"), [("continuous", CONVOLUTION, 1e-3), ("local", MILD, 1e-4)])
 def test_with_frozen_input_and_no_motion_free_energy_never_rises(scheme, model, tau):
     """At K = I the error units must be quicker than the highest curvature, or they ring."""
     rig = bench(scheme, model, tau=tau)

@@ -22,10 +22,7 @@ def test_every_synapse_joins_neighbours_in_the_model():
     [
         (CONVOLUTION, "brian2"),
         (CONVOLUTION.updated({"x.noise": 1e-12}), "native"),
-        (
-            CONVOLUTION.updated({"equations": "dx/dt = B @ v - x^3\nv = 0\ny = C @ x", "x.noise": 1e-7}),
-            "native",
-        ),
+        (CONVOLUTION.updated({"equations": "dx/dt = B @ v - x^3\nv = 0\ny = C @ x", "x.noise": 1e-7}), "native"),
     ],
 )
 def test_too_stiff_a_circuit_names_the_way_out(model, engine):
@@ -40,9 +37,7 @@ def test_an_unstable_order_is_refused_and_never_the_default():
     )
     with pytest.raises(InputError, match="unstable"):
         pcsim.infer(model, data, scheme="local", lookahead=3, order=6)
-    np.testing.assert_allclose(
-        pcsim.infer(model, data, scheme="local", lookahead=3).mean["level"], 900, rtol=1e-3
-    )
+    np.testing.assert_allclose(pcsim.infer(model, data, scheme="local", lookahead=3).mean["level"], 900, rtol=1e-3)
 
 
 def test_a_diffuse_state_is_unknown_until_the_flow_has_found_it():

@@ -43,9 +43,7 @@ def test_free_action_nears_the_surprise_from_above_as_units_quicken():
     spec = dense.random_model(4) | {"obs_sd": 1.0}
     y = dense.simulate(**spec, bins=6, seed=0)[0]
     floor = surprise(chain_estimator(**spec, bins=6, lookahead=0)[2], y)
-    excess = [
-        pcsim.infer(as_model(**spec), as_data(y), tau=tau).free_action - floor for tau in (4e-3, 4e-4, 4e-5)
-    ]
+    excess = [pcsim.infer(as_model(**spec), as_data(y), tau=tau).free_action - floor for tau in (4e-3, 4e-4, 4e-5)]
     assert excess[2] > 0
     assert excess == pytest.approx([100 * excess[2], 10 * excess[2], excess[2]], rel=0.01)
 
@@ -81,15 +79,11 @@ def test_it_is_exact_where_no_noise_needs_approximating(lookahead):
 
 
 def test_accuracy_and_complexity_are_the_expected_likelihood_and_the_divergence():
-    model = pcsim.Model(
-        equations="v = 1\ny = v", variables={"v": {"noise": 2}, "y": {"columns": "y", "noise": 1}}
-    )
+    model = pcsim.Model(equations="v = 1\ny = v", variables={"v": {"noise": 2}, "y": {"columns": "y", "noise": 1}})
     run = pcsim.infer(model, {"y": [4.0]})
     mean, variance = 1 + 3 * 0.8, 0.8
     assert run.accuracy.item() == pytest.approx(-0.5 * ((4 - mean) ** 2 + variance + np.log(2 * np.pi)))
-    assert run.complexity.item() == pytest.approx(
-        0.5 * ((variance + (mean - 1) ** 2) / 4 - 1 + np.log(4 / variance))
-    )
+    assert run.complexity.item() == pytest.approx(0.5 * ((variance + (mean - 1) ** 2) / 4 - 1 + np.log(4 / variance)))
     assert run.errors["v"][-1].item() == pytest.approx((mean - 1) / 2)
 
 
@@ -139,9 +133,7 @@ def test_synapses_stay_fixed_once_settled_and_composing_equals_stepping():
     for compose in (True, False):
         plan = SampledPlan(MODEL, trial, 1, order=3)
         chunks = list(native.run(plan.circuit, plan.inputs, plan.rule, plan.probes, compose))
-        recorded.append(
-            np.concatenate([np.hstack([part.reshape(len(part), -1) for part in c]) for c in chunks])
-        )
+        recorded.append(np.concatenate([np.hstack([part.reshape(len(part), -1) for part in c]) for c in chunks]))
         assert plan.rule.idle_until(150) == 400
     assert not np.array_equal(*recorded)
     assert np.allclose(*recorded, rtol=0, atol=1e-9)
@@ -164,17 +156,10 @@ def test_other_units_only_rescale(solver):
     values = {name: parameter.value for name, parameter in MODEL.parameters.items()}
     scaled = MODEL.updated(
         {"A": values["A"] / seconds, "B": values["B"] * volts / seconds, "x.noise": 3.35e-4 * volts / seconds}
-        | {
-            "x.start_sd": volts,
-            "y.noise": 0.0183 * volts,
-            "smoothness": 0.5 * seconds,
-            "v.smoothness": seconds,
-        }
+        | {"x.start_sd": volts, "y.noise": 0.0183 * volts, "smoothness": 0.5 * seconds, "v.smoothness": seconds}
     )
     first = pcsim.infer(MODEL, data, solver)
-    second = pcsim.infer(
-        scaled, {"time": data["time"].values * seconds, "y": data["y"].values * volts}, solver
-    )
+    second = pcsim.infer(scaled, {"time": data["time"].values * seconds, "y": data["y"].values * volts}, solver)
     assert np.allclose(second.mean["x"].values / volts, first.mean["x"].values, rtol=0, atol=1e-9)
     assert np.allclose(second.sd["v"].values, first.sd["v"].values, rtol=1e-8)
 

@@ -45,12 +45,7 @@ def test_bogaczs_exercise_settles_at_the_root_of_its_cubic():
 
 
 def test_a_linear_model_that_varies_with_time_and_inputs_is_exact():
-    variables = {
-        "x": {"noise": 0.5},
-        "v": {"noise": 0.5},
-        "u": {"columns": "u"},
-        "y": {"columns": "y", "noise": 0.2},
-    }
+    variables = {"x": {"noise": 0.5}, "v": {"noise": 0.5}, "u": {"columns": "u"}, "y": {"columns": "y", "noise": 0.2}}
     model = pcsim.Model(
         equations="dx/dt = sin(2 * t) - u * x + v\nv = 0\ny = x * log(1 + u)", time="t", variables=variables
     )
@@ -78,9 +73,7 @@ def test_every_level_has_its_own_errors_and_predictions():
 @pytest.mark.parametrize(("draw", "settings"), [(song, {}), (swing, {"tau": 0.004})])
 def test_brian2_agrees_with_the_native_engine(draw, settings):
     model, data = draw(0, 3)
-    native, brian = (
-        pcsim.infer(model, data, engine=e, lookahead=1, **settings) for e in ("native", "brian2")
-    )
+    native, brian = (pcsim.infer(model, data, engine=e, lookahead=1, **settings) for e in ("native", "brian2"))
     assert gap(brian, native) < 1e-4
 
 

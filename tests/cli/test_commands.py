@@ -39,9 +39,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_help_imports_nothing_heavy():
     code = "import sys, pcsim.cli; pcsim.cli.main(['--help']); print(*sys.modules)"
-    words = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
+    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "compare" in words and {"numpy", "pydantic", "rich"}.isdisjoint(words)
 
 
@@ -62,9 +60,7 @@ def test_simulated_data_can_be_inferred_and_drawn(run, tmp_path):
     run("simulate walk.toml --inputs first.nc --out second.csv")
     model = pcsim.load_model("walk.toml")
     expected = pcsim.simulate(model, np.arange(5) / 2, seed=0, inputs={"u": 0})
-    np.testing.assert_allclose(
-        pd.read_csv("second.csv")[["x", "y"]], np.hstack([expected["x"], expected["y"]])
-    )
+    np.testing.assert_allclose(pd.read_csv("second.csv")[["x", "y"]], np.hstack([expected["x"], expected["y"]]))
     run("infer walk.toml second.csv --out rate.nc")
     for kind in ("estimates", "levels", "free-energy", "circuit"):
         run(f"plot rate.nc --kind {kind} --data second.csv --out {kind}.svg")

@@ -9,11 +9,7 @@ def timed():
     return pcsim.Model(
         equations="dx/dt = -x + u\ny = [x, 2*x]",
         time="t",
-        variables={
-            "x": {"noise": 1},
-            "y": {"columns": ["left", "right"], "noise": 0.5},
-            "u": {"columns": ["drive"]},
-        },
+        variables={"x": {"noise": 1}, "y": {"columns": ["left", "right"], "noise": 0.5}, "u": {"columns": ["drive"]}},
     )
 
 

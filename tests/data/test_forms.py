@@ -167,9 +167,7 @@ def test_a_users_trial_dimension_loses_its_padding(timed):
     assert [len(trial) for trial in as_trials(timed, data)] == [3, 2]
 
 
-@given(
-    st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(0, 99), st.sampled_from([".csv", ".nc"])
-)
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4), st.integers(0, 99), st.sampled_from([".csv", ".nc"]))
 def test_ragged_trials_survive_labelling_and_files(tmp_path_factory, timed, lengths, seed, suffix):
     random = np.random.default_rng(seed)
     parts = [
@@ -210,8 +208,7 @@ def test_a_held_input_is_filled_from_the_past_alone(timed):
 
 
 @pytest.mark.parametrize(
-    ("levels", "codes"),
-    [([1, 2], [2, 0, 1]), ([1, 2], [2, np.nan, 1]), (["low", "high"], ["High", None, "low"])],
+    ("levels", "codes"), [([1, 2], [2, 0, 1]), ([1, 2], [2, np.nan, 1]), (["low", "high"], ["High", None, "low"])]
 )
 def test_event_codes_become_indicators(levels, codes, timed, tmp_path):
     model = timed.updated({"u.levels": levels, "equations": "dx/dt = sum(u) - x\ny = [x, x]"})

@@ -12,9 +12,7 @@ from tests.discrete import enumeration
 from tests.discrete.enumeration import cases
 
 SETTLED = 1e-5  # a jump of 600 nats, the largest there is, shrinks below this within a symbol
-RING = discrete.HMM(
-    [1, 0, 0], [[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], [[0.9, 0.1], [0.5, 0.5], [0, 1]]
-)
+RING = discrete.HMM([1, 0, 0], [[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], [[0.9, 0.1], [0.5, 0.5], [0, 1]])
 
 
 @given(cases())
@@ -27,9 +25,7 @@ def test_the_circuit_settles_on_the_filtering_posterior(case):
 
 def test_brian2_runs_the_same_circuit():
     sequences = [[0, 1, 1, -1, 0], [1, 0]]
-    native, brian = (
-        discrete.run_circuit(RING, sequences, engine=name, traces=True) for name in circuit.ENGINES
-    )
+    native, brian = (discrete.run_circuit(RING, sequences, engine=name, traces=True) for name in circuit.ENGINES)
     assert discrete.total_variation(brian.marginals, RING.filter(sequences)).max() < SETTLED
     assert_allclose(np.concatenate(brian.errors), np.concatenate(native.errors), atol=1e-9)
 
@@ -49,9 +45,7 @@ def test_the_answer_comes_from_the_synapses(monkeypatch):
     emission = intact.projections["emission"]
     lesion = {"emission": replace(emission, weights=0 * emission.weights)}
     blind = hmm.filter([-1] * 3)
-    monkeypatch.setattr(
-        circuit, "build_circuit", lambda _: replace(intact, projections=intact.projections | lesion)
-    )
+    monkeypatch.setattr(circuit, "build_circuit", lambda _: replace(intact, projections=intact.projections | lesion))
     monkeypatch.delattr(exact, "ForwardPass")
     assert_allclose(discrete.run_circuit(hmm, [0, 1, 1]).marginals, blind, atol=SETTLED)
 

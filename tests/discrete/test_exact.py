@@ -9,9 +9,7 @@ from pcsim import discrete
 from tests.discrete import enumeration
 from tests.discrete.enumeration import EXACT, cases
 
-COIN = discrete.HMM(
-    [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [[0.8, 0.2], [0.3, 0.7]], symbols=["heads", "tails"]
-)
+COIN = discrete.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [[0.8, 0.2], [0.3, 0.7]], symbols=["heads", "tails"])
 LADDER = discrete.HMM(
     [1, 0, 0], [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]], [[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0.5, 0.5]]
 )
@@ -84,20 +82,14 @@ def test_zeros_stay_zero_in_a_left_to_right_chain():
 def test_soft_observations_use_the_expected_log_likelihood():
     hmm = discrete.HMM([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.5, 0.5]])
     soft = discrete.Soft([[0.5, 0.5]])
-    for beliefs in (
-        hmm.filter(soft),
-        discrete.infer(hmm, soft).marginals,
-        discrete.learn_online(hmm, soft).marginals,
-    ):
+    for beliefs in (hmm.filter(soft), discrete.infer(hmm, soft).marginals, discrete.learn_online(hmm, soft).marginals):
         assert_allclose(beliefs, [[0.375, 0.625]])
 
 
 @pytest.mark.parametrize("learn", [discrete.fit, discrete.learn_online])
 def test_certain_soft_observations_are_ordinary_symbols(learn):
     symbols = LADDER.sample(30).symbols
-    assert_allclose(
-        learn(LADDER, discrete.Soft(np.eye(3)[symbols])).hmm.emission, learn(LADDER, symbols).hmm.emission
-    )
+    assert_allclose(learn(LADDER, discrete.Soft(np.eye(3)[symbols])).hmm.emission, learn(LADDER, symbols).hmm.emission)
 
 
 def test_sequences_are_independent():
@@ -153,8 +145,7 @@ def test_a_stationary_start():
 
 
 @pytest.mark.parametrize(
-    "call",
-    [discrete.HMM.filter, discrete.HMM.most_likely_path, discrete.infer, discrete.fit, discrete.learn_online],
+    "call", [discrete.HMM.filter, discrete.HMM.most_likely_path, discrete.infer, discrete.fit, discrete.learn_online]
 )
 def test_an_impossible_symbol_is_placed(call):
     with pytest.raises(pcsim.DataError, match="sequence 1, step 1: symbol '2' is impossible"):
@@ -194,8 +185,7 @@ def test_pandas_labels_name_the_states_and_must_agree():
 
 
 @pytest.mark.parametrize(
-    ("call", "score"),
-    [(discrete.infer, "elbo"), (discrete.fit, "log_likelihood"), (discrete.fit_dirichlet, "elbo")],
+    ("call", "score"), [(discrete.infer, "elbo"), (discrete.fit, "log_likelihood"), (discrete.fit_dirichlet, "elbo")]
 )
 def test_what_holds_a_model_stands_for_it(call, score):
     symbols = [0, 1, 1, 0]

@@ -13,17 +13,13 @@ from tests.discrete.enumeration import EXACT, cases, random_rows
 def test_the_elbo_of_any_member_matches_enumeration(case):
     hmm, symbols, generator = case
     steps, states = len(symbols), len(hmm.states)
-    beliefs, kernels = (
-        random_rows(generator, shape, 0.2) for shape in [(steps, states), (steps - 1, states, states)]
-    )
+    beliefs, kernels = (random_rows(generator, shape, 0.2) for shape in [(steps, states), (steps - 1, states, states)])
     for member in (
         discrete.Factorised(beliefs),
         discrete.Forward(beliefs[0], kernels),
         discrete.Reversed(beliefs[0], kernels),
     ):
-        assert_allclose(
-            discrete.elbo(hmm, symbols, member), enumeration.elbo(hmm.parts, symbols, member), **EXACT
-        )
+        assert_allclose(discrete.elbo(hmm, symbols, member), enumeration.elbo(hmm.parts, symbols, member), **EXACT)
 
 
 @given(cases(zeros=[0.0]))
@@ -37,9 +33,7 @@ def test_the_pairwise_objective_matches_its_definition(case):
     for pair, likelihood in zip(pairs, likelihoods[1:]):
         expected += (pair * np.log(before[:, None] * hmm.transition * likelihood / pair)).sum()
         before = pair.sum(axis=0)
-    assert_allclose(
-        discrete.elbo(hmm, symbols, discrete.Pairwise(np.log(first), np.log(pairs))), expected, **EXACT
-    )
+    assert_allclose(discrete.elbo(hmm, symbols, discrete.Pairwise(np.log(first), np.log(pairs))), expected, **EXACT)
 
 
 @given(cases())
@@ -67,9 +61,7 @@ def test_the_factorised_optimum_has_no_gradient(case):
     for index in np.ndindex(beliefs.shape):
 
         def tilted(step, index=index):
-            return enumeration.elbo(
-                hmm.parts, symbols, discrete.Factorised(enumeration.tilt(beliefs, index, step))
-            )
+            return enumeration.elbo(hmm.parts, symbols, discrete.Factorised(enumeration.tilt(beliefs, index, step)))
 
         assert abs(enumeration.derivative(tilted)) < 1e-10
 

@@ -80,10 +80,7 @@ def test_a_bad_file_is_placed(change, message):
 
 
 def test_a_file_of_names_is_read_as_written(tmp_path):
-    path, model = (
-        tmp_path / "data.csv",
-        discrete.load_hmm({"hmm": {"states": 2, "symbols": ["true", "false"]}}),
-    )
+    path, model = (tmp_path / "data.csv", discrete.load_hmm({"hmm": {"states": 2, "symbols": ["true", "false"]}}))
     path.write_text("Symbol\ntrue\nfalse\ntrue\n")
     assert list(model.read_symbols(path)) == ["true", "false", "true"]
     with pytest.raises(pcsim.DataError, match="'None' would be read from a file as missing"):
@@ -108,14 +105,7 @@ def test_plots_show_the_numbers_and_draw_names_as_typed():
     assert_allclose([bar.get_width() for bar in bars], comparison.families.gap, atol=1e-10)
     smoothed = comparison.beliefs["smoothing"]
     assert_array_equal(plot.state_beliefs(smoothed, hmm.states, panels[1]).images[0].get_array(), smoothed.T)
-    assert_array_equal(
-        plot.state_probability(comparison.beliefs, 1, panels[2]).lines[1].get_ydata(), smoothed[:, 1]
-    )
-    assert [text.get_text() for text in plot.hmm_matrix(hmm, ax=panels[3]).texts] == [
-        "0.60",
-        "0.40",
-        "0",
-        "1.00",
-    ]
+    assert_array_equal(plot.state_probability(comparison.beliefs, 1, panels[2]).lines[1].get_ydata(), smoothed[:, 1])
+    assert [text.get_text() for text in plot.hmm_matrix(hmm, ax=panels[3]).texts] == ["0.60", "0.40", "0", "1.00"]
     figure.canvas.draw()
     plt.close(figure)

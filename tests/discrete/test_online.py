@@ -13,9 +13,7 @@ from tests.discrete import enumeration
 from tests.discrete.enumeration import EXACT, cases
 
 TRUTH = discrete.HMM(np.full(3, 1 / 3), 0.7 * np.eye(3) + 0.1, 0.6 * np.eye(3, 4) + 0.1)
-ROUGH = discrete.HMM(
-    *((true + other) / 2 for true, other in zip(TRUTH.parts, discrete.HMM.random(3, 4).parts))
-)
+ROUGH = discrete.HMM(*((true + other) / 2 for true, other in zip(TRUTH.parts, discrete.HMM.random(3, 4).parts)))
 
 
 def infer_stream(hmm, symbols, updates):
@@ -42,9 +40,7 @@ def test_a_belief_update_follows_the_natural_gradient(case):
     symbols = symbols[:3]
     earlier, factors = infer_stream(hmm, symbols, None)
     symbols, kernels = [*symbols, 0], factors.kernels
-    before, after = (
-        discrete.learn_online(earlier, [0], belief_updates=n, parameter_updates=0) for n in (1, 2)
-    )
+    before, after = (discrete.learn_online(earlier, [0], belief_updates=n, parameter_updates=0) for n in (1, 2))
 
     def bound(belief, kernel):
         factors = discrete.Reversed(belief, np.concatenate([kernels, kernel[None]]))
@@ -94,9 +90,7 @@ def test_one_pass_nearly_matches_batch_em(options):
 
 
 def test_a_model_too_large_for_the_full_covariance_still_learns():
-    truth = discrete.HMM(
-        [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], np.kron([[0.9, 0.1], [0.1, 0.9]], np.full(300, 1 / 300))
-    )
+    truth = discrete.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], np.kron([[0.9, 0.1], [0.1, 0.9]], np.full(300, 1 / 300)))
     start = discrete.HMM(truth.initial, [[0.6, 0.4], [0.4, 0.6]], truth.emission)
     estimate = discrete.learn_online(start, truth.sample(5000).symbols)
     assert len(estimate.memory.covariance) == 1

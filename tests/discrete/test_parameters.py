@@ -40,9 +40,7 @@ def test_em_never_falls(case):
 @given(cases())
 def test_the_evidence_gradient_matches_enumeration(case):
     hmm, symbols, _ = case
-    expected = enumeration.logit_gradient(
-        lambda parts: np.log(enumeration.joint(parts, symbols)[1].sum()), hmm.parts
-    )
+    expected = enumeration.logit_gradient(lambda parts: np.log(enumeration.joint(parts, symbols)[1].sum()), hmm.parts)
     assert_allclose(discrete.evidence_gradient(hmm, symbols), expected, **EXACT)
 
 
@@ -56,9 +54,7 @@ def test_the_gradient_passes_through_a_stationary_start(case):
         return np.log(enumeration.joint(parts._replace(initial=start), symbols)[1].sum())
 
     tied = discrete.HMM("stationary", hmm.transition, hmm.emission)
-    assert_allclose(
-        discrete.evidence_gradient(tied, symbols), enumeration.logit_gradient(evidence, hmm.parts), **EXACT
-    )
+    assert_allclose(discrete.evidence_gradient(tied, symbols), enumeration.logit_gradient(evidence, hmm.parts), **EXACT)
 
 
 def test_the_geyser_reaches_its_known_maximum(shared):
@@ -119,9 +115,7 @@ def test_the_gaussian_belief_does_not_depend_on_which_logit_is_held():
     hmm = discrete.HMM("stationary", [[0.9, 0.1], [0.2, 0.8]], [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
     symbols = hmm.sample(500).symbols
     mirrored = discrete.HMM("stationary", hmm.transition, hmm.emission[:, ::-1])
-    evidences = [
-        discrete.fit_gaussian(*case).log_evidence for case in ((hmm, symbols), (mirrored, 2 - symbols))
-    ]
+    evidences = [discrete.fit_gaussian(*case).log_evidence for case in ((hmm, symbols), (mirrored, 2 - symbols))]
     assert_allclose(*evidences, atol=1e-4)
 
 
@@ -133,12 +127,7 @@ def test_a_saddle_is_no_gaussian_belief():
 
 @pytest.mark.parametrize(
     ("concentration", "message"),
-    [
-        (0.5, "no mode"),
-        (0, r"initial\[0\] is 0"),
-        ({"A": 1}, "unknown key"),
-        ({"emission": [1, 2, 3]}, "shaped"),
-    ],
+    [(0.5, "no mode"), (0, r"initial\[0\] is 0"), ({"A": 1}, "unknown key"), ({"emission": [1, 2, 3]}, "shaped")],
 )
 def test_a_bad_prior_is_refused(concentration, message):
     with pytest.raises(pcsim.InputError, match=message):

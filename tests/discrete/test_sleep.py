@@ -6,9 +6,7 @@ from scipy.special import gammaln
 import pcsim
 from pcsim import discrete
 
-RING = discrete.HMM(
-    np.full(4, 0.25), 0.7 * np.eye(4) + 0.3 * np.roll(np.eye(4), 1, axis=1), 0.8 * np.eye(4) + 0.05
-)
+RING = discrete.HMM(np.full(4, 0.25), 0.7 * np.eye(4) + 0.3 * np.roll(np.eye(4), 1, axis=1), 0.8 * np.eye(4) + 0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))

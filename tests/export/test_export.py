@@ -13,11 +13,7 @@ from pcsim.cli import main
 MODEL = pcsim.Model(
     equations="dx/dt = [x[1], u - x[0] - x[1]]\ny = x[0]",
     time="t",
-    variables={
-        "x": {"size": 2, "noise": 1},
-        "y": {"columns": ["y"], "noise": 0.5},
-        "u": {"columns": ["u"]},
-    },
+    variables={"x": {"size": 2, "noise": 1}, "y": {"columns": ["y"], "noise": 0.5}, "u": {"columns": ["u"]}},
 )
 EVEN, GAPPED = 10 + 2.0 * np.arange(6), np.array([10.0, 12, 14, 22, 24])
 

@@ -22,9 +22,7 @@ def test_a_regression_has_its_closed_form_posterior_and_evidence(regression):
     covariance = np.linalg.inv(u.T @ u / 0.25 + np.eye(6))
     assert fitted.mean["b"] == pytest.approx(covariance @ u.T @ y / 0.25, abs=1e-7)
     assert np.allclose(fitted.posterior.cov, covariance, atol=1e-9)
-    assert fitted.log_evidence == pytest.approx(
-        multivariate_normal.logpdf(y, cov=u @ u.T + 0.25 * np.eye(60))
-    )
+    assert fitted.log_evidence == pytest.approx(multivariate_normal.logpdf(y, cov=u @ u.T + 0.25 * np.eye(60)))
     assert fitted.interval("b")[1] == pytest.approx(norm.ppf(0.95, fitted.mean["b"], fitted.sd["b"]))
     assert fitted.whiteness.white and not fitted.unidentified
 
@@ -41,9 +39,7 @@ def test_the_evidence_of_channels_that_share_a_noise_level_matches_quadrature():
 def test_with_nothing_to_learn_the_evidence_is_the_references():
     model = pcsim.load_model("convolution")
     data = pcsim.simulate(model, 12)
-    assert pcsim.fit(model, data).log_evidence == pytest.approx(
-        pcsim.infer(model, data, "reference").log_evidence
-    )
+    assert pcsim.fit(model, data).log_evidence == pytest.approx(pcsim.infer(model, data, "reference").log_evidence)
 
 
 def test_a_missing_sample_is_one_left_out(decay):
@@ -58,9 +54,7 @@ def test_a_missing_sample_is_one_left_out(decay):
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_units_do_not_matter(decay, unit):
     model, y = decay
-    scaled = model.updated(
-        {"x.noise": {"about": unit, "factor": 3}, "y.noise": {"about": unit / 2, "factor": 3}}
-    )
+    scaled = model.updated({"x.noise": {"about": unit, "factor": 3}, "y.noise": {"about": unit / 2, "factor": 3}})
     volts, other = pcsim.fit(model, {"y": y}), pcsim.fit(scaled, {"y": y * unit})
     assert other.mean["rate"] == pytest.approx(volts.mean["rate"], rel=1e-3)
     assert other.log_evidence + len(y) * np.log(unit) == pytest.approx(volts.log_evidence, abs=0.01)
@@ -108,10 +102,7 @@ def test_a_point_estimate_has_no_spread_or_evidence(regression):
 def test_learning_crosses_the_edge_of_stability(truth):
     variables = {"x": {"noise": 1}, "y": {"columns": ["y"], "noise": 0.3}}
     model = pcsim.Model(
-        equations="dx/dt = a * x\ny = x",
-        dt=1,
-        variables=variables,
-        parameters={"a": {"sd": 1, "init": -truth}},
+        equations="dx/dt = a * x\ny = x", dt=1, variables=variables, parameters={"a": {"sd": 1, "init": -truth}}
     )
     data = pcsim.simulate(model, 150, parameters={"a": truth})
     fitted = pcsim.fit(model, data)
@@ -132,9 +123,7 @@ def test_dual_estimation_is_calibrated():
     scores = []
     for seed in range(12):
         fitted = pcsim.fit(model, pcsim.simulate(truth, estimation.TIME, seed, estimation.BUMP))
-        scores.append(
-            (fitted.vector - [estimation.TRUTH[name] for name in fitted.unknowns.names]) / fitted.entry_sd
-        )
+        scores.append((fitted.vector - [estimation.TRUTH[name] for name in fitted.unknowns.names]) / fitted.entry_sd)
     assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.3  # three s.d. of the RMS of 48 standard normals
 
 
@@ -142,9 +131,7 @@ def test_the_nile_has_its_published_variances(shared):
     flat = {"about": 100, "factor": np.inf}
     model = pcsim.load_model("nile").updated({"level.noise": flat, "volume.noise": flat})
     fitted = pcsim.fit(model, shared / "data/nile/nile.csv")
-    assert np.concatenate([fitted.noise["volume"], fitted.noise["level"]]) ** 2 == pytest.approx(
-        [15099, 1469.1], 1e-3
-    )
+    assert np.concatenate([fitted.noise["volume"], fitted.noise["level"]]) ** 2 == pytest.approx([15099, 1469.1], 1e-3)
     assert fitted.log_likelihood == pytest.approx(-633.4646, abs=1e-3)
 
 

@@ -56,9 +56,7 @@ def test_a_result_comes_back_from_its_file(regression, tmp_path):
     model, data = regression
     trials = [{key: values[rows] for key, values in data.items()} for rows in (slice(25), slice(25, None))]
     history = xr.Dataset({"b": (("time", "entry"), np.eye(6))})
-    slept = replace(
-        pcsim.sleep(pcsim.fit(model, trials)), history=history, carried={"count": np.ones((2, 3))}
-    )
+    slept = replace(pcsim.sleep(pcsim.fit(model, trials)), history=history, carried={"count": np.ones((2, 3))})
     slept.save(tmp_path / "slept.nc")
     slept.save(tmp_path / "slept.csv")
     loaded = pcsim.load_result(tmp_path / "slept.nc")
@@ -72,7 +70,5 @@ def test_a_file_of_format_1_still_opens():
     stored = pcsim.load_result(Path(__file__).with_name("learnt_format_1.nc"))
     again = pcsim.sleep(stored)
     assert stored.kept["b"].tolist() == [True, False, True, False, False, True]
-    assert stored.mean["b"] == pytest.approx(again.mean["b"]) and stored.sd["b"] == pytest.approx(
-        again.sd["b"]
-    )
+    assert stored.mean["b"] == pytest.approx(again.mean["b"]) and stored.sd["b"] == pytest.approx(again.sd["b"])
     assert stored.log_evidence == pytest.approx(again.log_evidence)

@@ -31,12 +31,7 @@ def everything(smoothness, start):
             "x": {"size": 2, "noise": learnt(0.7), "lateral": lateral, **smooth, **start},
             "v": {"noise": learnt(0.3)},
             "u": {"columns": ["u"]},
-            "y": {
-                "columns": ["a", "b"],
-                "noise": learnt(0.3) | {"shared": True},
-                "lateral": lateral,
-                **smooth,
-            },
+            "y": {"columns": ["a", "b"], "noise": learnt(0.3) | {"shared": True}, "lateral": lateral, **smooth},
         },
         parameters={
             "A": {"mean": [[-0.5, 0.6], [-0.4, -0.3]], "sd": 1},
@@ -140,15 +135,11 @@ def test_the_extended_filter_is_exact_for_a_linear_model_in_disguise(decay):
     model, y = decay[0].updated({"x.start_sd": 1, "x.smoothness": 0.7}), decay[1][:50]
     disguised = model.updated({"equations": "dx/dt = -rate * log(exp(x))\ny = log(exp(x))"})
     values = [
-        TrialsLikelihood(Unknowns(each), as_trials(each, {"y": y}), resume={"substeps": 16})(
-            np.array([0.4, 0, -1])
-        )
+        TrialsLikelihood(Unknowns(each), as_trials(each, {"y": y}), resume={"substeps": 16})(np.array([0.4, 0, -1]))
         for each in (model, disguised)
     ]
     assert not disguised.linear
-    assert values[1].log_likelihood == pytest.approx(
-        values[0].log_likelihood, abs=5e-3
-    )  # Runge-Kutta's error
+    assert values[1].log_likelihood == pytest.approx(values[0].log_likelihood, abs=5e-3)  # Runge-Kutta's error
     assert values[1].gradient(np.arange(3)) == pytest.approx(values[0].gradient(np.arange(3)), abs=2e-2)
 
 

@@ -26,23 +26,14 @@ def test_the_best_regression_is_found_with_its_exact_evidence(regression):
     factors = [evidence(best | one) - evidence(best & ~one) for one in np.eye(6, dtype=bool)]
     assert slept.evidence["b"] == pytest.approx(factors, abs=1e-5)
     assert not slept.mean["b"][~best].any() and not slept.sd["b"][~best].any()
-    assert pcsim.sleep(slept, inclusion_rate=0.5).log_evidence == pytest.approx(
-        slept.log_evidence
-    )  # counted once
+    assert pcsim.sleep(slept, inclusion_rate=0.5).log_evidence == pytest.approx(slept.log_evidence)  # counted once
 
 
 def test_protected_entries_stay_and_lost_ones_regrow(regression):
     slept = pcsim.sleep(pcsim.fit(*regression), protect=["b[1]"])
     assert slept.fate["b"].tolist() == ["kept", "protected", "kept", "pruned", "pruned", "kept"]
     bare = replace(slept, vector=np.zeros(6), blocks=[], covariances=[])
-    assert pcsim.sleep(bare).fate["b"].tolist() == [
-        "regrown",
-        "pruned",
-        "regrown",
-        "pruned",
-        "pruned",
-        "regrown",
-    ]
+    assert pcsim.sleep(bare).fate["b"].tolist() == ["regrown", "pruned", "regrown", "pruned", "pruned", "regrown"]
 
 
 @pytest.mark.parametrize("whole", [2000, 20])
@@ -63,9 +54,7 @@ def test_lateral_links_are_pruned_to_the_true_ones():
     y = np.random.default_rng(0).multivariate_normal(np.zeros(5), 4 * np.linalg.inv(np.eye(5) - links), 1000)
     noise = {"noise": {"about": 1}, "lateral": {"sd": 0.25, "prune": True}}
     model = pcsim.Model(equations="y = 0", variables={"y": {"columns": list("abcde"), **noise}})
-    slept = pcsim.sleep(
-        pcsim.fit(model, {"y": y}), inclusion_rate=0.05
-    )  # under even odds, 2 s.d. keep a link
+    slept = pcsim.sleep(pcsim.fit(model, {"y": y}), inclusion_rate=0.05)  # under even odds, 2 s.d. keep a link
     assert (slept.kept["y.lateral"] == (links != 0)).all()
     assert (np.abs(slept.mean["y.lateral"] - links) <= 3.5 * slept.sd["y.lateral"]).all()
     assert slept.noise["y"] == pytest.approx([2] * 5, rel=0.08)

@@ -6,9 +6,7 @@ import pcsim
 from pcsim import lab
 
 # With nothing to learn from a sample, the settled error is the sample over its s.d.
-SENSES = pcsim.Model(
-    equations="y = [0, 0]", time="t", variables={"y": {"columns": ["left", "right"], "noise": 2}}
-)
+SENSES = pcsim.Model(equations="y = [0, 0]", time="t", variables={"y": {"columns": ["left", "right"], "noise": 2}})
 TIME = np.array([0, 1, 2, 3, 4, 9, 10, 11, 12, 13.0])  # the gap is bridged in several presentations
 HEARD = np.arange(20.0).reshape(10, 2) * [1, -1]
 
@@ -81,15 +79,9 @@ def test_events_happen_in_every_trial_or_in_their_own_and_survive_saving(tmp_pat
         (lambda r: lab.epochs(r, "y.error", [1], (0, 50)), "nothing was recorded"),
         (lambda r: lab.epochs(r, "y.error", [1] * 100, (0, 1e9)), "limit"),
         (lambda r: lab.epochs(r, "y.error", [1], signal="spikes"), "spiking"),
-        (
-            lambda r: lab.epochs(pcsim.infer(SENSES, {"t": TIME, "y": HEARD}, "reference"), "y", [1]),
-            "circuit",
-        ),
+        (lambda r: lab.epochs(pcsim.infer(SENSES, {"t": TIME, "y": HEARD}, "reference"), "y", [1]), "circuit"),
         (lambda r: lab.average(lab.epochs(r, "y.error", [1])), "Use one of: time"),
-        (
-            lambda r: lab.difference(lab.average(lab.epochs(r, "y.error", [1, 2]), "time"), 1, 3, "time"),
-            "1, 2",
-        ),
+        (lambda r: lab.difference(lab.average(lab.epochs(r, "y.error", [1, 2]), "time"), 1, 3, "time"), "1, 2"),
     ],
 )
 def test_bad_epochs_are_refused(result, call, message):

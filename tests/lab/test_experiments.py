@@ -34,9 +34,7 @@ def test_a_hierarchy_locks_on_to_a_song_unless_errors_cannot_ascend():
 
 
 def test_end_stopping_is_lost_when_feedback_is_cut():
-    intact, cut = (
-        end_stopping.responses(lesions).values[:, -1] for lesions in ((), end_stopping.NO_FEEDBACK)
-    )
+    intact, cut = (end_stopping.responses(lesions).values[:, -1] for lesions in ((), end_stopping.NO_FEEDBACK))
     assert end_stopping.LENGTHS[intact.argmax()] == 3
     assert end_stopping.end_stopping(intact) > 0.9
     assert end_stopping.end_stopping(cut) < 0.01
@@ -83,9 +81,6 @@ def test_each_step_towards_biology_costs_accuracy():
 
 
 def test_with_nothing_to_track_every_rate_scheme_is_exact():
-    model, schemes = (
-        end_stopping.MODEL,
-        {name: {"scheme": name} for name in ("sampled", "continuous", "local")},
-    )
+    model, schemes = (end_stopping.MODEL, {name: {"scheme": name} for name in ("sampled", "continuous", "local")})
     tables = price_of_biology.prices(model, pcsim.simulate(model, 10), schemes, lookahead=0)
     assert max(table["gap"].max() for table in tables.values()) < 1e-3

@@ -60,8 +60,7 @@ def test_with_smooth_noise_and_look_ahead_the_circuit_still_equals_the_reference
     model = pcsim.load_model("convolution").updated({"kernel": "matern32", "x.noise": 0.1})
     data, scaling = pcsim.simulate(model, np.arange(12)), lab.scale_precision(variable, 30, **SPELL)
     circuit, exact = (
-        pcsim.infer(model, data, solver, lookahead=lookahead, interventions=scaling)
-        for solver in ("rate", "reference")
+        pcsim.infer(model, data, solver, lookahead=lookahead, interventions=scaling) for solver in ("rate", "reference")
     )
     assert pcsim.compare(circuit, exact)["largest_gap"].max() < 1e-4
     np.testing.assert_allclose(circuit.sd["v"], exact.sd["v"], rtol=1e-6)
@@ -74,8 +73,7 @@ def test_models_that_are_barely_nonlinear_or_varying_give_the_same_answer(nudge,
     data = DATA.assign(y=DATA["y"] / 10)  # errors so small that a nonlinear circuit soon forgets nothing
     scalings = [lab.scale_precision("x", 9, start=6, stop=10), lab.scale_precision("y", 0.1, **SPELL)]
     result, exact = (
-        pcsim.infer(m, data, s, lookahead=1, interventions=scalings)
-        for m, s in ((model, solver), (DECAY, "reference"))
+        pcsim.infer(m, data, s, lookahead=1, interventions=scalings) for m, s in ((model, solver), (DECAY, "reference"))
     )
     assert pcsim.compare(result, exact).loc["x", "largest_gap"] < 0.02
     np.testing.assert_allclose(result.sd["x"][5:], exact.sd["x"][5:], rtol=0.01)
@@ -86,14 +84,10 @@ def test_models_that_are_barely_nonlinear_or_varying_give_the_same_answer(nudge,
 @pytest.mark.parametrize("clock", [{}, {"dt": 1}])
 def test_each_independent_row_has_the_laplace_posterior_of_its_own_precision(clock):
     model = pcsim.Model(
-        equations="v = 3\nu = v^2",
-        variables={"v": {"noise": 1}, "u": {"columns": ["u"], "noise": 1}},
-        **clock,
+        equations="v = 3\nu = v^2", variables={"v": {"noise": 1}, "u": {"columns": ["u"], "noise": 1}}, **clock
     )
     scaling = lab.scale_precision("u", 4, start=1, stop=2)
-    exact, circuit = (
-        pcsim.infer(model, {"u": [2.0] * 3}, s, interventions=scaling) for s in ("reference", "rate")
-    )
+    exact, circuit = (pcsim.infer(model, {"u": [2.0] * 3}, s, interventions=scaling) for s in ("reference", "rate"))
     for row, precision in enumerate([1, 4, 1]):
         mode = np.roots([2 * precision, 0, 1 - 4 * precision, -3]).real.max()
         assert exact.mean["v"][row].item() == pytest.approx(mode, abs=0.003)
@@ -117,9 +111,7 @@ def test_a_flow_settles_where_it_would_with_that_precision_throughout_and_then_r
 def test_a_nonlinear_circuit_is_intact_until_a_lesion_and_is_not_corrected_for_it(scheme):
     model = DECAY.updated({"equations": "dx/dt = -x^3 / 4\ny = x"})
     lesion = lab.silence("x.prediction", **SPELL)
-    intact, lesioned = (
-        pcsim.infer(model, DATA, scheme=scheme, interventions=i).mean["x"] for i in ((), lesion)
-    )
+    intact, lesioned = (pcsim.infer(model, DATA, scheme=scheme, interventions=i).mean["x"] for i in ((), lesion))
     np.testing.assert_allclose(lesioned[:4], intact[:4], atol=1e-12)
     assert not lesioned[4:8].any()
 
@@ -159,9 +151,7 @@ class Sine:
 
     def __init__(self):
         builder = Builder(np.empty(0))
-        builder.add(
-            Population("source", 1, "sense", "dclock/dt = 1\nvalue = sin(20 * clock)", held=("idle",))
-        )
+        builder.add(Population("source", 1, "sense", "dclock/dt = 1\nvalue = sin(20 * clock)", held=("idle",)))
         builder.add(Population("sum", 1, "readout", "dvalue/dt = drive"))
         builder.connect("axon", [Port("source")], [Port("sum", "drive")], np.array([[3.0]]))
         self.circuit = builder.circuit([Phase("fine", 0.04, 40), Phase("coarse", 0.06, 30)])
@@ -201,10 +191,7 @@ def test_both_engines_agree_under_every_intervention_at_once():
 
 
 def test_a_saved_result_holds_what_is_needed_to_repeat_it(tmp_path):
-    interventions = [
-        lab.delay("x.equation", ms=np.float32(30), stop=np.int64(6)),
-        lab.scale_precision("y", 4),
-    ]
+    interventions = [lab.delay("x.equation", ms=np.float32(30), stop=np.int64(6)), lab.scale_precision("y", 4)]
     pcsim.infer(DECAY, DATA, interventions=interventions).save(tmp_path / "lesion.nc")
     saved = pcsim.load_result(tmp_path / "lesion.nc")
     np.testing.assert_array_equal(pcsim.infer(saved.model, DATA, **saved.settings).mean["x"], saved.mean["x"])
@@ -221,10 +208,7 @@ def test_a_lesion_that_makes_a_loop_unstable_is_an_error():
     [
         (lambda: means(lab.silence("y.errors")), 'Did you mean "y.error".*x.prediction'),
         (lambda: means(lab.cut("gian")), 'Did you mean "gain".*x.equation'),
-        (
-            lambda: means(lab.cut(source="y.sense", target="x.prediction")),
-            '"precision" from y.sense to y.error',
-        ),
+        (lambda: means(lab.cut(source="y.sense", target="x.prediction")), '"precision" from y.sense to y.error'),
         (lambda: means(lab.scale_precision("z", 2), solver="reference"), "Use one of: x, y"),
         (lambda: means(lab.silence("y.error"), solver="reference"), "no units or synapses"),
         (lambda: means(lab.cut("gain", start=50)), "from 0 to 11"),
@@ -251,10 +235,7 @@ def test_silenced_neurons_fire_no_spikes_and_epochs_count_those_that_are_fired()
     rates = lab.epochs(result, "y.error", [2], (-3 * period, 11 * period), signal="spikes", bin_ms=period)[0]
     assert np.isnan(rates[[0, -1]]).all()
     assert not rates[5:9].any() and rates[1:5].all() and rates[9:13].all()
-    spikes, neurons = (
-        (result.spikes["population"] == "y.error").sum(),
-        2 * sum(result.facts["pools"]["y.error"]),
-    )
+    spikes, neurons = ((result.spikes["population"] == "y.error").sum(), 2 * sum(result.facts["pools"]["y.error"]))
     assert rates.sum() * neurons * period / 1000 == pytest.approx(spikes)
 
 

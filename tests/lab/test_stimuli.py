@@ -33,10 +33,7 @@ def test_roving_balances_deviance_against_the_number_of_standards():
 
 def test_an_oddball_sequence_has_its_share_of_deviants_and_counts_standards():
     events = lab.oddball(200, 0.15, tones=(3, 7), seed=1)
-    assert events.groupby(["condition", "tone"]).size().to_dict() == {
-        ("deviant", 7): 30,
-        ("standard", 3): 170,
-    }
+    assert events.groupby(["condition", "tone"]).size().to_dict() == {("deviant", 7): 30, ("standard", 3): 170}
     run = 0
     for event in events.itertuples():
         assert event.standards == run

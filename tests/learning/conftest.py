@@ -45,10 +45,7 @@ def regression():
     def make(size, noise=0.5, **keys):
         return pcsim.Model(
             equations="y = w @ u",
-            variables={
-                "u": {"columns": [f"u{k}" for k in range(size)]},
-                "y": {"columns": ["y"], "noise": noise},
-            },
+            variables={"u": {"columns": [f"u{k}" for k in range(size)]}, "y": {"columns": ["y"], "noise": noise}},
             parameters={"w": {"sd": 2, "shape": [size], "prune": True}},
             **keys,
         )

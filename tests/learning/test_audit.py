@@ -36,31 +36,21 @@ def test_saved_results_learn_on_as_they_would_have(awake, slept, day, tmp_path):
 def test_the_plots_show_what_was_learnt(awake, slept):
     np.testing.assert_array_equal(plot.weight_matrix(slept).images[0].get_array().mask, ~slept.kept["A"])
     assert sum(text.get_text() == "" for text in plot.network(slept).texts) == 6  # the arrows
-    np.testing.assert_array_equal(
-        plot.weight_history(awake).lines[1].get_ydata(), awake.history["A"][:, 0, 1]
-    )
+    np.testing.assert_array_equal(plot.weight_history(awake).lines[1].get_ydata(), awake.history["A"][:, 0, 1])
     assert [len(line.get_xdata()) for line in plot.synapse_evidence(slept).lines[:2]] == [6, 6]
-    for draw, wrong in (
-        (plot.weight_history, slept),
-        (plot.synapse_evidence, awake),
-        (plot.network, [[1, 2]]),
-    ):
+    for draw, wrong in ((plot.weight_history, slept), (plot.synapse_evidence, awake), (plot.network, [[1, 2]])):
         with pytest.raises(pcsim.InputError):
             draw(wrong)
     plt.close("all")
 
 
-def test_the_command_writes_the_learnt_model_and_its_report(
-    network, day, chain, tmp_path, monkeypatch, capsys
-):
+def test_the_command_writes_the_learnt_model_and_its_report(network, day, chain, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     network.save("network.toml")
     pd.DataFrame(day(0)["y"].values, columns=list("abcd")).to_csv("day.csv", index=False)
     assert main(["learn", "network.toml", "day.csv", "--sleep", "--out", "slept"]) == 0
     assert "held-out log probability" in capsys.readouterr().out
-    np.testing.assert_array_equal(
-        pcsim.load_model("slept/learnt.toml").parameters["A"].value != 0, chain != 0
-    )
+    np.testing.assert_array_equal(pcsim.load_model("slept/learnt.toml").parameters["A"].value != 0, chain != 0)
     assert (pd.read_csv("slept/learnt.csv")["fate"] == "pruned").sum() == 6
     assert "Grey is no synapse" in (tmp_path / "slept" / "report.html").read_text(encoding="utf-8")
     assert main(["learn", "network.toml", "day.csv", "--solver", "reference", "--out", "dense"]) == 0

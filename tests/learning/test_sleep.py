@@ -5,12 +5,13 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import pcsim
-from pcsim import limits
+from pcsim import limits, refining
 from pcsim.data.trials import as_trials
 from pcsim.engines import native
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
+from pcsim.running import run_plan
 
 
 def test_it_finds_the_wiring_and_agrees_with_the_reference(network, day, slept, chain):
@@ -41,11 +42,7 @@ def test_replay_gives_the_score_and_takes_it_from_the_units(method, monkeypatch)
         equations="dx/dt = A @ x + u\ny = x",
         time="t",
         smoothness={"about": 0.5},
-        variables={
-            "u": {"columns": ["u"]},
-            "x": {"size": 2, "noise": 1},
-            "y": {"columns": ["a", "b"], "noise": 0.3},
-        },
+        variables={"u": {"columns": ["u"]}, "x": {"size": 2, "noise": 1}, "y": {"columns": ["a", "b"], "noise": 0.3}},
         parameters={"A": {"sd": 1, "shape": [2, 2], "diagonal": -1}},
     )
     rng = np.random.default_rng(0)
@@ -67,13 +64,14 @@ def test_replay_gives_the_score_and_takes_it_from_the_units(method, monkeypatch)
     assert np.abs(silenced.gradient(entries) - filtered.gradient(entries)).min() > 1
 
 
-def test_a_pruned_synapse_is_gone_from_every_circuit(awake, slept, day):
+def test_a_pruned_synapse_is_gone_from_every_circuit(awake, slept, day, monkeypatch):
     data = day(5, bins=3)
     before, after = (pcsim.build_circuit(each.model, data).synapses for each in (awake, slept))
     assert (slept.synapses["before"], slept.synapses["after"]) == (before, after) == (before, before - 6)
     assert sum(map(len, pcsim.to_brian2(slept.model, data).synapses["x.equation"])) == 10
     plans = []
-    again = pcsim.wake(slept, data, convert=lambda plan: plans.append(plan) or plan)
+    monkeypatch.setattr(refining, "run_plan", lambda plan, *how: plans.append(plan) or run_plan(plan, *how))
+    again = pcsim.wake(slept, data)
     assert len(plans[0].circuit.projections["x.equation"].weights) == 10
     assert not again.history["A"].values[:, ~slept.kept["A"]].any()
 

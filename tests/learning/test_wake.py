@@ -58,10 +58,7 @@ def test_noise_levels_smoothness_and_lateral_links_are_learnt_through_gaps(trace
     model = pcsim.Model(
         equations="dx/dt = -x\ny = x",
         dt=1,
-        variables={
-            "x": {"size": 2, "lateral": {"sd": 0.5}, **smooth},
-            "y": {"columns": ["a", "b"], "noise": 0.1},
-        },
+        variables={"x": {"size": 2, "lateral": {"sd": 0.5}, **smooth}, "y": {"columns": ["a", "b"], "noise": 0.1}},
     )
     truth = {"x.noise": 1, "x.smoothness": 0.7, "x.lateral": [[0, 0.5], [0.5, 0]]}
     y = pcsim.simulate(model, 1000, 0, parameters=truth)["y"].values.copy()

@@ -47,9 +47,7 @@ def compare(expression, point):
 
     curvature, generated = Curvature(observe, 3), np.zeros((4, 3))
     generated[0] = observe.linearise(padded(point))[1][0, :3]
-    generated[np.ix_(1 + curvature.curved, curvature.curved)] = curvature(
-        padded(point)[None], np.ones((1, 1))
-    )[0]
+    generated[np.ix_(1 + curvature.curved, curvature.curved)] = curvature(padded(point)[None], np.ones((1, 1)))[0]
     coarse, fine = (differences(lambda p: observe(padded(p))[..., 0], point, step) for step in (1e-3, 5e-4))
     return generated, (4 * fine - coarse) / 3, not np.allclose(coarse, fine, rtol=1e-3, atol=1e-4)
 
@@ -62,9 +60,7 @@ def assert_close(generated, expected):
 @pytest.mark.parametrize("use", USES)
 def test_every_function_and_operator(use):
     for point in np.array([[0.43, -0.81, 1.27], [-1.13, 0.59, 0.71]]):
-        generated, expected, kinked = compare(
-            f"x[2] * {use.format('(x[0] * x[2])', '(x[1] + x[0]^2)')}", point
-        )
+        generated, expected, kinked = compare(f"x[2] * {use.format('(x[0] * x[2])', '(x[1] + x[0]^2)')}", point)
         assert not kinked
         assert_close(generated, expected)
 

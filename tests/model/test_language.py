@@ -66,12 +66,7 @@ def test_abbreviations_add_no_noise_and_may_come_in_any_order():
 
 @pytest.mark.parametrize(
     ("right", "linear", "invariant"),
-    [
-        ("A @ x + t", True, True),
-        ("x * sin(t)", True, False),
-        ("sign(x)", False, False),
-        ("x * x", False, False),
-    ],
+    [("A @ x + t", True, True), ("x * sin(t)", True, False), ("sign(x)", False, False), ("x * x", False, False)],
 )
 def test_linearity_is_recognised(right, linear, invariant):
     dynamics = model_with(right).dynamics
@@ -167,9 +162,7 @@ def test_a_learnt_parameter_has_its_prior():
 def test_a_saved_model_is_the_same_and_needs_no_other_file(tmp_path):
     np.save(tmp_path / "A.npy", A)
     text = model_with("A @ x", A=0, equations="dx/dt = 0\ny = A * x").to_toml()
-    (tmp_path / "first.toml").write_text(
-        text.replace("A = 0.0", 'A = { file = "A.npy" }').replace("A * x", "A @ x")
-    )
+    (tmp_path / "first.toml").write_text(text.replace("A = 0.0", 'A = { file = "A.npy" }').replace("A * x", "A @ x"))
     pcsim.load_model(tmp_path / "first.toml").save(tmp_path / "elsewhere" / "second.toml")
     again = pcsim.load_model(tmp_path / "elsewhere" / "second.toml")
     assert value_of(again) == pytest.approx([4.5, 11.5])

@@ -31,9 +31,7 @@ def one_state(flow, output="x", **state):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_noise_has_its_stated_autocorrelation(kernel):
     variables = {"v": {"noise": 2, "smoothness": 1.5, "kernel": kernel}, "y": {"columns": ["y"], "noise": 1}}
-    v = pcsim.simulate(pcsim.Model(equations="v = 0\ny = v", dt=1, variables=variables), 60_000)["v"].values[
-        :, 0
-    ]
+    v = pcsim.simulate(pcsim.Model(equations="v = 0\ny = v", dt=1, variables=variables), 60_000)["v"].values[:, 0]
     for lag in (0, 1, 3):  # the standard error is about 0.01
         assert np.mean(v[lag:] * v[: len(v) - lag]) / 4 == pytest.approx(KERNELS[kernel](lag / 1.5), abs=0.04)
 
@@ -52,9 +50,7 @@ def test_smooth_state_noise_has_the_power_that_the_manual_states():
 def test_a_noiseless_flow_follows_its_equation():
     time = np.array([0, 0.3, 2, 2.1, 7])
     x = pcsim.simulate(one_state("x - x^3 + sin(3 * t)", start=0.1, start_sd=0), time)["x"].values[:, 0]
-    exact = solve_ivp(
-        lambda t, x: x - x**3 + np.sin(3 * t), (0, 7), [0.1], t_eval=time, rtol=1e-11, atol=1e-12
-    )
+    exact = solve_ivp(lambda t, x: x - x**3 + np.sin(3 * t), (0, 7), [0.1], t_eval=time, rtol=1e-11, atol=1e-12)
     assert x == pytest.approx(exact.y[0], abs=1e-5)
 
 

@@ -31,14 +31,11 @@ def textbook(model, order):
         ]
     )
     covariances = [
-        np.kron(np.diag(v.noise**2), derivative_covariance(v.smoothness, n))
-        for v in map(model.variables.get, "yxv")
+        np.kron(np.diag(v.noise**2), derivative_covariance(v.smoothness, n)) for v in map(model.variables.get, "yxv")
     ]
     whiten = np.linalg.inv(np.linalg.cholesky(block_diag(*covariances)))
     top = np.diag(np.arange(n + 1) == n)
-    shift = block_diag(
-        np.kron(each, np.eye(n + 1, k=1)) + np.kron(A, top), np.kron(np.eye(causes), np.eye(n, k=1))
-    )
+    shift = block_diag(np.kron(each, np.eye(n + 1, k=1)) + np.kron(A, top), np.kron(np.eye(causes), np.eye(n, k=1)))
     return shift, whiten @ errors, whiten[:, : len(C) * n]
 
 
@@ -47,9 +44,7 @@ def follow(flow, drive, y, reach):
     size, channels, orders = len(flow), y.shape[1], 2 * reach + 1
     senses = np.kron(np.eye(channels), np.eye(orders, k=1))
     step = expm(np.block([[flow, drive], [np.zeros(drive.T.shape), senses]]))[:size]
-    taylor = np.vander(np.arange(-reach, reach + 1.0) + 1, increasing=True) / np.cumprod(
-        [1, *range(1, orders)]
-    )
+    taylor = np.vander(np.arange(-reach, reach + 1.0) + 1, increasing=True) / np.cumprod([1, *range(1, orders)])
     path = np.zeros((len(y), size))
     for k in range(reach, len(y) - reach):
         path[k] = step @ np.append(path[k - 1], np.linalg.solve(taylor, y[k - reach : k + reach + 1]).T)
@@ -83,6 +78,4 @@ def growth(plan):
     """The largest real part, per sample, among the poles of its prediction and error units."""
     gain, errors, shift, _ = settled(plan)
     speed = plan.circuit.seconds / plan.wiring.tau
-    return np.linalg.eigvals(
-        np.block([[shift, gain], [-speed * errors, -speed * np.eye(len(errors))]])
-    ).real.max()
+    return np.linalg.eigvals(np.block([[shift, gain], [-speed * errors, -speed * np.eye(len(errors))]])).real.max()

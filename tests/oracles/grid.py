@@ -12,10 +12,7 @@ def mild_model():
     return pcsim.Model(
         equations="dx/dt = -0.3 * x + 0.3 * sin(2 * x + 1)\ny = x + 0.3 * tanh(x)",
         dt=1,
-        variables={
-            "x": {"noise": 0.15, "start": 0.5, "start_sd": 0.3},
-            "y": {"columns": ["y"], "noise": 0.15},
-        },
+        variables={"x": {"noise": 0.15, "start": 0.5, "start_sd": 0.3}, "y": {"columns": ["y"], "noise": 0.15}},
     )
 
 

@@ -28,9 +28,7 @@ def golden_convolution(case):
     """The shipped model at the noise levels of one of SPM's cases, its data, and the true states."""
     level = case["inputs"]["levels"][0]
     noises = {"x.noise": level["log_precision_state"], "y.noise": level["log_precision_output"]}
-    model = pcsim.load_model("convolution").updated(
-        {key: np.exp(-value / 2) for key, value in noises.items()}
-    )
+    model = pcsim.load_model("convolution").updated({key: np.exp(-value / 2) for key, value in noises.items()})
     y = np.transpose(case["inputs"]["y"])
     return model, {"time": np.arange(1, len(y) + 1), "y": y}, np.transpose(case["truth"]["x"])
 

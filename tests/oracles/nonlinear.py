@@ -95,10 +95,7 @@ def extended_kalman(model, data, lookahead=0, forgetting=FORGETTING, substeps=8)
         return flow, slope @ transition, slope @ added + added @ slope.mT + driven * power @ driven.mT
 
     def advance(t, x):
-        now, h = (
-            [x, np.tile(np.eye(size), (len(x), 1, 1)), np.zeros((len(x), size, size))],
-            interval / substeps,
-        )
+        now, h = ([x, np.tile(np.eye(size), (len(x), 1, 1)), np.zeros((len(x), size, size))], interval / substeps)
         for start in t + h * np.arange(substeps):
             k = [change(start, *now)]
             for part in (0.5, 0.5, 1):
@@ -147,8 +144,7 @@ def tuned_kalman(cases, names, lookahead=0, first=32):
         best = {}
         for name in names:
             errors = [
-                np.sqrt(((mean[name] - np.asarray(data[name]))[:, first:] ** 2).mean((1, 2)))
-                for mean, data in runs
+                np.sqrt(((mean[name] - np.asarray(data[name]))[:, first:] ** 2).mean((1, 2))) for mean, data in runs
             ]
             medians = np.median(np.nan_to_num(errors, nan=np.inf), 0)
             best[name] = float(medians.min()), FORGETTING[medians.argmin()]

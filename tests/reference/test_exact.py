@@ -40,10 +40,7 @@ def test_it_equals_dense_conditioning_with_gaps(seed, lookahead):
 def test_irregular_times_and_every_kernel_equal_gaussian_process_regression(kernel):
     random = np.random.default_rng(0)
     time, y = np.cumsum(random.exponential(1, 25)), random.standard_normal(25)
-    variables = {
-        "v": {"noise": 2, "smoothness": 0.7},
-        "y": {"columns": ["y"], "noise": 0.5, "smoothness": 0.2},
-    }
+    variables = {"v": {"noise": 2, "smoothness": 0.7}, "y": {"columns": ["y"], "noise": 0.5, "smoothness": 0.2}}
     model = pcsim.Model(equations="v = 0\ny = v", time="t", kernel=kernel, variables=variables)
     lags = time[:, None] - time
     signal = 4 * KERNELS[kernel](lags / 0.7)

@@ -21,9 +21,7 @@ def reference(model, data, lookahead="all"):
 
 
 def scalar(equations, x, y, **others):
-    return pcsim.Model(
-        equations=equations, time="t", variables={"x": x, "y": {"columns": ["y"], **y}, **others}
-    )
+    return pcsim.Model(equations=equations, time="t", variables={"x": x, "y": {"columns": ["y"], **y}, **others})
 
 
 def kernel(time, smoothness):
@@ -42,8 +40,7 @@ def direct_laplace(errors, size, log_scale):
     best = least_squares(residuals, np.zeros(size), jac="3-point", xtol=1e-14, ftol=1e-14, gtol=1e-14).x
     axes, signs = 1e-4 * np.eye(size), [(1, 1), (1, -1), (-1, 1), (-1, -1)]
     hessian = (
-        np.array([[sum(a * b * action(best + a * i + b * j) for a, b in signs) for i in axes] for j in axes])
-        / 4e-8
+        np.array([[sum(a * b * action(best + a * i + b * j) for a, b in signs) for i in axes] for j in axes]) / 4e-8
     )
     evidence = -action(best) - 0.5 * np.linalg.slogdet(hessian)[1] - log_scale
     return best, np.linalg.inv(hessian), evidence - 0.5 * len(errors(best)) * np.log(2 * np.pi)
@@ -110,9 +107,7 @@ def test_independent_rows_match_direct_optimisation(clock, lateral):
 @pytest.mark.parametrize("smoothness", [0, 0.6])
 def test_a_curved_output_has_the_full_hessian(either_form, smoothness):
     """A random walk, at irregular times with one missing, has a known joint prior."""
-    model = scalar(
-        "dx/dt = 0\ny = exp(x / 2)", {"noise": 0.3, **START}, {"noise": 0.4, "smoothness": smoothness}
-    )
+    model = scalar("dx/dt = 0\ny = exp(x / 2)", {"noise": 0.3, **START}, {"noise": 0.4, "smoothness": smoothness})
     time = np.cumsum(np.random.default_rng(1).uniform(0.5, 1.5, 20))
     y, seen = pcsim.simulate(model, time, seed=1)["y"].values[:, 0], np.arange(20) != 4
     prior = np.linalg.cholesky(0.7**2 + 0.3**2 * (np.minimum.outer(time, time) - time[0]))
@@ -156,9 +151,7 @@ def test_the_mode_of_a_nonlinear_flow_matches_direct_optimisation(either_form):
             atol=1e-11,
         ).y.T
 
-    best, _, evidence = direct_laplace(
-        lambda s: (data["y"].values[:, 0] - path(s)[:, 0]) / 0.05, 2, 14 * np.log(0.05)
-    )
+    best, _, evidence = direct_laplace(lambda s: (data["y"].values[:, 0] - path(s)[:, 0]) / 0.05, 2, 14 * np.log(0.05))
     result = reference(model, data)
     np.testing.assert_allclose((result.mean["x"] - path(best)) / result.sd["x"], 0, atol=2e-3)
     assert result.log_evidence == pytest.approx(evidence, abs=0.05)  # the flow's curvature is left out
@@ -201,9 +194,7 @@ def test_a_linear_model_that_varies_is_exact(lookahead):
         used = slice(8 if lookahead == "all" else row + lookahead + 1)
         shared = (prior[row] * u)[used]
         gain = np.linalg.solve(total[used, used], shared)
-        expected.append(
-            [mean[row] + gain @ (y - u * mean - time)[used], np.sqrt(variance[row] - gain @ shared)]
-        )
+        expected.append([mean[row] + gain @ (y - u * mean - time)[used], np.sqrt(variance[row] - gain @ shared)])
     result = reference(model, {"time": time, "y": np.exp(y), "u": u}, lookahead)
     assert_posterior(result, "x", *np.transpose(expected)[..., None], 1e-6)
     assert result.log_evidence == pytest.approx(
@@ -253,9 +244,7 @@ def test_it_leaves_the_wrong_lobe(seed):
     assert np.abs(reference(model, data, 0).mean["x"].values - data["x"].values)[32:].max() < 2
 
 
-@pytest.mark.parametrize(
-    "equations", ["dx/dt = -x + 0.8 * relu(x)\ny = x", "dx/dt = -tanh(y)\ny = x + x^3 / 5"]
-)
+@pytest.mark.parametrize("equations", ["dx/dt = -x + 0.8 * relu(x)\ny = x", "dx/dt = -tanh(y)\ny = x + x^3 / 5"])
 def test_it_follows_kinks_and_outputs_that_feed_back(equations):
     model = scalar(equations, {"noise": 0.5, **START}, {"noise": 0.1})
     data = pcsim.simulate(model, 30, seed=0)

@@ -29,9 +29,7 @@ def test_estimates_lie_over_the_references_band(made):
 
 
 def test_gaps_are_in_the_references_sd(made):
-    assert (
-        plot.gaps(made([1.0, 2], shift=-3), made([1.0, 2]), "v").lines[-1].get_ydata().tolist() == [-1.5] * 2
-    )
+    assert plot.gaps(made([1.0, 2], shift=-3), made([1.0, 2]), "v").lines[-1].get_ydata().tolist() == [-1.5] * 2
 
 
 def test_traces_cover_the_chosen_samples_of_the_chosen_trial(made):

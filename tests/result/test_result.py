@@ -46,11 +46,7 @@ def test_a_taylor_series_continues_a_parabola_exactly(made):
 def test_asking_for_what_a_solver_does_not_give_is_an_error(name, model):
     data = {"time": [0], "y": [0], "u": [0]}
     bare = assemble(
-        model,
-        data,
-        as_trials(model, data),
-        [Estimate(np.ones((1, 4)), np.ones((1, 4)))],
-        {"solver": "reference"},
+        model, data, as_trials(model, data), [Estimate(np.ones((1, 4)), np.ones((1, 4)))], {"solver": "reference"}
     )
     with pytest.raises(pcsim.InputError, match=r"this result \(reference\) has no"):
         getattr(bare, name)

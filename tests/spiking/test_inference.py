@@ -10,16 +10,7 @@ from pcsim.result.scores import INTERVAL
 from tests.oracles import dense_posterior as dense
 from tests.oracles.linear import as_data, as_model
 from tests.oracles.nonlinear import song, swing
-from tests.spiking.measures import (
-    CONVOLUTION,
-    gap,
-    glitched,
-    hidden,
-    mean_rate,
-    overdriven,
-    peak_rate,
-    surprise_ratio,
-)
+from tests.spiking.measures import CONVOLUTION, gap, glitched, hidden, mean_rate, overdriven, peak_rate, surprise_ratio
 
 DATA = pcsim.simulate(CONVOLUTION, 40, seed=30)
 SHORT = DATA.isel(time=slice(6))
@@ -91,12 +82,7 @@ def test_look_ahead_gaps_and_irregular_times():
 
 
 def test_white_causes_and_known_inputs():
-    variables = {
-        "x": {"noise": 0.3},
-        "v": {"noise": 1},
-        "u": {"columns": "u"},
-        "y": {"columns": "y", "noise": 0.2},
-    }
+    variables = {"x": {"noise": 0.3}, "v": {"noise": 1}, "u": {"columns": "u"}, "y": {"columns": "y", "noise": 0.2}}
     model = pcsim.Model(equations="dx/dt = v + u - x\nv = 2\ny = x + v / 2", dt=0.5, variables=variables)
     data = pcsim.simulate(model, 25, inputs={"u": lambda t: 3 * np.sin(t)})
     assert to_exact(spiking(model, data), data)["gap"].max() < 0.1
@@ -142,9 +128,7 @@ def test_it_recovers_from_twice_its_range():
     calm, loud = overdriven(30)
     run = spiking(data=loud, calibrate=calm, headroom=1)
     assert run.estimates[0].series["saturated"][20:25].any() and run.facts["calibration"] == "data"
-    assert (np.abs(hidden(run, run.mean) - hidden(run, run.rate.mean)) < INTERVAL * hidden(run, run.sd))[
-        34:
-    ].all()
+    assert (np.abs(hidden(run, run.mean) - hidden(run, run.rate.mean)) < INTERVAL * hidden(run, run.sd))[34:].all()
 
 
 def test_saturation_widens_the_intervals_and_is_reported():
@@ -156,9 +140,7 @@ def test_saturation_widens_the_intervals_and_is_reported():
 
 
 def test_a_runaway_is_an_error():
-    with pytest.raises(
-        pcsim.NumericalError, match=r'at time \d+, .* "x" ran away.* saturated. Raise headroom'
-    ):
+    with pytest.raises(pcsim.NumericalError, match=r'at time \d+, .* "x" ran away.* saturated. Raise headroom'):
         spiking(data=DATA.assign(y=100 * DATA["y"]), calibrate="model")
 
 
@@ -187,13 +169,8 @@ def test_trials_share_their_neurons_but_not_their_noise():
 
 def test_brian2_fires_the_same_spikes():
     model = pcsim.load_model("nile")
-    data, options = (
-        pcsim.simulate(model, 3),
-        {"neurons": 60, "step": 5e-4, "delay": 1e-3, "membrane_noise": 0.05},
-    )
-    native, brian = (
-        spiking(model, data, engine=engine, lookahead=1, **options) for engine in ("native", "brian2")
-    )
+    data, options = (pcsim.simulate(model, 3), {"neurons": 60, "step": 5e-4, "delay": 1e-3, "membrane_noise": 0.05})
+    native, brian = (spiking(model, data, engine=engine, lookahead=1, **options) for engine in ("native", "brian2"))
     assert len(native.spikes) > 100 and native.spikes.equals(brian.spikes)
     np.testing.assert_allclose(brian.mean["level"], native.mean["level"], atol=1e-3)
 
@@ -212,11 +189,7 @@ def test_brian2_fires_the_same_spikes():
         ({"lookahead": "all"}, "lookahead"),
         ({"record": "y.voltage"}, 'no population "y.voltage"'),
         (
-            {
-                "model": pcsim.load_model("nile"),
-                "data": {"year": [1, 2], "volume": [1, 2]},
-                "calibrate": "model",
-            },
+            {"model": pcsim.load_model("nile"), "data": {"year": [1, 2], "volume": [1, 2]}, "calibrate": "model"},
             "diffuse",
         ),
     ],

@@ -32,9 +32,7 @@ def test_plasticity_in_spikes_finds_the_regression_weights():
     )
     covariance = np.linalg.inv(u.T @ u / 0.09 + np.eye(2) / 4)
     awake = pcsim.wake(model, {"u": u, "y": y}, solver="spiking", neurons=200)
-    assert (
-        np.abs(awake.mean["w"] - covariance @ u.T @ y / 0.09) < 0.2 * np.sqrt(covariance.diagonal())
-    ).all()
+    assert (np.abs(awake.mean["w"] - covariance @ u.T @ y / 0.09) < 0.2 * np.sqrt(covariance.diagonal())).all()
     assert set(awake.activity.spikes["population"]) == {"y.error"}
     deaf = pcsim.wake(model, {"u": u, "y": y}, solver="spiking", neurons=200, killed=1)
     assert np.abs(deaf.mean["w"]).max() < 0.2  # with no spikes there is no learning
@@ -82,5 +80,5 @@ def test_one_call_draws_spikes_rates_and_estimate_on_one_axis(run):
 def test_compare_reports_the_spiking_circuit_and_its_raster(tmp_path):
     from pcsim.cli import compare
 
-    compare.run("nile", out=tmp_path, only="spiking", samples=6, neurons=120)
+    compare.run("nile", out=tmp_path, only=["spiking"], samples=6, neurons=120)
     assert "The spikes of 120 neurons" in (tmp_path / "report.html").read_text(encoding="utf-8")

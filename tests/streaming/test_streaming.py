@@ -72,13 +72,7 @@ def test_irregular_times_give_the_exact_posterior(gaps, lookahead, seed):
 
 @pytest.mark.parametrize(
     ("name", "interval", "count"),
-    [
-        ("convolution", 1, 120),
-        ("nile", 1, 90),
-        ("pendulum", 0.05, 30),
-        ("lorenz", 0.02, 30),
-        ("bogacz", 1, 4),
-    ],
+    [("convolution", 1, 120), ("nile", 1, 90), ("pendulum", 0.05, 30), ("lorenz", 0.02, 30), ("bogacz", 1, 4)],
 )
 def test_shipped_models_stream(name, interval, count):
     model = pcsim.load_model(name)
@@ -155,9 +149,7 @@ def test_a_refused_sample_leaves_the_stream_as_it_was():
     assert_same(readings, pcsim.infer(DRIVEN, data), 1e-9)
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"lookahead": "all"}, {"lookahead": 10**9}, {"interval": 0}, {"orde": 2}]
-)
+@pytest.mark.parametrize("arguments", [{"lookahead": "all"}, {"lookahead": 10**9}, {"interval": 0}, {"orde": 2}])
 def test_bad_settings_are_refused_at_once(arguments):
     with pytest.raises(pcsim.InputError, match=next(iter(arguments))):
         pcsim.Stream(DRIVEN, **arguments)

@@ -50,18 +50,14 @@ def test_a_row_is_what_the_public_calls_give():
 
 def test_a_runs_seed_draws_its_spikes():
     data = pcsim.simulate(MODEL, 3, inputs=np.sin)
-    table = pcsim.sweep(
-        MODEL, data, over={"neurons": 200, "killed": 0.1}, seeds=[3, 4], solver="spiking", workers=0
-    )
+    table = pcsim.sweep(MODEL, data, over={"neurons": 200, "killed": 0.1}, seeds=[3, 4], solver="spiking", workers=0)
     alone = pcsim.infer(MODEL, data, solver="spiking", neurons=200, killed=0.1, seed=4)
     assert table.loc[1, "spikes"] == len(alone.spikes)
     assert table.loc[0, "x.gap"] != table.loc[1, "x.gap"]
 
 
 def test_evidence_on_given_data_is_the_closed_form():
-    model = pcsim.Model(
-        equations="v = 0\ny = v", variables={"v": {"noise": 1}, "y": {"columns": "y", "noise": 1}}
-    )
+    model = pcsim.Model(equations="v = 0\ny = v", variables={"v": {"noise": 1}, "y": {"columns": "y", "noise": 1}})
     y, noises = np.array([0.3, -1.0, 2.0]), [0.5, 2.0]
     table = pcsim.sweep(model, {"y": y}, over={"y.noise": noises}, solver="reference", workers=0)
     expected = [norm(0, np.hypot(1, noise)).logpdf(y).sum() for noise in noises]
@@ -80,9 +76,7 @@ def test_only_what_is_new_or_changed_is_run(tmp_path, solved):
 
     def runs(model=MODEL, data=data, noises=(0.1, 0.2), **more):
         solved.clear()
-        pcsim.sweep(
-            model, data, over={"y.noise": noises}, out=tmp_path, workers=0, solver="reference", **more
-        )
+        pcsim.sweep(model, data, over={"y.noise": noises}, out=tmp_path, workers=0, solver="reference", **more)
         return len(solved)
 
     assert [runs(), runs(), runs(noises=(0.3, 0.2, 0.1)), runs(seeds=2)] == [2, 0, 1, 2]

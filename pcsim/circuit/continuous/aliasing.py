@@ -39,9 +39,7 @@ class ModelledError:
         on_noises, unit, integral = slopes.outputs[:, ~wiring.heads], 0, latents.size
         for name, hidden in wiring.noises.items():
             channels = wiring.model.dynamics.noises[name].start + hidden.channels
-            value = (
-                arguments[len(self._states) + channels] @ world * tick ** (hidden.variable.role == "state")
-            )
+            value = arguments[len(self._states) + channels] @ world * tick ** (hidden.variable.role == "state")
             if hidden.form == "integral":
                 sums = np.s_[integral : (integral := integral + len(channels))]
                 self._drift[sums], value = value, np.eye(size)[sums]
@@ -56,12 +54,8 @@ class ModelledError:
 
         growth = system.rates.real.max(initial=0) * tick
         move = system.transition(0.0, min(_HORIZON, 2 / growth) if growth > 0 else _HORIZON)
-        self._amplitude = world.T @ np.column_stack(
-            [move.matrix @ start[1], move.matrix @ start[0], move.noise]
-        )
-        self._step = lru_cache(32)(
-            lambda gap: discretise(self._drift, self._diffusion, np.zeros((size, 0)), gap)[:2]
-        )
+        self._amplitude = world.T @ np.column_stack([move.matrix @ start[1], move.matrix @ start[0], move.noise])
+        self._step = lru_cache(32)(lambda gap: discretise(self._drift, self._diffusion, np.zeros((size, 0)), gap)[:2])
 
     def __call__(self, window: Window) -> Precision:
         (_, weights, shares), orders = self.noise.of(window), self.noise.wiring.orders
@@ -73,9 +67,7 @@ class ModelledError:
 
         def at_row(row: int) -> np.ndarray:
             sensed = weights[..., row, None] * self._observe[:, None]
-            errors = sensed.reshape(len(points), *self._now.shape) - np.tensordot(
-                fits[..., row], self._fitted, 1
-            )
+            errors = sensed.reshape(len(points), *self._now.shape) - np.tensordot(fits[..., row], self._fitted, 1)
             return np.vstack([*errors, fits[HALFWAY, 0, row] * self._states])
 
         def at_point(point: int) -> np.ndarray:

@@ -28,13 +28,7 @@ class Equations(NamedTuple):
 
 
 def generalise(
-    model: Model,
-    graph: Graph,
-    tick: float,
-    noises: Mapping[str, Noise],
-    own: Table,
-    known: Table,
-    lines: Table | None,
+    model: Model, graph: Graph, tick: float, noises: Mapping[str, Noise], own: Table, known: Table, lines: Table | None
 ) -> Equations:
     """`known` holds the inputs and "t" with their derivatives.
 

@@ -152,7 +152,5 @@ class InvariantGains(Gains):
         for gain in gains:
             flow[:size, :size] = self.length * self.slopes.motion - gain @ self.errors
             flow[:size, size:] = gain[:, : len(sensed)] @ sensed
-            whole = (
-                exponential(flow / len(gains), (self.cap + self.radius * self.length) / len(gains)) @ whole
-            )
+            whole = exponential(flow / len(gains), (self.cap + self.radius * self.length) / len(gains)) @ whole
         return whole[:size, :size], whole[:size, size:]

@@ -34,9 +34,7 @@ class PathGains(Gains):
         if step == 0 and self.length:
             self.radius, self.precision = self.fastest(), self.precision._replace(wobble=self._wobble())
             if (turns := self.radius * self.length) > self.integration_steps:
-                problem = (
-                    "the states move too fast for the circuit to follow. Check the equations and the start."
-                )
+                problem = "the states move too fast for the circuit to follow. Check the equations and the start."
                 self.refine(sample, problem, steps=math.ceil(4 * turns))
         self.linearise()
         if self.length:
@@ -49,25 +47,16 @@ class PathGains(Gains):
     def _listen(self, read: Reader) -> None:
         """Tell the forgetting how far the last sample's values were from their predictions."""
         if self._forgetting and self._open is not None:
-            errors, values = (
-                np.concatenate([read(p) for p in self.wiring.sensory]),
-                np.s_[:: self.wiring.orders],
-            )
+            errors, values = (np.concatenate([read(p) for p in self.wiring.sensory]), np.s_[:: self.wiring.orders])
             squares = (errors**2 / self.precision.shares)[values]
-            self._forgetting.hear(
-                squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values]))
-            )
+            self._forgetting.hear(squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values])))
 
     def _wobble(self) -> np.ndarray:
         """The outputs' wobble, passed to the states by Kalman's gain."""
         states, values = self.root[self.wiring.heads], np.s_[:: self.wiring.orders]
         whiten = self.precision.whiten[values, values] / np.sqrt(self.precision.shares[values, None])
         seen = whiten @ self.slopes.outputs[values, self.wiring.heads] @ states
-        return (
-            states
-            @ seen.T
-            @ np.linalg.solve(np.eye(len(seen)) + seen @ seen.T, whiten @ self.precision.wobble)
-        )
+        return states @ seen.T @ np.linalg.solve(np.eye(len(seen)) + seen @ seen.T, whiten @ self.precision.wobble)
 
     def _widening(self, states: np.ndarray) -> list[np.ndarray]:
         if not (self._forgetting and self._forgetting.rate):

@@ -35,21 +35,15 @@ def _only_drifts(model: Model) -> bool:
         return False
     rates, slopes = dynamics.flow.linearise(np.append(np.zeros(parts["time"].stop), model.weights))
     own_noises = np.eye(len(slopes), slopes.shape[1], parts["noises"].start)
-    return not (
-        rates.any() or (slopes - own_noises).any() or parts["time"].start in dynamics.observe.slopes.columns
-    )
+    return not (rates.any() or (slopes - own_noises).any() or parts["time"].start in dynamics.observe.slopes.columns)
 
 
 def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
     channels = max(1, sum(v.size for v in model.having("state", "cause")))
-    held = model.static or (
-        order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model)
-    )
+    held = model.static or (order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model))
     if order is None:
-        smooth = all(
-            has_derivatives(v, ROUGH * tick) for v in model.having("state", "cause") if v.noise.any()
-        )
+        smooth = all(has_derivatives(v, ROUGH * tick) for v in model.having("state", "cause") if v.noise.any())
         # A nonlinear equation's derivatives multiply, and a gain costs the cube of the units.
         most = (6 if invariant else 2 if local else 3) if smooth or not local else 1
         order = min(max(1, 2 * ahead), most, max(2, _AMPLE // channels - 1))
@@ -87,21 +81,16 @@ class _FlowPlan(Plan):
         self.circuit, self.inputs = wiring.circuit(steps, rule.units, rule.seconds), rule.stimulus.inputs
         self.rows, self.shown = rule.shown.rows, rule.shown.arrives
         self.trace_steps = tuple(range(0, steps + 1, steps // _TRACE_POINTS))
-        errors = [
-            [port._replace(variable="drive") for port in ports] for ports in (wiring.sensory, wiring.hidden)
-        ]
+        errors = [[port._replace(variable="drive") for port in ports] for ports in (wiring.sensory, wiring.hidden)]
         reported = [
-            Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value")
-            for name in dynamics.reported
+            Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value") for name in dynamics.reported
         ]
         last = [reported + [READOUT] * wiring.redrawn, wiring.own, wiring.signals]
         self._groups = [[Probe(port, self.trace_steps) for port in ports] for ports in errors]
         self._groups += [[Probe(port, (steps,)) for port in ports] for ports in last]
         self.probes = [probe for group in self._groups for probe in group]
         self._motion = np.empty((len(self.trial), wiring.orders, rule.sd.shape[1]))
-        self._series = np.empty(
-            (3, len(self.trial))
-        )  # last sensory and hidden half squares; their sum's mean
+        self._series = np.empty((3, len(self.trial)))  # last sensory and hidden half squares; their sum's mean
 
     def excuse(self) -> None:
         super().excuse()
@@ -169,9 +158,7 @@ class ContinuousPlan(_FlowPlan):
         steps: int = 0,
     ) -> None:
         gains = InvariantGains if model.dynamics.invariant else PathGains
-        super().__init__(
-            gains(*_lay_out(model, trial, lookahead, order, tau, False), *_effort(steps, patience))
-        )
+        super().__init__(gains(*_lay_out(model, trial, lookahead, order, tau, False), *_effort(steps, patience)))
 
 
 class LocalPlan(_FlowPlan):
@@ -211,6 +198,4 @@ class LocalPlan(_FlowPlan):
     def diverged(self, presentation: int) -> None:
         """A nonlinear flow can stiffen within one presentation, so smaller steps get two tries."""
         if not self.wiring.model.linear and self.circuit.steps < 16 * self.rule.least_steps:
-            self.rule.refine(
-                presentation, f"the local circuit diverged. {WAY_OUT}", steps=5 * self.circuit.steps
-            )
+            self.rule.refine(presentation, f"the local circuit diverged. {WAY_OUT}", steps=5 * self.circuit.steps)

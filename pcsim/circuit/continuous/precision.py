@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.continuous.noises import (
-    ROUGH,
-    correlation,
-    derivative_root,
-    has_derivatives,
-    sampled_power,
-)
+from pcsim.circuit.continuous.noises import ROUGH, correlation, derivative_root, has_derivatives, sampled_power
 from pcsim.circuit.continuous.windows import Presentations, Window
 from pcsim.circuit.continuous.wiring import Wiring
 from pcsim.gaussian.latents import Latents, per_channel
@@ -112,10 +106,7 @@ class SensorNoise:
                 span = self.wiring.model.dynamics.observed[v.name]
                 rows = slice(span.start * orders, span.stop * orders)
                 parts.append(np.zeros((len(parts[0]), v.size * orders)))
-                parts[0][rows], parts[-1][rows] = (
-                    0,
-                    per_channel(v.mixing, derivative_root(v, tick, orders - 1)),
-                )
+                parts[0][rows], parts[-1][rows] = (0, per_channel(v.mixing, derivative_root(v, tick, orders - 1)))
         whiten = _inverse(np.hstack(parts), window.active(orders))
         return Precision(whiten, np.ones(len(whiten)), np.zeros((self.wiring.heads.sum(), 0)))
 

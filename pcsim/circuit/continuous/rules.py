@@ -54,9 +54,7 @@ class FlowRule(ABC):
         self.constant, self.inaccuracy = np.zeros((2, len(stimulus.trial)))
         channels = np.eye(len(latents.sensor))
         self.sense_flow = per_channel(channels, np.eye(wiring.carried, k=1))
-        self.compared = per_channel(
-            channels, np.eye(wiring.orders, wiring.carried)
-        )  # sense units with errors
+        self.compared = per_channel(channels, np.eye(wiring.orders, wiring.carried))  # sense units with errors
         self.unseen, self.lesioned = np.zeros(self.sd.shape, bool), False
         self._idle_until = 0
 
@@ -104,12 +102,7 @@ class FlowRule(ABC):
         return np.vstack([precision.whiten @ self.slopes.outputs, -self.slopes.hidden])
 
     def trust(
-        self,
-        gain: np.ndarray,
-        precision: Precision,
-        presentation: int,
-        units: np.ndarray,
-        signals: np.ndarray,
+        self, gain: np.ndarray, precision: Precision, presentation: int, units: np.ndarray, signals: np.ndarray
     ) -> float:
         """With time still: the share of G for which F falls much as W promises, until the next call."""
         sensed, used = self.compared @ self.stimulus.senses[presentation], np.count_nonzero(gain, 0) > 0
@@ -154,10 +147,7 @@ class FlowRule(ABC):
 
     def widened(self, directions: np.ndarray) -> np.ndarray:
         """These (state, direction), each scaled until the senses would wholly overrule it."""
-        heads, noise = (
-            self.wiring.heads,
-            np.concatenate([v.noise for v in self.wiring.model.having("output")]),
-        )
+        heads, noise = (self.wiring.heads, np.concatenate([v.noise for v in self.wiring.model.having("output")]))
         seen = self.slopes.outputs[:: self.wiring.orders, heads] / noise[:, None]
         scales, motion = np.zeros(directions.shape[1]), self.system_matrix()
         for _ in range(len(directions)):

@@ -31,21 +31,12 @@ class Spread:
     """
 
     def __init__(
-        self,
-        system: InvariantSystem,
-        start: np.ndarray,
-        clock: Clock,
-        shown: Presentations,
-        report: np.ndarray,
+        self, system: InvariantSystem, start: np.ndarray, clock: Clock, shown: Presentations, report: np.ndarray
     ) -> None:
         self.system, self.lengths, self.shown, self.report = system, clock.lengths, shown, report
         arguments = system.latents.arguments()
         self._observe, self._readout = system.observe.latent @ arguments, system.readout.latent @ arguments
-        heights = [
-            len(start),
-            (shown.past + 1 + shown.ahead) * len(self._observe),
-            (shown.ahead + 1) * len(report),
-        ]
+        heights = [len(start), (shown.past + 1 + shown.ahead) * len(self._observe), (shown.ahead + 1) * len(report)]
         self._ends = np.cumsum(heights)
         self._root = np.pad(start, [(0, self._ends[-1] + report.shape[1] - len(start)), (0, 0)])
         self.sd = np.zeros((len(clock.lengths), len(report)))

@@ -34,9 +34,7 @@ class UnitGain(FlowRule):
         self._usual = int(np.bincount(self.shown.kinds).argmax())
         kinds = range(len(self.shown.windows)) if self._invariant else {self.shown.kinds[0], self._usual}
         self.least_steps = max(map(self._steps_for, kinds))
-        self.integration_steps = 16 * math.ceil(
-            max(steps, self.least_steps * (1.5 - self._invariant / 2)) / 16
-        )
+        self.integration_steps = 16 * math.ceil(max(steps, self.least_steps * (1.5 - self._invariant / 2)) / 16)
         if self._invariant:
             report = np.pad(self.slopes.report, [(0, 0), (0, len(wiring.lower) + len(wiring.shares))])
             self._spread = Spread(self.system, self.start[1], stimulus.clock, self.shown, report)
@@ -137,16 +135,11 @@ class UnitGain(FlowRule):
         kind, self.slopes = self.shown.kinds[sample], self.slopes_at(sample, units, signals)
         gain = self._gain(kind) * min(1.0, self.integration_steps / self._steps_for(kind)) ** 2
         ascent = gain * self.error_slopes(self._precision(kind)).T
-        return {
-            "rate": gain * self.trust(ascent, self._precision(kind), sample, units, signals) / self.seconds
-        }
+        return {"rate": gain * self.trust(ascent, self._precision(kind), sample, units, signals) / self.seconds}
 
     def end(self, units: np.ndarray, signals: np.ndarray) -> None:
         if self._open is not None:
-            rows, precision = (
-                self.rows(self._open, self._open + 1),
-                self._precision(self.shown.kinds[self._open]),
-            )
+            rows, precision = (self.rows(self._open, self._open + 1), self._precision(self.shown.kinds[self._open]))
             self.slopes = self.slopes_at(self._open, units, signals)
             self.record_constants(rows, precision)
             self.sd[rows] = self.laplace_sd(precision, self._vague, 1.0)

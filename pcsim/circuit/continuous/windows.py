@@ -74,9 +74,7 @@ class Presentations:
         self.rows = np.repeat(np.arange(len(kind)), silent + 1)
         to_go = np.cumsum(silent + 1)[self.rows] - 1 - np.arange(len(self.rows))
         self.arrives = to_go == 0
-        self.lengths = np.where(
-            self.arrives, arriving[self.rows], (intervals / np.maximum(silent, 1))[self.rows]
-        )
+        self.lengths = np.where(self.arrives, arriving[self.rows], (intervals / np.maximum(silent, 1))[self.rows])
         self.left = np.where(self.arrives, 1, to_go) * self.lengths
         spans, which = np.unique(self.lengths[~self.arrives], return_inverse=True)
         self.kinds = kind[self.rows]
@@ -92,9 +90,7 @@ class Presentations:
         """A view (sample, row of its window, ...) of values by sample."""
         padding = [(self.past, self.ahead)] + [(0, 0)] * (values.ndim - 1)
         padded = np.pad(values, padding, constant_values=outside)
-        return np.moveaxis(
-            np.lib.stride_tricks.sliding_window_view(padded, self.past + 1 + self.ahead, 0), -1, 1
-        )
+        return np.moveaxis(np.lib.stride_tricks.sliding_window_view(padded, self.past + 1 + self.ahead, 0), -1, 1)
 
     def next_change(self, presentation: int) -> int:
         """The first later presentation of another kind."""
@@ -124,9 +120,7 @@ class Presentations:
         found = np.zeros((len(self), values.shape[1], orders))
         members = np.split(np.argsort(self.kinds, kind="stable"), np.cumsum(np.bincount(self.kinds))[:-1])
         for window, which in zip(self.windows, members):
-            nodes = (
-                self._choose(window.times, ~np.isnan(window.times), self.behind)[None] if complete else None
-            )
+            nodes = self._choose(window.times, ~np.isnan(window.times), self.behind)[None] if complete else None
             weights = window.derivatives(-window.length, orders, nodes)
             found[which] = (weights @ around[self.rows[which]].transpose(2, 1, 0)).transpose(2, 0, 1)
         return found

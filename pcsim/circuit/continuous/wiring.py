@@ -87,9 +87,7 @@ class Wiring:
         for name, head in heads.items():
             head[:, 0] = name in self.model.dynamics.states
             for port, sums in (("drive", equations.drives[name]), ("motion", equations.motions[name])):
-                self._builder.wire(
-                    f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name
-                )
+                self._builder.wire(f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name)
         self.heads = _joined(heads)[self.free]
 
     def _report(self, equations: Equations, values: Table, units: Table) -> list[Sum]:
@@ -104,9 +102,7 @@ class Wiring:
         return report
 
     def _add_gain(self, errors: int) -> None:
-        pattern = np.zeros(
-            (sum(self._builder.populations[port.population].size for port in self.own), errors)
-        )
+        pattern = np.zeros((sum(self._builder.populations[port.population].size for port in self.own), errors))
         pattern[self.free] = 1
         gains = [port._replace(variable="gain") for port in self.own]
         self._builder.connect("gain", self.sensory + self.hidden, gains, 0 * pattern, pattern)
@@ -117,24 +113,14 @@ class Wiring:
 
     def _add(self, name: str, size: int, role: str, equations: str, variable: str, **more: Any) -> Port:
         if role == "error":
-            more |= {
-                "constants": {"tau": self.tau},
-                "on_enter": {"flow": "value = 0"} if self.model.static else {},
-            }
+            more |= {"constants": {"tau": self.tau}, "on_enter": {"flow": "value = 0"} if self.model.static else {}}
         return Port(self._builder.add(Population(name, size, role, equations, variable, **more)))
 
     def _add_signal(self, name: str, size: int, orders: int, variable: str, more: str = "") -> Port:
         """Units that are given a polynomial as each presentation begins, and carry it forward."""
         events = {"flow": "value = sample"}
         port = self._add(
-            name,
-            size * orders,
-            "sense",
-            _SIGNAL + more,
-            variable,
-            orders=orders,
-            held=("sample",),
-            on_enter=events,
+            name, size * orders, "sense", _SIGNAL + more, variable, orders=orders, held=("sample",), on_enter=events
         )
         if orders > 1:
             shift = per_channel(np.eye(size), np.eye(orders, k=1))
@@ -165,13 +151,7 @@ class Wiring:
         for v in self.model.having("state", "cause", "output"):
             orders = self.orders + (v.role == "state")
             port = self._add(
-                f"{v.name}.prediction",
-                v.size * orders,
-                "prediction",
-                _PREDICTION,
-                v.name,
-                orders=orders,
-                **afresh,
+                f"{v.name}.prediction", v.size * orders, "prediction", _PREDICTION, v.name, orders=orders, **afresh
             )
             own[v.name] = self._builder.symbols(port._replace(variable="own")).reshape(v.size, orders)
         return own
@@ -182,9 +162,7 @@ class Wiring:
         whiten *= 1.0 if self.local else noise.share**0.5
         errors = equations.errors[name].ravel()
         sums = [graph.total(errors[row != 0], row[row != 0]) for row in whiten]
-        port = self._add(
-            error_population(noise.variable), len(sums), "error", _ERROR, name, orders=noise.orders
-        )
+        port = self._add(error_population(noise.variable), len(sums), "error", _ERROR, name, orders=noise.orders)
         self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], sums, name)
         self.hidden.append(port)
         self.hidden_scales = np.append(self.hidden_scales, whiten.diagonal())
@@ -193,21 +171,14 @@ class Wiring:
     def _add_senses(self) -> None:
         outputs, self.sensory, mismatches = self.model.having("output"), [], []
         for v in outputs:
-            sense = self._add_signal(
-                f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected"
-            )
+            sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected")
             expected = per_channel(np.eye(v.size), np.eye(self.carried, self.orders))
             self._builder.connect(
-                f"{v.name}.expected",
-                [Port(f"{v.name}.prediction")],
-                [sense._replace(variable="expected")],
-                expected,
+                f"{v.name}.expected", [Port(f"{v.name}.prediction")], [sense._replace(variable="expected")], expected
             )
             mismatches.append(sense._replace(variable="mismatch"))
             self.sensory.append(
-                self._add(
-                    f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders
-                )
+                self._add(f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders)
             )
         owner = np.repeat(np.arange(len(outputs)), [v.size for v in outputs])
         lateral = np.array([v.lateral is not None for v in outputs])[owner]
@@ -235,9 +206,7 @@ class Wiring:
         for port in self.own:
             population = builder.populations[port.population]
             sums = [graph.total(returning.get(first + k, [])) for k in range(population.size)]
-            builder.wire(
-                f"{population.variable}.ascent", [port._replace(variable="gain")], sums, population.variable
-            )
+            builder.wire(f"{population.variable}.ascent", [port._replace(variable="gain")], sums, population.variable)
             first += population.size
 
     def slopes(self, units: np.ndarray, signals: np.ndarray) -> Slopes:

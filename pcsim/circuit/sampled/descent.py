@@ -18,23 +18,14 @@ class Descent:
     """
 
     def __init__(
-        self,
-        expect: Callable[[np.ndarray], np.ndarray],
-        sample: np.ndarray,
-        sensor: np.ndarray,
-        support: np.ndarray,
+        self, expect: Callable[[np.ndarray], np.ndarray], sample: np.ndarray, sensor: np.ndarray, support: np.ndarray
     ) -> None:
         self.expect, self.support, self.seen = expect, support, ~np.isnan(sample)
         self.sample = sample[self.seen]
         self.weigh = np.linalg.inv(narrow(sensor[self.seen])).T
 
     def along(
-        self,
-        latent: np.ndarray,
-        moved: np.ndarray,
-        prior_error: np.ndarray,
-        slope: np.ndarray,
-        way: np.ndarray,
+        self, latent: np.ndarray, moved: np.ndarray, prior_error: np.ndarray, slope: np.ndarray, way: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The fall in free energy at each of `_FRACTIONS` of a step, and the fall that `slope` promises.
 

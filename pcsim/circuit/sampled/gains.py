@@ -82,9 +82,7 @@ class Gains(ABC):
         return {
             "precision": step.whiten[self._lower],
             "explained": whitened[:, support].ravel(),
-            "gain": np.concatenate(
-                [step.gain, white.T @ ascending[self.latents.states], ascending[support]]
-            ).ravel(),
+            "gain": np.concatenate([step.gain, white.T @ ascending[self.latents.states], ascending[support]]).ravel(),
         }
 
     def _white(self, held: np.ndarray, row: int) -> np.ndarray:
@@ -137,12 +135,8 @@ class InvariantGains(Gains):
         after = update(root, flat, self._slope, self.latents.sensor, self.seen[row])
         self._commit(row, after, lost, self._report)
         pairs = zip(self.belief[1:], before[1:])
-        if unchanged(self.belief.root, before.root) and all(
-            unchanged(*np.atleast_2d(*pair)) for pair in pairs
-        ):
+        if unchanged(self.belief.root, before.root) and all(unchanged(*np.atleast_2d(*pair)) for pair in pairs):
             self._idle_until = int(self._changes_at[np.searchsorted(self._changes_at, sample, "right")])
             for kept in (self.sd, self.constant, self.blur):
                 kept[row : row + self._idle_until - sample] = kept[row]
-        return changes | self._weights(
-            after, self._slope, self._white(move.held @ self.system.noise_matrix, row)
-        )
+        return changes | self._weights(after, self._slope, self._white(move.held @ self.system.noise_matrix, row))

@@ -87,9 +87,7 @@ class PathGains(Gains):
         schedule, row = self.schedule, self.schedule.rows[presentation]
         change = self._end[row] - self._start[row]
         start = self._start[row] + schedule.share[presentation] * change
-        interval = Interval(
-            0.0, schedule.lengths[presentation], start, start + change / schedule.pieces[presentation]
-        )
+        interval = Interval(0.0, schedule.lengths[presentation], start, start + change / schedule.pieces[presentation])
         move = self.system.move(latent, interval)
         if self.strict and move.substeps > 3 * self._sweep.steps:
             raise self._too_coarse(row, move.substeps)
@@ -117,9 +115,7 @@ class PathGains(Gains):
         noise = move.noise
         if self.forgetting and self.forgetting.rate:
             extra, states = np.zeros((latents.size, latents.size)), latents.states
-            extra[states] = self.forgetting.widening(
-                latent[states], move.matrix[states] @ belief.root[: latents.size]
-            )
+            extra[states] = self.forgetting.widening(latent[states], move.matrix[states] @ belief.root[: latents.size])
             noise = np.hstack([noise, extra])
         self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
@@ -140,13 +136,7 @@ class PathGains(Gains):
         self._colour = np.linalg.inv(self._whiten + np.diag(~seen)) * seen
 
     def _descend(
-        self,
-        row: int,
-        step: int,
-        latent: np.ndarray,
-        value: np.ndarray,
-        weights: np.ndarray | float,
-        read: Reader,
+        self, row: int, step: int, latent: np.ndarray, value: np.ndarray, weights: np.ndarray | float, read: Reader
     ) -> Changes:
         last = step == self.steps[-1]
         support, moved = self.wiring.support, latent - self._prior

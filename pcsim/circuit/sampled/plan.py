@@ -76,10 +76,7 @@ class SampledPlan(Plan):
         self._place_probes()
 
         width, orders = latents.noise_channels, 1 if model.static else 7 if dynamics.invariant else 5
-        self._mean, self._motion = (
-            np.empty((len(trial) + self.lag, width)),
-            np.empty((len(trial), orders, width)),
-        )
+        self._mean, self._motion = (np.empty((len(trial) + self.lag, width)), np.empty((len(trial), orders, width)))
         # The settled sensory and prior half squares, the sensor's log normaliser, and the hold's mean energy.
         self._series = np.empty((4, len(trial)))
         self._noise_orders, drift = [latents.arguments()[dynamics.parts["noises"]]], latents.noise_flow()[0]
@@ -87,24 +84,13 @@ class SampledPlan(Plan):
             self._noise_orders.append(self._noise_orders[-1] @ drift)
 
     def _place_probes(self) -> None:
-        wiring, dynamics, held, end = (
-            self.wiring,
-            self.model.dynamics,
-            self.trace_steps,
-            self.trace_steps[-1:],
-        )
+        wiring, dynamics, held, end = (self.wiring, self.model.dynamics, self.trace_steps, self.trace_steps[-1:])
         first = np.cumsum([0] + [self.circuit.populations[port.population].size for port in wiring.latents])
-        supports = [
-            wiring.support[(wiring.support >= a) & (wiring.support < b)] - a for a, b in zip(first, first[1:])
-        ]
+        supports = [wiring.support[(wiring.support >= a) & (wiring.support < b)] - a for a, b in zip(first, first[1:])]
         self._groups = {
             "mismatch": [Probe(Port(f"{name}.sense", "mismatch"), held) for name in dynamics.observed],
             "prior": [Probe(PRIOR, held)] if len(wiring.support) else [],
-            "moved": [
-                Probe(p._replace(variable="moved"), held, u)
-                for p, u in zip(wiring.latents, supports)
-                if len(u)
-            ],
+            "moved": [Probe(p._replace(variable="moved"), held, u) for p, u in zip(wiring.latents, supports) if len(u)],
             "latent": [Probe(port, end) for port in wiring.latents],
             "now": [Probe(port, end) for port in wiring.reported],
             "earlier": [Probe(READOUT, end)] if self.lag else [],
@@ -131,12 +117,8 @@ class SampledPlan(Plan):
         inputs = {Port(f"{name}.sense"): observed[:, span] for name, span in dynamics.observed.items()}
         now, start, end = (drive[rows] for drive in self.latents.drives(self.trial))
         change = (end - start) / schedule.pieces[:, None]
-        reached = np.where(
-            schedule.arrives[:, None], now, start + schedule.share[:, None] * (end - start) + change
-        )
-        spans = {f"{name}.input": span for name, span in dynamics.inputs.items()} | {
-            CLOCK.population: slice(-1, None)
-        }
+        reached = np.where(schedule.arrives[:, None], now, start + schedule.share[:, None] * (end - start) + change)
+        spans = {f"{name}.input": span for name, span in dynamics.inputs.items()} | {CLOCK.population: slice(-1, None)}
         for name, span in spans.items():
             if name in self.circuit.populations:
                 inputs[Port(name, "slope")], inputs[Port(name, "sample")] = (
@@ -195,10 +177,7 @@ class SampledPlan(Plan):
         sensory, prior, normaliser, action = self._series
         self.constants = constant = rule.constant - self.trial.log_jacobian
         self.actions = action + constant
-        energy, accuracy = (
-            sensory + prior + constant,
-            self.trial.log_jacobian - sensory - normaliser - rule.blur,
-        )
+        energy, accuracy = (sensory + prior + constant, self.trial.log_jacobian - sensory - normaliser - rule.blur)
         return Estimate(
             self._mean[self.lag :],
             rule.finish(),

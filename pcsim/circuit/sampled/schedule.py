@@ -47,7 +47,5 @@ def time_constant(latents: Latents, start: tuple[np.ndarray, ...], linear: Invar
         return 0.002
     if linear is None:
         return 0.004
-    spread = (
-        linear.observe.latent @ latents.arguments() @ np.hstack([start[1], linear.transition(0.0, 1.0).noise])
-    )
+    spread = linear.observe.latent @ latents.arguments() @ np.hstack([start[1], linear.transition(0.0, 1.0).noise])
     return 0.002 if (np.linalg.norm(spread, axis=1) > 2e6 * latents.sensor.diagonal()).any() else 0.004

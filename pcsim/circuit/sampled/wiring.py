@@ -55,13 +55,7 @@ def error_population(variable: Variable) -> str:
 
 
 def wire_sampled(
-    latents: Latents,
-    start: np.ndarray,
-    lag: int,
-    tau: float,
-    sweep_steps: int,
-    hold_steps: int,
-    drive: np.ndarray,
+    latents: Latents, start: np.ndarray, lag: int, tau: float, sweep_steps: int, hold_steps: int, drive: np.ndarray
 ) -> Wiring:
     """`start` is the latents' mean at the first sample, and `drive` is [inputs, time] there."""
     model = latents.model
@@ -71,12 +65,8 @@ def wire_sampled(
         constants = timing if "tau" in equations else {}
         if not dynamics.linear_outputs:
             # The slope behind `feedback` changes as units move, so its past values would mislead them.
-            equations = equations.replace("hold * (gain", "hold * relax * (gain").replace(
-                "+ explained", "+ feedback"
-            )
-        return Port(
-            builder.add(Population(name, size, role, equations, variable, constants=constants, **more))
-        )
+            equations = equations.replace("hold * (gain", "hold * relax * (gain").replace("+ explained", "+ feedback")
+        return Port(builder.add(Population(name, size, role, equations, variable, constants=constants, **more)))
 
     given = {}
     known = {v.name: (f"{v.name}.input", v.size) for v in model.having("input")}
@@ -96,9 +86,7 @@ def wire_sampled(
         name, size = error_population(source.variable), source.span.stop - source.span.start
         equations = _STILL if held_cause else _FLOWING.replace("(drive + noise)", "drive")
         latent_ports.append(
-            add(
-                name, size, "error", equations, source.variable.name, orders=source.form.size, on_enter=events
-            )
+            add(name, size, "error", equations, source.variable.name, orders=source.form.size, on_enter=events)
         )
     for v in model.having("state", "cause", "output"):
         if v.role == "state":
@@ -123,31 +111,19 @@ def wire_sampled(
         noise = [Port(f"{variable.name}.prediction", "noise")]
         builder.connect(f"{variable.name}.noise", [port], noise, per_channel(mixing, np.eye(1, form.size)))
         if drift[span, span].any():
-            builder.connect(
-                f"{variable.name}.motion", [port], [port._replace(variable="drive")], drift[span, span]
-            )
+            builder.connect(f"{variable.name}.motion", [port], [port._replace(variable="drive")], drift[span, span])
 
     outputs = model.having("output")
     for v in outputs:
-        sense = add(
-            f"{v.name}.sense", v.size, "sense", "mismatch = value - expected", v.name, held=("value",)
-        )
+        sense = add(f"{v.name}.sense", v.size, "sense", "mismatch = value - expected", v.name, held=("value",))
         expected = [sense._replace(variable="expected")]
         builder.connect(f"{v.name}.expected", [Port(f"{v.name}.prediction")], expected, np.eye(v.size))
-        add(
-            f"{v.name}.error",
-            v.size,
-            "error",
-            _SENSORY,
-            v.name,
-            on_enter={"sweep": "value = 0\nexplained = 0"},
-        )
+        add(f"{v.name}.error", v.size, "error", _SENSORY, v.name, on_enter={"sweep": "value = 0\nexplained = 0"})
 
     # Everything that the sensory errors correct, in the order of the gain's rows.
     corrected = list(latent_ports)
     reported = [
-        Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value")
-        for name in dynamics.reported
+        Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value") for name in dynamics.reported
     ]
     width = latents.noise_channels
     if lag:
@@ -158,9 +134,7 @@ def wire_sampled(
         builder.project("shift", [*reported, READOUT], onward, units, units, np.ones(len(units)))
     cleared = {"sweep": "value = 0"}
     for name, span in latents.white_spans.items():
-        corrected.append(
-            add(f"{name}.error", span.stop - span.start, "error", _CLEARED, name, on_enter=cleared)
-        )
+        corrected.append(add(f"{name}.error", span.stop - span.start, "error", _CLEARED, name, on_enter=cleared))
     support = _support(latents)
     if len(support):
         corrected.append(add(PRIOR.population, len(support), "error", _CLEARED, on_enter=cleared))
@@ -175,12 +149,7 @@ def wire_sampled(
     gains("precision", sensory("sense", "mismatch"), sensory("error", "drive"), np.tri(channels))
     explained = np.zeros((channels, latents.size))
     explained[:, support] = 1
-    gains(
-        "explained",
-        [p._replace(variable="moved") for p in latent_ports],
-        sensory("error", "feedback"),
-        explained,
-    )
+    gains("explained", [p._replace(variable="moved") for p in latent_ports], sensory("error", "feedback"), explained)
     gains(
         "gain",
         sensory("error", "innovation"),
@@ -189,9 +158,7 @@ def wire_sampled(
     )
 
     phases = [Phase("sweep", PHASE_SECONDS, sweep_steps), Phase("hold", PHASE_SECONDS, hold_steps)]
-    modulators = {"pace": 0.0, "departs": 1.0, "arrives": 1.0} | (
-        {} if dynamics.linear_outputs else {"relax": 1.0}
-    )
+    modulators = {"pace": 0.0, "departs": 1.0, "arrives": 1.0} | ({} if dynamics.linear_outputs else {"relax": 1.0})
     circuit = builder.circuit(phases, modulators)
     return Wiring(circuit, latent_ports, reported, support, builder.formulas)
 

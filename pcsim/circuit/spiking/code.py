@@ -116,9 +116,7 @@ def integrates(population: Population) -> bool:
     return parse_equations(population.equations)["value"].differential
 
 
-def spiking_circuit(
-    circuit: Circuit, pools: Mapping[str, Pools], biology: Biology, trial: int = 0
-) -> Circuit:
+def spiking_circuit(circuit: Circuit, pools: Mapping[str, Pools], biology: Biology, trial: int = 0) -> Circuit:
     """The circuit with these populations as neurons. Trials differ in their noise, not in their neurons."""
     for projection in circuit.projections.values():
         for source in projection.sources:

@@ -50,9 +50,7 @@ class Held(Following):
     def __init__(self, plan: Any, gains: Gains, slowness: int = 1) -> None:
         super().__init__(plan)
         self.gains, self.wiring, self._inner = gains, gains.wiring, plan.rule
-        self._spans = {
-            Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()
-        }
+        self._spans = {Port(f"{name}.error"): span for name, span in gains.latents.model.dynamics.observed.items()}
         self.outputs = [port.population for port in self._spans]
         self.circuit = wire_held(self.wiring._replace(circuit=plan.circuit), self.outputs, slowness)
         self.stage, self.starts_diffuse = stages(gains.seen.any(1)), bool(gains.belief.flat.any())
@@ -67,9 +65,7 @@ class Held(Following):
         self._calls = {new[step]: step for step in self._inner.steps}
         self.rule, self.steps = self, tuple(self._calls)
         self._channels = len(gains.latents.sensor)
-        self.gain = np.zeros(
-            (len(self.circuit.projections["gain"].weights) // self._channels, self._channels)
-        )
+        self.gain = np.zeros((len(self.circuit.projections["gain"].weights) // self._channels, self._channels))
         self._explained = np.zeros((self._channels, len(self.wiring.support)))
         self.reach = np.zeros((START_UP + 1, len(self.gain)))
 
@@ -95,9 +91,7 @@ class Held(Following):
             self.gain = np.reshape(changes["gain"], self.gain.shape)
             self._explained = np.reshape(changes["explained"], self._explained.shape)
             echo = self.gain[self.wiring.support]
-            changes |= (
-                {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
-            )
+            changes |= {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
         reach = self.reach[self.stage[self.rows[sample]]]
         np.maximum(reach, np.sqrt((self.gain**2).sum(1)), out=reach)
         return changes
@@ -116,9 +110,7 @@ class Held(Following):
 
     def staged(self, pools: Mapping[str, Pools]) -> dict[str, Pools]:
         """Pools whose quanta are (stage, unit), with those of each presentation instead."""
-        return {
-            name: code._replace(quantum=code.quantum[self.stage[self.rows]]) for name, code in pools.items()
-        }
+        return {name: code._replace(quantum=code.quantum[self.stage[self.rows]]) for name, code in pools.items()}
 
     def least_ranges(self) -> dict[str, np.ndarray | float]:
         """By population, the drive (stage, unit) that ordinary innovations ask for, whatever the data."""
@@ -214,9 +206,7 @@ class HeldInference(Held):
         """The free energy is read from the error units: precise senses would magnify the others' noise."""
         estimate = super().estimate()
         series = estimate.series
-        series["free_energy"] = np.where(
-            self._diffuse, series["free_energy"], self._squares / 2 + self.constants
-        )
+        series["free_energy"] = np.where(self._diffuse, series["free_energy"], self._squares / 2 + self.constants)
         series["accuracy"] = series["complexity"] - series["free_energy"]
         series["saturated"] = self.saturated.sum(1).astype(float)
         variances = self._jitter[self.stage] ** 2 + self.losses**2

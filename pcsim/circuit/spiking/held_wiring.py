@@ -54,8 +54,7 @@ _STEADY = _Manner(
 
 def _descending(steps: int) -> _Manner:
     hold, average = (
-        Phase(name, n * DESCENT_STEP, n)
-        for name, n in (("hold", steps - steps // 4), ("average", steps // 4))
+        Phase(name, n * DESCENT_STEP, n) for name, n in (("hold", steps - steps // 4), ("average", steps // 4))
     )
     return _Manner(
         f"hold * relax * (gain - {{}}) / {DESCENT_STEP}",
@@ -68,14 +67,8 @@ def _descending(steps: int) -> _Manner:
 def chain_order(model: Model, neurons: int) -> int:
     """How many derivatives each smooth noise can carry, if each unit is to have enough neurons."""
     latents = Latents(model, 1.0, 0)
-    chains = sum(
-        s.channels for s in latents.sources if s.variable.smoothness and s.variable.kernel == "gaussian"
-    )
-    fits = (
-        order
-        for order, each in ((7, 17), (4, 10), (2, 5))
-        if each * (latents.size + order * chains) <= neurons
-    )
+    chains = sum(s.channels for s in latents.sources if s.variable.smoothness and s.variable.kernel == "gaussian")
+    fits = (order for order, each in ((7, 17), (4, 10), (2, 5)) if each * (latents.size + order * chains) <= neurons)
     return next(fits, 1)
 
 
@@ -139,9 +132,7 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
 
     builder, errors = Builder(np.empty(0)), list(map(Port, outputs))
     builder.populations = {name: rewired(population) for name, population in circuit.populations.items()}
-    builder.projections = dict(
-        circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors))
-    )
+    builder.projections = dict(circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors)))
     width, channels = (
         sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors)
     )
@@ -156,12 +147,8 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
 
     feedback, support = circuit.projections["explained"].targets, len(wiring.support)
     if descends:
-        builder.add(
-            Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"})
-        )
+        builder.add(Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"}))
         plastic("echo", errors, [ECHO._replace(variable="gain")], support, channels)
-    plastic(
-        "explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels
-    )
+    plastic("explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels)
     phases = (circuit.phases[0]._replace(seconds=seconds), *[_RELEASE] * releases, *manner.phases)
     return builder.circuit(phases, circuit.modulators)

@@ -47,12 +47,7 @@ class SpikingPlan(Following):
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        pools: Mapping[str, Pools],
-        biology: Biology,
-        trial: int = 0,
-        every_step: bool = False,
+        self, plan: Plan, pools: Mapping[str, Pools], biology: Biology, trial: int = 0, every_step: bool = False
     ) -> None:
         super().__init__(plan)
         plan.excuse()
@@ -62,16 +57,12 @@ class SpikingPlan(Following):
         varying = {Port(name, "quantum"): c.quantum for name, c in pools.items() if c.quantum.ndim > 1}
         self.inputs = plan.inputs | varying
 
-        old, new = (
-            np.cumsum([0] + [phase.steps for phase in c.phases]) for c in (plan.circuit, self.circuit)
-        )
+        old, new = (np.cumsum([0] + [phase.steps for phase in c.phases]) for c in (plan.circuit, self.circuit))
         steps = np.rint(np.interp(np.arange(plan.circuit.steps + 1), old, new)).astype(int).tolist()
         self.renumber(lambda step: min(steps[step], self.circuit.steps - 1))
         if every_step:
             coarse, self.trace_steps = self.trace_steps, tuple(range(self.circuit.steps))
-            self._points = self._points[
-                np.minimum(np.searchsorted(coarse, self.trace_steps), len(coarse) - 1)
-            ]
+            self._points = self._points[np.minimum(np.searchsorted(coarse, self.trace_steps), len(coarse) - 1)]
         self.probes += [Probe(Port(neurons_of(name), SPIKE)) for name in pools]
         self._spikes: list[list[np.ndarray]] = []
         if plan.rule:

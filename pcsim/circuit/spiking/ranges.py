@@ -108,9 +108,7 @@ def share_out(neurons: int, claims: Mapping[str, np.ndarray], few: int = _FEW) -
     return dict(zip(claims, np.split(counts, np.cumsum([len(each) for each in claims.values()])[:-1])))
 
 
-def pools_for(
-    demand: Demand, pairs: np.ndarray, headroom: np.ndarray | float, least: np.ndarray | float
-) -> Pools:
+def pools_for(demand: Demand, pairs: np.ndarray, headroom: np.ndarray | float, least: np.ndarray | float) -> Pools:
     """Quanta (stage, unit) with which the top rate carries `headroom` times the range, or times `least`."""
     quantum = headroom * np.maximum(demand.ranges, least) / (pairs * TOP_RATE)
     return Pools(pairs, quantum, demand.middle * demand.trace)

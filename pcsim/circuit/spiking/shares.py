@@ -13,15 +13,11 @@ _FALL = 0.7  # each order of a noise matters this much as the one before
 _FLOOR = 0.001  # of the largest stake; a unit with less makes no claim
 
 
-def held_claims(
-    latents: Latents, ranges: Mapping[str, np.ndarray], spread: np.ndarray
-) -> dict[str, np.ndarray]:
+def held_claims(latents: Latents, ranges: Mapping[str, np.ndarray], spread: np.ndarray) -> dict[str, np.ndarray]:
     """Each unit's share in the held circuit, from its range and the `spread` of each reported channel."""
     model = latents.model
     spread = np.where(spread > 0, spread, np.inf)
-    effects = {
-        f"{name}.prediction": 1 / spread[model.dynamics.reported[name]] for name in model.dynamics.states
-    }
+    effects = {f"{name}.prediction": 1 / spread[model.dynamics.reported[name]] for name in model.dynamics.states}
     for variable, form, mixing, _ in latents.sources:
         felt = np.linalg.norm(mixing / spread[model.dynamics.reported[variable.name], None], axis=0)
         felt *= latents.tick if variable.role == "state" else 1

@@ -1,0 +1,64 @@
+"""Forecasts: filtering part of a record, then running free."""
+
+import time as clock
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcsim import limits
+from pcsim.checks import check_model, whole_number
+from pcsim.data.trial import Trial
+from pcsim.data.trials import as_inputs, as_time, as_trials
+from pcsim.errors import DataError
+from pcsim.inference import reference_estimate
+from pcsim.model.model import Model
+from pcsim.result.result import Result, assemble
+
+
+def predict(
+    model: Model, data: Any, observe: int | None = None, *, future: ArrayLike = 0, inputs: Any = None
+) -> Result:
+    """Filter the first `observe` samples of each trial (by default all), then run free, by the reference.
+
+    An output's s.d. here includes its own noise, so that it is the spread of a new measurement.
+
+    Args:
+        future: times past the end of the data, or how many more samples to add at the last interval.
+        inputs: the known inputs at those times, as `simulate` takes them.
+    """
+    started = clock.perf_counter()
+    check_model(model)
+    trials = as_trials(model, data)
+    trials[:] = [_extended(model, trial, future, inputs) for trial in trials]
+    seen = max(map(len, trials)) if observe is None else whole_number("observe", observe)
+    estimates = []
+    for trial in trials:
+        blind = np.arange(len(trial)) >= seen
+        observed, jacobian = np.where(blind[:, None], np.nan, trial.observed), trial.log_jacobian * ~blind
+        estimate = reference_estimate(model, replace(trial, observed=observed, log_jacobian=jacobian), 0)
+        for output in model.having("output"):
+            variance = (output.mixing**2).sum(1) * (1 + output.floor**2 * bool(output.smoothness))
+            span = model.dynamics.reported[output.name]
+            estimate.sd[:, span] = np.sqrt(estimate.sd[:, span] ** 2 + variance)
+        estimates.append(estimate)
+    settings = {"solver": "reference", "lookahead": 0, "observe": seen}
+    return assemble(model, data, trials, estimates, settings, seconds=clock.perf_counter() - started)
+
+
+def _extended(model: Model, trial: Trial, future: ArrayLike, inputs: Any) -> Trial:
+    if np.ndim(future) == 0:
+        interval = trial.time[-1] - trial.time[-2] if len(trial) > 1 else model.dt or 1.0
+        future = trial.time[-1] + interval * np.arange(1, 1 + whole_number("future", future, 0, limits.SAMPLES))
+    if not np.size(future):
+        return trial
+    times = as_time(future)
+    if times[0] <= trial.time[-1]:
+        raise DataError(f"future: it starts at {times[0]:g}, but the data end at {trial.time[-1]:g}. Give later times.")
+    return Trial(
+        np.concatenate([trial.time, times]),
+        np.concatenate([trial.observed, np.full((len(times), trial.observed.shape[1]), np.nan)]),
+        np.concatenate([trial.inputs, as_inputs(model, times, inputs)]),
+        np.concatenate([trial.log_jacobian, np.zeros(len(times))]),
+    )

@@ -1,0 +1,52 @@
+"""Learning while awake, in rates or in spikes."""
+
+from typing import Any
+
+from pcsim.checks import one_of
+from pcsim.errors import InputError
+from pcsim.learning.waking import wake_circuit
+from pcsim.model.model import Model
+from pcsim.result.learnt import Learnt
+from pcsim.running import Recorded
+
+
+def wake(
+    model: Model | Learnt,
+    data: Any,
+    *,
+    solver: str = "rate",
+    forgetting: float = 1.0,
+    engine: str = "native",
+    traces: str | None = None,
+    order: int | None = None,
+    record: Recorded = True,
+    seed: int = 0,
+    interventions: Any = (),
+    **spiking: Any,
+) -> Learnt:
+    """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
+
+    The posterior is provisional: `sleep` works it out again from the stored data.
+
+    Args:
+        model: a model, or a learnt result to go on from. Its pruned synapses stay out until the next sleep.
+        data: anything that `read_data` takes.
+        solver: "rate", or "spiking", whose spikes are then in `activity.spikes`.
+        forgetting: the weight left to all that the learnt result had heard, from 0 to 1.
+        engine: "native" or "brian2".
+        traces: "exact", or "local" for cheap ones; by default exact while the model is small.
+        order: how many derivatives each Gaussian-kernel noise carries; by default fewer in large models.
+        record: as for `infer`. The error populations among them make up `errors`.
+        seed: of the nudge that a model's starting weights are given, and of any spiking neurons.
+        interventions: as for `infer`, but a precision can be scaled only in a model, and throughout.
+        spiking: `neurons`, `headroom`, `delay`, `membrane_noise`, `killed` and `step`.
+    """
+    options: dict[str, Any] = {"forgetting": forgetting, "engine": engine, "traces": traces, "record": record}
+    options["interventions"] = interventions
+    if one_of("solver", solver, ("rate", "spiking")) == "spiking":
+        from pcsim.spiking.waking import wake_in_spikes
+
+        return wake_in_spikes(model, data, options, spiking | {"order": order, "seed": seed})
+    for name in spiking:
+        raise InputError(f'{name}: a rate circuit has no such setting. Add solver="spiking", or remove it.')
+    return wake_circuit(model, data, order=order, seed=seed, **options)
