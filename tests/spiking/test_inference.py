@@ -197,3 +197,12 @@ def test_brian2_fires_the_same_spikes():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(pcsim.InputError, match=message):
         spiking(**{"data": SHORT} | options)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("flight", ["21_wind", "22_wind"])
+def test_a_start_far_broader_than_the_signal_saturates_nothing(shared, flight):
+    model = pcsim.load_model("quadrotor")
+    data = pcsim.read_data(shared / "data" / "quadrotor" / f"flight{flight}.csv", model).isel(time=slice(300))
+    run = pcsim.infer(model, data, "spiking", lookahead=3)
+    assert pcsim.compare(run, run.rate)["largest_gap"].max() < 1

@@ -54,10 +54,7 @@ class Demand(NamedTuple):
         reach = np.maximum(np.maximum(self.highest - middle, middle - self.lowest), 1e-9 * np.abs(middle))
         mean, square = self.moments[1:] / np.maximum(self.moments[0], 1e-100)
         typical = np.sqrt(np.maximum(square - 2 * mean * middle + middle**2, 1e-200))
-        ranges = np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
-        for stage in range(1, START_UP):
-            ranges[stage] = np.maximum(ranges[stage], ranges[stage - 1] / _NARROWING)
-        return ranges
+        return np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
 
 
 class Gauged(Following):
@@ -110,5 +107,7 @@ def share_out(neurons: int, claims: Mapping[str, np.ndarray], few: int = _FEW) -
 
 def pools_for(demand: Demand, pairs: np.ndarray, headroom: np.ndarray | float, least: np.ndarray | float) -> Pools:
     """Quanta (stage, unit) with which the top rate carries `headroom` times the range, or times `least`."""
-    quantum = headroom * np.maximum(demand.ranges, least) / (pairs * TOP_RATE)
-    return Pools(pairs, quantum, demand.middle * demand.trace)
+    ranges = np.maximum(demand.ranges, least)
+    for stage in range(1, START_UP):
+        ranges[stage] = np.maximum(ranges[stage], ranges[stage - 1] / _NARROWING)
+    return Pools(pairs, headroom * ranges / (pairs * TOP_RATE), demand.middle * demand.trace)
