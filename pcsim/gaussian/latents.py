@@ -129,6 +129,11 @@ class Latents:
                 diffusion[-1][source.span] = per_channel(each, source.form.diffusion)
         return drift, np.hstack(diffusion)
 
+    def fastest_chain(self) -> float:
+        """The largest size of any chain's poles, per unit of time; 0 if there is no chain."""
+        drifts = [source.form.drift for source in self.sources if isinstance(source.form, Chain)]
+        return max((np.abs(np.linalg.eigvals(drift)).max() for drift in drifts), default=0.0)
+
     def drives(self, trial: Trial) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[inputs, time] at each sample, and at the start and end of the interval that leads to it."""
         now = np.column_stack([trial.inputs, trial.time])

@@ -14,7 +14,6 @@ from pcsim.gaussian.kalman import Update, predict, update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.varying import VaryingSystem
-from pcsim.model.noise import Chain
 
 
 class Loop(NamedTuple):
@@ -50,7 +49,7 @@ class BlockGains(Gains):
         self._situation: tuple | None = None
         self._gains = np.empty(0), np.empty(0)
         self._settled = False
-        fastest = max(np.abs(self.system.rates).max(initial=0), _fastest_chain(latents))
+        fastest = np.abs(self.system.rates).max(initial=latents.fastest_chain())
         _check_sweep(self, fastest)
 
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
@@ -81,7 +80,7 @@ class PlasticPathGains(PathGains):
     def retune(self, latents: Latents) -> None:
         self.latents, self.system = latents, VaryingSystem(latents, tolerance=1e-6)
         self.forgetting = None
-        _check_sweep(self, _fastest_chain(latents))
+        _check_sweep(self, latents.fastest_chain())
 
     def widen(self, read: Reader, doubt: np.ndarray) -> None:
         """Between two samples, add the covariance whose root is `doubt`."""
@@ -95,11 +94,6 @@ class PlasticPathGains(PathGains):
     @property
     def loop(self) -> Loop:
         return Loop(self._move.matrix, self._move.held, self._slope, self._root)
-
-
-def _fastest_chain(latents: Latents) -> float:
-    drifts = [source.form.drift for source in latents.sources if isinstance(source.form, Chain)]
-    return max((np.abs(np.linalg.eigvals(drift)).max() for drift in drifts), default=0.0)
 
 
 def _check_sweep(gains: Gains, fastest: float) -> None:

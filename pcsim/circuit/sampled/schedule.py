@@ -8,7 +8,6 @@ from pcsim import limits
 from pcsim.errors import DataError
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
-from pcsim.model.noise import Chain
 
 LONGEST = 2.0  # ticks; a longer interval is swept in several presentations
 
@@ -34,8 +33,7 @@ class Schedule:
 
 def sweep_steps(latents: Latents, state_rates: np.ndarray, duration: float) -> int:
     """Steps that keep every mode stable, and each of the states' modes right to nine digits."""
-    chains = [np.linalg.eigvals(s.form.drift) for s in latents.sources if isinstance(s.form, Chain)]
-    fastest = duration * np.abs(np.concatenate([state_rates, *chains])).max(initial=0)
+    fastest = duration * np.abs(state_rates).max(initial=latents.fastest_chain())
     turns = duration * np.abs(state_rates)
     lasting = turns * np.exp(np.minimum(duration * state_rates.real, 0))
     return math.ceil(max(4, fastest / 0.4, (turns * (lasting / 300e-9) ** 0.25).max(initial=0)))

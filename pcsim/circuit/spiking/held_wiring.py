@@ -25,7 +25,6 @@ from pcsim.errors import InputError
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.model import Model
-from pcsim.model.noise import Chain
 
 REPORT, ECHO = Port("report"), Port("echo")
 HOLD_SECONDS, DESCENT_STEP = 0.065, 0.004
@@ -76,10 +75,8 @@ def sweep_for(model: Model, trial: Trial, order: int) -> int:
     """The rate circuit's steps in a sweep, as far as they can be told before it runs."""
     clock = Clock(trial.time)
     latents = Latents(model, clock.tick, order)
-    drifts = [source.form.drift for source in latents.sources if isinstance(source.form, Chain)]
-    if model.dynamics.invariant:
-        drifts.append(InvariantSystem(latents).state_matrix)
-    fastest = max((np.abs(np.linalg.eigvals(drift)).max(initial=0) for drift in drifts), default=0)
+    rates = InvariantSystem(latents).rates if model.dynamics.invariant else np.empty(0)
+    fastest = np.abs(rates).max(initial=latents.fastest_chain())
     turns = fastest * clock.tick * Schedule(clock, bridge=not model.static).lengths.max()
     return max(math.ceil(turns / 0.25), 8 if model.dynamics.invariant else 16)
 
