@@ -33,7 +33,6 @@ class Plan(ABC):
     trace_steps: tuple[int, ...]
     constants: np.ndarray
     actions: np.ndarray
-    lesioned = False
 
     @abstractmethod
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
@@ -49,9 +48,8 @@ class Plan(ABC):
     def diverged(self, presentation: int) -> None:  # noqa: B027
         """The run has just diverged. A plan that would do better with other settings raises `Refine`."""
 
-    def excuse(self) -> None:
+    def excuse(self) -> None:  # noqa: B027
         """The circuit is about to be lesioned: do not `Refine` it for failing to follow its model."""
-        self.lesioned = True
 
 
 class Refine(NumericalError):

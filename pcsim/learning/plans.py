@@ -87,9 +87,8 @@ class WakingPlan(PrunedPlan):
         self.rule = Plasticity(learner, gains, self.synapses, self.ports, trial)
 
     def excuse(self) -> None:
-        super().excuse()
         if isinstance(self.rule.gains, PlasticPathGains):
-            self.rule.gains.strict = False
+            self.rule.gains.lesioned = True
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
         energy = super().read(presentations, recorded)

@@ -93,7 +93,6 @@ class _FlowPlan(Plan):
         self._series = np.empty((3, len(self.trial)))  # last sensory and hidden half squares; their sum's mean
 
     def excuse(self) -> None:
-        super().excuse()
         self.rule.lesioned = True
 
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:

@@ -28,7 +28,7 @@ class PathGains(Gains):
     error units keep their first precision until the others rest, so that their past stays comparable.
     """
 
-    strict = True  # whether a circuit that does not follow its model is refined
+    lesioned = False  # if so, it is not refined for failing to follow its model
 
     def follow(self, system: VaryingSystem, trial: Trial) -> None:
         self.system, self.observed = system, trial.observed
@@ -89,7 +89,7 @@ class PathGains(Gains):
         start = self._start[row] + schedule.share[presentation] * change
         interval = Interval(0.0, schedule.lengths[presentation], start, start + change / schedule.pieces[presentation])
         move = self.system.move(latent, interval)
-        if self.strict and move.substeps > 3 * self._sweep.steps:
+        if not self.lesioned and move.substeps > 3 * self._sweep.steps:
             raise self._too_coarse(row, move.substeps)
         if not schedule.arrives[presentation]:  # white causes are held until a sample
             held = self.latents.held
@@ -120,7 +120,7 @@ class PathGains(Gains):
         self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
         stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
-        if self.strict and stray.any() and not self._flat.any():
+        if not self.lesioned and stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
         self._pending, self._prior = row, latent
 
@@ -146,7 +146,7 @@ class PathGains(Gains):
         where, standing = (latent, moved, prior_error, self._slope), np.append(moved, prior_error)
         target = pull @ (np.where(self.seen[row], self.observed[row] - value, 0) + self._slope @ moved)
         left = self._descent.along(*where, target - standing)[0].max()
-        if last and left > _UNSETTLED and self.strict:
+        if last and left > _UNSETTLED and not self.lesioned:
             raise Refine(
                 f"at time {self._now[row, -1]:g}, the units did not settle: {left:.2g} nats were left to descend. "
                 "Check the outputs' equations, and that their noise is not far too small.",

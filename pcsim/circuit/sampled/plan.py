@@ -98,9 +98,8 @@ class SampledPlan(Plan):
         self.probes = [probe for group in self._groups.values() for probe in group]
 
     def excuse(self) -> None:
-        super().excuse()
         if isinstance(self.rule, PathGains):
-            self.rule.strict = False
+            self.rule.lesioned = True
 
     def rule_for(self, trial: Trial, clock: Clock) -> Gains:
         """A rule at the model's start, for a trial that is presented on `schedule`."""
