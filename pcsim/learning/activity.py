@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.circuit.network import Port
+from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.wiring import Wiring
 from pcsim.model.model import Model
 
@@ -30,6 +31,10 @@ class Activity(NamedTuple):
 
     def part(self, start: int, stop: int) -> "Activity":
         return Activity(self.first + start, *(array[start:stop] for array in self[1:]))
+
+    def as_latents(self, basis: Basis) -> "Activity":
+        """With the latents that the units stand for, in place of their own values."""
+        return Activity(self.first, self.errors, *map(basis.latents, self[2:]))
 
 
 class Ports(NamedTuple):
@@ -57,7 +62,7 @@ class Ports(NamedTuple):
 
 
 def as_activity(first: int, readings: np.ndarray, before: np.ndarray) -> Activity:
-    """From rows of `Ports.all` end to end, and the latents `before` the first of them."""
+    """From rows of `Ports.all` end to end, and the latents' units `before` the first of them."""
     channels = readings.shape[1] // 2 - len(before)
     errors, explained, after, moved = np.split(readings, np.cumsum([channels, channels, len(before)]), axis=1)
     return Activity(first, errors + explained, np.vstack([before, after[:-1]]), after - moved, after)

@@ -1,51 +1,33 @@
 """Gain rules for a circuit whose model changes as it runs."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.plan import Refine
-from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.gains import Gains, LinearGains, Loop
 from pcsim.circuit.sampled.path_gains import PathGains
 from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.kalman import Update, predict, update
+from pcsim.gaussian.kalman import Update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.varying import VaryingSystem
 
 
-class Loop(NamedTuple):
-    """The circuit over its latest sample, as a linear filter.
-
-    Attributes:
-        matrix: (latent, latent), the sweep.
-        held: (state, noise channel), the states' response to a steady unit of each noise.
-        slope: (output channel, latent).
-        root: a root of the latents' covariance as the hold begins.
-    """
-
-    matrix: np.ndarray
-    held: np.ndarray
-    slope: np.ndarray
-    root: np.ndarray
-
-
-class BlockGains(Gains):
+class BlockGains(LinearGains):
     """For a linear model. After a change of weights, gains adapt until they move by less than `tolerance`.
 
     Attributes:
         latest, loop: of the latest sample.
     """
 
-    steps = (0,)
     tolerance = 1e-6
     loop: Loop
 
     def retune(self, latents: Latents) -> None:
-        self.latents, self.system = latents, InvariantSystem(latents)
-        self._slope = self.system.observe.latent @ latents.arguments()
+        self._adopt(latents)
+        self._use(InvariantSystem(latents))
         self._situation: tuple | None = None
         self._gains = np.empty(0), np.empty(0)
         self._settled = False
@@ -60,15 +42,12 @@ class BlockGains(Gains):
             return changes
         if repeats and self._settled:
             return {}
-        move = self.system.transition(0.0, self.clock.lengths[row])
-        root, flat, _ = predict(self.belief.root, self.belief.flat, move.matrix, move.noise)
-        after = update(root, flat, self._slope, self.latents.sensor, self.seen[row])
+        self.loop, after, _ = self._filter(row)
         self.belief, self.latest = self.belief._replace(root=after.root, flat=after.flat), after
         gains, before = (after.gain, after.whiten), self._gains
-        self._settled = repeats and not flat.any() and all(map(self._close, gains, before))
+        self._settled = repeats and not self.loop.flat.any() and all(map(self._close, gains, before))
         self._gains = gains
-        self.loop = Loop(move.matrix, move.held @ self.system.noise_matrix, self._slope, root)
-        return changes | self._weights(after, self._slope, self._white(self.loop.held, row))
+        return changes | self._weights(after, self._slope, self.loop.held, row)
 
     def _close(self, new: np.ndarray, old: np.ndarray) -> bool:
         return bool((((new - old) ** 2).sum(1) <= self.tolerance**2 * (new**2).sum(1)).all())
@@ -78,8 +57,8 @@ class PlasticPathGains(PathGains):
     """For any other model. Large errors do not widen its covariance, since they are what learning needs."""
 
     def retune(self, latents: Latents) -> None:
-        self.latents, self.system = latents, VaryingSystem(latents, tolerance=1e-6)
-        self.forgetting = None
+        self._adopt(latents)
+        self.system, self.forgetting = VaryingSystem(latents, tolerance=1e-6), None
         _check_sweep(self, latents.fastest_chain())
 
     def widen(self, read: Reader, doubt: np.ndarray) -> None:
@@ -93,7 +72,7 @@ class PlasticPathGains(PathGains):
 
     @property
     def loop(self) -> Loop:
-        return Loop(self._move.matrix, self._move.held, self._slope, self._root)
+        return Loop(self._move.matrix, self._move.held, self._slope, self._root, self._flat)
 
 
 def _check_sweep(gains: Gains, fastest: float) -> None:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
 from pcsim.gaussian.kalman import update
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity
-from pcsim.learning.gains import Loop
 from pcsim.model.algebra import Sum
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function

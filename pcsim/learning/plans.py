@@ -34,7 +34,7 @@ class PrunedPlan(SampledPlan):
         self, model: Model, trial: Trial, kept: np.ndarray, start: Carried | None = None, **settings: Any
     ) -> None:
         super().__init__(model, trial, 0, **settings)
-        self.synapses = Synapses(self.wiring, model.weights, kept)
+        self.synapses = Synapses(self.wiring, model.weights, kept, self.wiring.basis)
         self.circuit, self.ports = self.synapses.circuit, Ports.of(model, self.wiring)
         self._start, clock = start or self._start, self.rule.clock
         self.start_at(self._start[0])

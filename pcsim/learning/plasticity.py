@@ -7,12 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity, Ports, as_activity
 from pcsim.learning.evidence import Evidence
-from pcsim.learning.gains import BlockGains, Loop, PlasticPathGains
+from pcsim.learning.gains import BlockGains, PlasticPathGains
 from pcsim.learning.synapses import Synapses
 
 _LONGEST_POOL = 256  # samples
@@ -123,7 +124,7 @@ class Plasticity:
         self.record = Record(np.full(trial.observed.shape, np.nan), [learner.evidence.vector])
         self._readings: list[np.ndarray] = []
         self._scored: list[np.ndarray] = []
-        self._first, self._before = 0, gains.belief.mean
+        self._first, self._before = 0, gains.belief.mean  # in the units' basis; their noises start at 0
         learner.traces.begin(trial, gains.clock, gains.latents)
 
     def idle_until(self, sample: int) -> int:
@@ -137,7 +138,7 @@ class Plasticity:
         if self._doubt is not None and isinstance(self.gains, PlasticPathGains):
             self.gains.widen(read, self._doubt)
         self.gains.retune(self.learner.latents(self.gains.latents.tick))
-        return {**self.synapses.weights(self.gains.latents), **self.gains(sample, step, read)}
+        return {**self.synapses.weights(self.gains.latents, self.gains.basis), **self.gains(sample, step, read)}
 
     def hear(self, reading: np.ndarray) -> bool:
         """Take in `ports.all` at the end of a hold. True if the weights then changed."""
@@ -148,7 +149,8 @@ class Plasticity:
         stop = self._first + len(self._readings)
         if len(self._readings) < self.learner.pool and stop < len(record.errors):
             return False
-        activity = as_activity(self._first, np.array(self._readings), self._before)
+        units = as_activity(self._first, np.array(self._readings), self._before)
+        activity = units.as_latents(gains.basis)
         scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
         record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = lengths.sum() + (not self._first)
@@ -156,5 +158,5 @@ class Plasticity:
         record.surprise += 0.5 * np.nansum(record.errors[activity.rows] ** 2)
         record.vectors.append(self.learner.evidence.vector)
         record.changed.append(stop - 1)
-        self._first, self._before, self._readings, self._scored = stop, activity.after[-1], [], []
+        self._first, self._before, self._readings, self._scored = stop, units.after[-1], [], []
         return True

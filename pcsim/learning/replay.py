@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Changes, Probe, Reader
+from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.schedule import sweep_steps
 from pcsim.data.trial import Trial
@@ -55,7 +56,7 @@ class Replayer:
             run_refined(fresh, trial, self.engine, False, 1, refined)
             self._refined = refined
         self.samples += len(trial)
-        activity = as_activity(0, np.concatenate(plans[-1].readings), start[0])
+        activity = as_activity(0, np.concatenate(plans[-1].readings), start[0]).as_latents(plans[-1].rule.basis)
         return Replayed(activity.errors, activity.after)
 
     def _with_gains(self, trial: Trial, order: int, mean: np.ndarray, gains: SettledGains) -> PrunedPlan:
@@ -64,14 +65,14 @@ class Replayer:
             model = self.unknowns.at(self.unknowns.init() + 1e-9 * np.minimum(self.unknowns.sd, 1))
             self._wired[key] = PrunedPlan(model, trial, model.weights != 0, order=order, tau=_QUICK_TAU)
         plan, latents = copy.copy(self._wired[key]), gains.system.latents
-        weights = latents.model.weights
-        circuit = Synapses(plan.wiring, weights, weights != 0).tuned(latents)
+        weights, basis = latents.model.weights, Basis(latents)
+        circuit = Synapses(plan.wiring, weights, weights != 0, basis).tuned(latents, basis)
         longest = plan.schedule.lengths.max() * latents.tick
         sweep = circuit.phases[0]._replace(steps=sweep_steps(latents, gains.system.rates, longest))
         plan.circuit = replace(circuit, phases=(sweep, *circuit.phases[1:]))
         plan.start_at(mean)
         plan.probes = [Probe(probe.port, (plan.circuit.steps,)) for probe in plan.probes]
-        plan.rule, plan.readings = _GivenGains(plan.rule, latents, gains), []
+        plan.rule, plan.readings = _GivenGains(plan.rule, latents, basis, gains), []
         return plan
 
 
@@ -86,9 +87,9 @@ class _GivenGains(Gains):
 
     steps = (0,)
 
-    def __init__(self, like: Gains, latents: Latents, gains: SettledGains) -> None:
+    def __init__(self, like: Gains, latents: Latents, basis: Basis, gains: SettledGains) -> None:
         vars(self).update(vars(like))
-        self.latents, self._gains, self._runs = latents, gains, iter(gains)
+        self.latents, self.basis, self._gains, self._runs = latents, basis, gains, iter(gains)
         self._stop = self._idle_until = 0
 
     def idle_until(self, sample: int) -> int:
@@ -105,5 +106,5 @@ class _GivenGains(Gains):
             self._idle_until = sample + self._stop - row
         run, nothing = self._run, np.empty((0, 0))
         after = Update(run.after, nothing, nothing, run.gain, run.whiten, self.seen[row] * 1.0, run.constant)
-        white = self._white(system.transition(0.0, run.length).held @ system.noise_matrix, row)
-        return changes | self._weights(after, self._gains.slope, white)
+        held = system.transition(0.0, run.length).held @ system.noise_matrix
+        return changes | self._weights(after, self._gains.slope, held, row)

@@ -5,18 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from pcsim.circuit.network import Circuit
+from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.wiring import Wiring
-from pcsim.gaussian.latents import Latents, per_channel
+from pcsim.gaussian.latents import Latents
 
 
 class Synapses:
-    """A circuit without its pruned synapses: those that are 0 at any values of the `kept` weights."""
+    """A circuit without its pruned synapses: those that are 0 at any values of the `kept` weights, and the
+    lateral links that are 0 in `basis`."""
 
-    def __init__(self, wiring: Wiring, weights: np.ndarray, kept: np.ndarray) -> None:
+    def __init__(self, wiring: Wiring, weights: np.ndarray, kept: np.ndarray, basis: Basis) -> None:
         self._formulas, projections = wiring.formulas, dict(wiring.circuit.projections)
         other = np.random.default_rng(0).uniform(0.5, 2, len(weights)) * kept
         trials = np.array([weights, other, -other])
         self._present = {name: formula(trials).any(0) for name, formula in wiring.formulas.items()}
+        for name, links in basis.links.items():
+            if whole := projections.get(f"{name}.lateral"):
+                self._present[whole.name] = links.weights[whole.post, whole.pre] != 0
         for name, present in self._present.items():
             whole = projections.pop(name)
             if present.any():
@@ -25,7 +30,7 @@ class Synapses:
                 )
         self.circuit = replace(wiring.circuit, projections=projections)
 
-    def weights(self, latents: Latents) -> dict[str, np.ndarray]:
+    def weights(self, latents: Latents, basis: Basis) -> dict[str, np.ndarray]:
         """By projection, the weights for the model that `latents` lay out."""
         learnt, projections = latents.model.weights, self.circuit.projections
         weights = {
@@ -34,16 +39,15 @@ class Synapses:
             if name in projections
         }
         drift = latents.noise_flow()[0]
-        for variable, form, mixing, span in latents.sources:
-            matrices = {"noise": per_channel(mixing, np.eye(1, form.size)), "motion": drift[span, span]}
-            for part, matrix in matrices.items():
-                if projection := projections.get(f"{variable.name}.{part}"):
-                    weights[projection.name] = matrix[projection.post, projection.pre]
+        matrices = basis.matrices() | {f"{s.variable.name}.motion": drift[s.span, s.span] for s in latents.sources}
+        for name, matrix in matrices.items():
+            if projection := projections.get(name):
+                weights[name] = matrix[projection.post, projection.pre]
         return weights
 
-    def tuned(self, latents: Latents) -> Circuit:
+    def tuned(self, latents: Latents, basis: Basis) -> Circuit:
         """The circuit with those weights."""
         projections = dict(self.circuit.projections)
-        for name, weights in self.weights(latents).items():
+        for name, weights in self.weights(latents, basis).items():
             projections[name] = replace(projections[name], weights=weights)
         return replace(self.circuit, projections=projections)

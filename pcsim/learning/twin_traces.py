@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import extended_innovations
@@ -17,7 +18,6 @@ from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.traces import Traces
 from pcsim.gaussian.varying import Interval, VaryingSystem
 from pcsim.learning.activity import Activity
-from pcsim.learning.gains import Loop
 from pcsim.model.unknowns import Unknowns
 
 _STEP = 1e-6
@@ -37,7 +37,7 @@ class TwinTraces:
         stationary = dynamics.linear and not InvariantSystem(latents, drive).start(drive)[2].shape[1]
         self._start: Start = "stationary" if stationary else "diffuse"
         self._traces = np.zeros((len(self.entries), latents.size))
-        self._behind = np.zeros(latents.size)
+        self._behind, self._left_at = np.zeros((2, latents.size))
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
 
     def follow(self, change: np.ndarray) -> np.ndarray | None:
@@ -55,6 +55,9 @@ class TwinTraces:
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Error times trace summed over these samples (entry,), and their Fisher information."""
+        if self._roots:  # new lateral links change what the error units stand for
+            self._behind += self._left_at - activity.before[0]
+        self._left_at = activity.after[-1]
         if not latents.model.dynamics.linear_outputs:
             with suppress(NumericalError):  # where an output's mode is hard to find, its prediction will do
                 return self._gather(activity, vector, latents, iterated=True)

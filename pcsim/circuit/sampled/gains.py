@@ -1,10 +1,12 @@
 """The rules that set the `sampled` circuit's gains, from the covariance of its units' errors."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.schedule import Schedule
 from pcsim.circuit.sampled.wiring import PHASE_SECONDS, Wiring
 from pcsim.data.trial import Trial
@@ -19,6 +21,7 @@ class Gains(ABC):
     """Follows the covariance from sample to sample. Its means are the units' business, not the rule's.
 
     Attributes:
+        basis: how the units stand for `latents`.
         belief: the covariance after the last sample, with carried rows for the read-out units.
         sd: (sample, channel), for the sample `lag` rows earlier.
         constant: (sample,), the free energy less the errors' half squares, in nats.
@@ -38,6 +41,7 @@ class Gains(ABC):
         lag: int,
     ) -> None:
         self.latents, self.wiring, self.clock, self.schedule = latents, wiring, clock, schedule
+        self.basis = wiring.basis
         self.seen = ~np.isnan(trial.observed)
         self.belief: Belief = first_belief(*start, lag * latents.noise_channels)
         self.sd = np.empty((len(trial), latents.noise_channels))
@@ -65,6 +69,10 @@ class Gains(ABC):
         last = carried_spreads(root, flat, spent).reshape(-1, self.sd.shape[1])[::-1]
         return np.concatenate([self.sd[len(last) :], last])
 
+    def _adopt(self, latents: Latents) -> None:
+        """Work with the same circuit's latents at other weights."""
+        self.latents, self.basis = latents, Basis(latents)
+
     def _pacing(self, presentation: int) -> dict[str, np.ndarray | float]:
         schedule = self.schedule
         changes: dict[str, np.ndarray | float] = {
@@ -74,19 +82,26 @@ class Gains(ABC):
         }
         return changes if schedule.arrives[presentation] else changes | {"precision": 0.0, "explained": 0.0}
 
-    def _weights(self, step: Update, slope: np.ndarray, white: np.ndarray) -> dict[str, np.ndarray | float]:
-        """`white` is the covariance of the states with their white noises' means over the interval."""
-        whitened = step.whiten @ slope
+    def _gain(self, step: Update, whitened: np.ndarray, held: np.ndarray, row: int) -> np.ndarray:
+        """From the innovations to all that they correct.
+
+        `whitened` is their slope in the latents, and `held` the states' response to a steady unit of each noise.
+        """
         ascending = whitened.T * step.scored
-        support = self.wiring.support
+        # The covariance of the states with their white noises' means over the interval.
+        white = held @ self.latents.white / np.sqrt(self.clock.lengths[row] * self.clock.tick or 1.0)
+        return np.concatenate([step.gain, white.T @ ascending[self.latents.states], ascending[self.basis.support]])
+
+    def _synapses(self, whiten: np.ndarray, whitened: np.ndarray, gain: np.ndarray) -> dict[str, np.ndarray | float]:
         return {
-            "precision": step.whiten[self._lower],
-            "explained": whitened[:, support].ravel(),
-            "gain": np.concatenate([step.gain, white.T @ ascending[self.latents.states], ascending[support]]).ravel(),
+            "precision": whiten[self._lower],
+            "explained": self.basis.explained(whitened).ravel(),
+            "gain": self.basis.gain(gain).ravel(),
         }
 
-    def _white(self, held: np.ndarray, row: int) -> np.ndarray:
-        return held @ self.latents.white / np.sqrt(self.clock.lengths[row] * self.clock.tick or 1.0)
+    def _weights(self, step: Update, slope: np.ndarray, held: np.ndarray, row: int) -> dict[str, np.ndarray | float]:
+        whitened = step.whiten @ slope
+        return self._synapses(step.whiten, whitened, self._gain(step, whitened, held, row))
 
     def _commit(self, row: int, step: Update, lost: np.ndarray, report: np.ndarray) -> None:
         """Record a sample's spreads and constants, and shift the carried rows on."""
@@ -104,15 +119,45 @@ class Gains(ABC):
         self.belief = Belief(self.belief.mean, root, flat, spent)
 
 
-class InvariantGains(Gains):
-    """For a linear model with fixed matrices. Gains ignore the data's values, and once settled stay fixed."""
+class Loop(NamedTuple):
+    """The circuit over one sample, as a linear filter.
+
+    Attributes:
+        matrix: (latent, latent), the sweep.
+        held: (state, noise channel), the states' response to a steady unit of each noise.
+        slope: (output channel, latent).
+        root, flat: the latents' spread as the hold begins.
+    """
+
+    matrix: np.ndarray
+    held: np.ndarray
+    slope: np.ndarray
+    root: np.ndarray
+    flat: np.ndarray
+
+
+class LinearGains(Gains):
+    """For a linear model, whose gains ignore the data's values."""
 
     steps = (0,)
 
+    def _use(self, system: InvariantSystem) -> None:
+        self.system, self._slope = system, system.observe.latent @ self.latents.arguments()
+
+    def _filter(self, row: int) -> tuple[Loop, Update, np.ndarray]:
+        """Take `belief` through a sample's sweep and hold. The last part is what its carried rows lose on the way."""
+        move = self.system.transition(0.0, self.clock.lengths[row])
+        root, flat, lost = predict(self.belief.root, self.belief.flat, move.matrix, move.noise)
+        loop = Loop(move.matrix, move.held @ self.system.noise_matrix, self._slope, root, flat)
+        return loop, update(root, flat, self._slope, self.latents.sensor, self.seen[row]), lost
+
+
+class InvariantGains(LinearGains):
+    """For fixed matrices. Once the gains have settled, they stay fixed."""
+
     def follow(self, system: InvariantSystem) -> None:
-        self.system = system
-        arguments = self.latents.arguments()
-        self._slope, self._report = system.observe.latent @ arguments, system.readout.latent @ arguments
+        self._use(system)
+        self._report = system.readout.latent @ self.latents.arguments()
         schedule, seen = self.schedule, self.seen[self.schedule.rows]
         repeats = (schedule.pieces[1:] + schedule.pieces[:-1] == 2) & (seen[1:] == seen[:-1]).all(1)
         repeats &= schedule.lengths[1:] == schedule.lengths[:-1]
@@ -130,13 +175,11 @@ class InvariantGains(Gains):
         changes, row = self._pacing(sample), self.schedule.rows[sample]
         if not self.schedule.arrives[sample]:
             return changes
-        before, move = self.belief, self.system.transition(0.0, self.clock.lengths[row])
-        root, flat, lost = predict(before.root, before.flat, move.matrix, move.noise)
-        after = update(root, flat, self._slope, self.latents.sensor, self.seen[row])
+        before, (loop, after, lost) = self.belief, self._filter(row)
         self._commit(row, after, lost, self._report)
         pairs = zip(self.belief[1:], before[1:])
         if unchanged(self.belief.root, before.root) and all(unchanged(*np.atleast_2d(*pair)) for pair in pairs):
             self._idle_until = int(self._changes_at[np.searchsorted(self._changes_at, sample, "right")])
             for kept in (self.sd, self.constant, self.blur):
                 kept[row : row + self._idle_until - sample] = kept[row]
-        return changes | self._weights(after, self._slope, self._white(move.held @ self.system.noise_matrix, row))
+        return changes | self._weights(after, self._slope, loop.held, row)

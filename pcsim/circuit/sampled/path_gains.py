@@ -45,7 +45,7 @@ class PathGains(Gains):
         self._errors = [[Port(name, part) for name in errors] for part in ("value", "explained")]
 
     def _latent(self, read: Reader) -> np.ndarray:
-        return _joined(read, self.wiring.latents)
+        return self.basis.latents(_joined(read, self.wiring.latents))
 
     def _innovations(self, read: Reader) -> np.ndarray:
         return _joined(read, self._errors[0]) + _joined(read, self._errors[1])
@@ -64,12 +64,11 @@ class PathGains(Gains):
             self._arrive(row, latent)
         value, self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])
         self._step = update(self._root, self._flat, self._slope, self.latents.sensor, self.seen[row])
-        weights = self._weights(self._step, self._slope, self._white(self._move.held, row))
         if self.system.dynamics.linear_outputs:
-            return weights
+            return self._weights(self._step, self._slope, self._move.held, row)
         if step == self._sweep.steps:
             self._begin_descent(row)
-        return {**weights, **self._descend(row, step, latent, value, weights["gain"], read)}
+        return self._descend(row, step, latent, value, read)
 
     def close(self, read: Reader) -> None:
         if self.forgetting and self._pending is not None:
@@ -135,14 +134,14 @@ class PathGains(Gains):
         self._whiten = self._step.whiten
         self._colour = np.linalg.inv(self._whiten + np.diag(~seen)) * seen
 
-    def _descend(
-        self, row: int, step: int, latent: np.ndarray, value: np.ndarray, weights: np.ndarray | float, read: Reader
-    ) -> Changes:
+    def _descend(self, row: int, step: int, latent: np.ndarray, value: np.ndarray, read: Reader) -> Changes:
         last = step == self.steps[-1]
         support, moved = self.wiring.support, latent - self._prior
-        gain = np.reshape(weights, (-1, len(value))) @ self._step.whiten
+        whitened = self._step.whiten @ self._slope
+        fresh = self._gain(self._step, whitened, self._move.held, row)
+        gain = fresh @ self._step.whiten
         pull = np.concatenate([gain[: len(latent)], gain[len(gain) - len(support) :]])
-        prior_error = read(PRIOR) if len(support) else np.empty(0)
+        prior_error = self.basis.prior_errors(read(PRIOR)) if len(support) else np.empty(0)
         where, standing = (latent, moved, prior_error, self._slope), np.append(moved, prior_error)
         target = pull @ (np.where(self.seen[row], self.observed[row] - value, 0) + self._slope @ moved)
         left = self._descent.along(*where, target - standing)[0].max()
@@ -154,19 +153,14 @@ class PathGains(Gains):
             )
         if last or left < _SETTLED:
             self._next_look = self.steps[-1] + 1
-            return {"relax": 0.0}
+            return self._synapses(self._step.whiten, whitened, fresh) | {"relax": 0.0}
         # The error units lag, so over one step the others are drawn to a blend of old and new.
         lagging = self._colour @ _joined(read, self._errors[0]) + self._slope @ moved
         blend = 0.4 * target + 0.6 * pull @ lagging
         relax = self._descent.safe_rate(*where, blend - standing)
         coasting = left < 1e-7 and relax == 0.5
         self._next_look = min(step + (4 if coasting else 1), self.steps[-1])
-        return {
-            "precision": self._whiten[self._lower],
-            "explained": (self._whiten @ self._slope)[:, support].ravel(),
-            "gain": (gain @ self._colour).ravel(),
-            "relax": relax,
-        }
+        return self._synapses(self._whiten, self._whiten @ self._slope, gain @ self._colour) | {"relax": relax}
 
     def settle(self, latent: np.ndarray) -> None:
         """Close the last sample's hold, which ended with the units at `latent`."""

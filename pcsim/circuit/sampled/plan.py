@@ -142,9 +142,10 @@ class SampledPlan(Plan):
         width = now.shape[2]
         self._mean[rows] = (earlier if self.lag else now)[:, 0, -width:]
         self._last = np.append(now[-1], earlier[-1]).reshape(-1, width)[: self.lag][::-1]
-        self._final = latent[-1, 0]
-        noises = np.stack([latent[:, 0] @ order.T for order in self._noise_orders], axis=1)
-        states = latent[:, 0, self.latents.states]
+        latent = self.wiring.basis.latents(latent[:, 0])
+        self._final = latent[-1]
+        noises = np.stack([latent @ order.T for order in self._noise_orders], axis=1)
+        states = latent[:, self.latents.states]
         self._motion[rows] = motion(self.model.dynamics, self.model.weights, states, noises, self.drive[rows])
 
         sensory, constant = self._sensory(mismatch, self.rule.seen[rows])

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcsim.circuit.builder import Builder
+from pcsim.circuit.links import sharing, wire_links
 from pcsim.circuit.network import Circuit, Phase, Population, Port
-from pcsim.gaussian.latents import Latents, per_channel
+from pcsim.circuit.sampled.basis import Basis
+from pcsim.gaussian.latents import Latents
 from pcsim.model.noise import Held
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
@@ -24,6 +26,7 @@ _MOVED = f"dmoved/dt = {_SETTLE.format('moved')}"
 _FLOWING = f"dvalue/dt = sweep * pace * (drive + noise) + {_SETTLE.format('moved')}\n{_MOVED}"
 _STILL = f"dvalue/dt = {_SETTLE.format('moved')}\n{_MOVED}"
 _CLEARED = f"dvalue/dt = {_SETTLE.format('value')}"
+_RELAY = "value = gain"  # it helps to correct the states, whose straight path a lag would bend
 _RAMP = "dvalue/dt = sweep * slope"
 _SENSORY = """
 dvalue/dt = hold * (drive - value) / tau
@@ -36,17 +39,21 @@ class Wiring(NamedTuple):
     """The circuit, and the ports by which a plan or a rule reaches it.
 
     Attributes:
-        latents: ports that hold the latent vector, end to end.
+        latents: ports that hold the latent vector, end to end, in `basis`.
         reported: ports that hold every reported channel.
-        support: the latents that the outputs depend on; `PRIOR` has a unit for each.
         formulas: by projection, its weights as a function of the model's learnt weights.
     """
 
     circuit: Circuit
     latents: list[Port]
     reported: list[Port]
-    support: np.ndarray
+    basis: Basis
     formulas: dict[str, Function]
+
+    @property
+    def support(self) -> np.ndarray:
+        """The latents that the outputs depend on; `PRIOR` has a unit for each."""
+        return self.basis.support
 
 
 def error_population(variable: Variable) -> str:
@@ -60,6 +67,7 @@ def wire_sampled(
     """`start` is the latents' mean at the first sample, and `drive` is [inputs, time] there."""
     model = latents.model
     dynamics, builder, timing = model.dynamics, Builder(model.weights), {"tau": tau}
+    basis = Basis(latents)
 
     def add(name: str, size: int, role: str, equations: str, variable: str = "", **more: Any) -> Port:
         constants = timing if "tau" in equations else {}
@@ -67,6 +75,10 @@ def wire_sampled(
             # The slope behind `feedback` changes as units move, so its past values would mislead them.
             equations = equations.replace("hold * (gain", "hold * relax * (gain").replace("+ explained", "+ feedback")
         return Port(builder.add(Population(name, size, role, equations, variable, constants=constants, **more)))
+
+    def passed_on(name: str, signal: Port) -> Port:
+        """Link a variable's error units, if it has links."""
+        return wire_links(builder, model.variables[name], signal, *basis.links[name]) if name in basis.links else signal
 
     given = {}
     known = {v.name: (f"{v.name}.input", v.size) for v in model.having("input")}
@@ -85,6 +97,7 @@ def wire_sampled(
         events = {"sweep": "moved = 0"} | ({"hold": "value = (1 - arrives) * value"} if held_cause else {})
         name, size = error_population(source.variable), source.span.stop - source.span.start
         equations = _STILL if held_cause else _FLOWING.replace("(drive + noise)", "drive")
+        equations += sharing() if source.variable.lateral else ""
         latent_ports.append(
             add(name, size, "error", equations, source.variable.name, orders=source.form.size, on_enter=events)
         )
@@ -107,18 +120,22 @@ def wire_sampled(
     for name, sums in dynamics.right_sides(builder.graph, given, builder.weights).items():
         builder.wire(f"{name}.equation", [Port(f"{name}.prediction", "drive")], list(sums), name)
     drift = latents.noise_flow()[0]
-    for (variable, form, mixing, span), port in zip(latents.sources, latent_ports):
+    for (variable, _, _, span), port in zip(latents.sources, latent_ports):
         noise = [Port(f"{variable.name}.prediction", "noise")]
-        builder.connect(f"{variable.name}.noise", [port], noise, per_channel(mixing, np.eye(1, form.size)))
+        builder.connect(f"{variable.name}.noise", [passed_on(variable.name, port)], noise, basis.noises[variable.name])
         if drift[span, span].any():
             builder.connect(f"{variable.name}.motion", [port], [port._replace(variable="drive")], drift[span, span])
 
-    outputs = model.having("output")
+    outputs, innovations = model.having("output"), []
     for v in outputs:
         sense = add(f"{v.name}.sense", v.size, "sense", "mismatch = value - expected", v.name, held=("value",))
         expected = [sense._replace(variable="expected")]
         builder.connect(f"{v.name}.expected", [Port(f"{v.name}.prediction")], expected, np.eye(v.size))
-        add(f"{v.name}.error", v.size, "error", _SENSORY, v.name, on_enter={"sweep": "value = 0\nexplained = 0"})
+        linked, events = v.name in basis.sensory, {"sweep": "value = 0\nexplained = 0"}
+        equations = _SENSORY.rstrip() + sharing("innovation") if linked else _SENSORY
+        port = add(f"{v.name}.error", v.size, "error", equations, v.name, on_enter=events)
+        innovation = port._replace(variable="innovation")
+        innovations.append(passed_on(v.name, innovation) if linked else innovation)
 
     # Everything that the sensory errors correct, in the order of the gain's rows.
     corrected = list(latent_ports)
@@ -134,8 +151,14 @@ def wire_sampled(
         builder.project("shift", [*reported, READOUT], onward, units, units, np.ones(len(units)))
     cleared = {"sweep": "value = 0"}
     for name, span in latents.white_spans.items():
-        corrected.append(add(f"{name}.error", span.stop - span.start, "error", _CLEARED, name, on_enter=cleared))
-    support = _support(latents)
+        if name in basis.links:
+            port = add(f"{name}.error", span.stop - span.start, "error", _RELAY + sharing(), name)
+            states = [Port(f"{name}.prediction", "gain")]
+            builder.connect(f"{name}.noise", [passed_on(name, port)], states, basis.noises[name])
+        else:
+            port = add(f"{name}.error", span.stop - span.start, "error", _CLEARED, name, on_enter=cleared)
+        corrected.append(port)
+    support = basis.support
     if len(support):
         corrected.append(add(PRIOR.population, len(support), "error", _CLEARED, on_enter=cleared))
 
@@ -150,20 +173,9 @@ def wire_sampled(
     explained = np.zeros((channels, latents.size))
     explained[:, support] = 1
     gains("explained", [p._replace(variable="moved") for p in latent_ports], sensory("error", "feedback"), explained)
-    gains(
-        "gain",
-        sensory("error", "innovation"),
-        [p._replace(variable="gain") for p in corrected],
-        np.ones((rows, channels)),
-    )
+    gains("gain", innovations, [p._replace(variable="gain") for p in corrected], np.ones((rows, channels)))
 
     phases = [Phase("sweep", PHASE_SECONDS, sweep_steps), Phase("hold", PHASE_SECONDS, hold_steps)]
     modulators = {"pace": 0.0, "departs": 1.0, "arrives": 1.0} | ({} if dynamics.linear_outputs else {"relax": 1.0})
     circuit = builder.circuit(phases, modulators)
-    return Wiring(circuit, latent_ports, reported, support, builder.formulas)
-
-
-def _support(latents: Latents) -> np.ndarray:
-    arguments = latents.arguments()
-    columns = latents.model.dynamics.observe.slopes.columns
-    return np.flatnonzero(arguments[np.unique(columns[columns < len(arguments)])].any(0))
+    return Wiring(circuit, latent_ports, reported, basis, builder.formulas)

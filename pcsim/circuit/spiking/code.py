@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcsim.circuit.links import SHARED
 from pcsim.circuit.network import SPIKE, Circuit, Firing, Population, Port, Projection
 from pcsim.errors import InputError
 from pcsim.model.syntax import parse_equations
@@ -120,7 +121,8 @@ def spiking_circuit(circuit: Circuit, pools: Mapping[str, Pools], biology: Biolo
     """The circuit with these populations as neurons. Trials differ in their noise, not in their neurons."""
     for projection in circuit.projections.values():
         for source in projection.sources:
-            if source.population in pools and source.variable != "value":
+            # What a linked unit shares is a dendritic sum of its own filtered spikes and its neighbours'.
+            if source.population in pools and source.variable not in ("value", SHARED):
                 raise InputError(
                     f'projection "{projection.name}" carries "{source.variable}" of {source.population}, '
                     "which spikes do not. Use another scheme."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Changes, Port, Probe, Reader
+from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.spiking.code import FAST_TRACE, Pools
 from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, ECHO, HOLD_SECONDS, REPORT, wire_held
@@ -17,16 +18,16 @@ from pcsim.result.estimate import Estimate
 
 
 class _Jittered:
-    """A system whose latents each take on independent noise of s.d. `jitter` before every sample."""
+    """A system whose latents' units each take on independent noise of s.d. `jitter` before every sample."""
 
-    def __init__(self, system: Any, size: int) -> None:
-        self._system, self.jitter = system, np.zeros(size)
+    def __init__(self, system: Any, size: int, basis: Basis) -> None:
+        self._system, self.jitter, self._basis = system, np.zeros(size), basis
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._system, name)
 
     def _noisier(self, step: Any) -> Any:
-        return step._replace(noise=np.hstack([step.noise, np.diag(self.jitter)]))
+        return step._replace(noise=np.hstack([step.noise, self._basis.latents(np.diag(self.jitter)).T]))
 
     def transition(self, *interval: Any) -> Any:
         return self._noisier(self._system.transition(*interval))
@@ -88,9 +89,11 @@ class Held(Following):
         else:
             changes = dict(self._inner(sample, self._calls[step], self._reader(read, bool(step))))
         if "gain" in changes:
-            self.gain = np.reshape(changes["gain"], self.gain.shape)
+            basis = self.gains.basis
+            direct = basis.direct(np.reshape(changes["gain"], self.gain.shape))
+            self.gain = basis.overall(direct)
             self._explained = np.reshape(changes["explained"], self._explained.shape)
-            echo = self.gain[self.wiring.support]
+            echo = np.hstack([part[basis.support] for part in (direct, *basis.relays.values())])
             changes |= {"echo": echo.ravel()} if self._descends else {"explained": (self._explained @ echo).ravel()}
         reach = self.reach[self.stage[self.rows[sample]]]
         np.maximum(reach, np.sqrt((self.gain**2).sum(1)), out=reach)
@@ -140,7 +143,7 @@ class HeldInference(Held):
         size, ports = self.gains.latents.size, self.wiring.latents
         parts = [jitter[port.population] for port in ports] if jitter else [np.zeros((START_UP + 1, size))]
         self._jitter = np.hstack([np.zeros((START_UP + 1, 0)), *parts])
-        self._system = plan.rule.system = _Jittered(plan.rule.system, size)
+        self._system = plan.rule.system = _Jittered(plan.rule.system, size, self.gains.basis)
         self.pooled = [*(port.population for port in ports), *self.outputs]
         self._lossy = [Port(name, "lost") for name in self.pooled]
         self._firsts = np.cumsum([0] + [self.circuit.populations[name].size for name in self.pooled[:-1]])
@@ -174,7 +177,7 @@ class HeldInference(Held):
             self._diffuse[row] = gains.belief.flat.any()
             loss = self._hear_losses(max(row - 1, 0), np.concatenate([read(port) for port in self._lossy]))
             if loss.any():
-                widening = np.column_stack([loss, np.diag(loss) / 2])
+                widening = np.ascontiguousarray(gains.basis.latents(np.vstack([loss, np.diag(loss) / 2])).T)
                 root, _, gone = predict(*gains.belief[1:3], np.eye(len(loss)), widening)
                 gains.belief = gains.belief._replace(root=root, spent=gains.belief.spent + (gone**2).sum(1))
             jitter = self._jitter[self.stage[max(row - 1, 0)]]  # the last hold's errors are still there
@@ -215,9 +218,9 @@ class HeldInference(Held):
         return estimate
 
     def _reported(self, variances: np.ndarray) -> np.ndarray:
-        """What the latents' independent variances (sample, latent) give the reported channels."""
-        latents = self.gains.latents
-        model, arguments, latent = latents.model, latents.arguments(), np.concatenate(self._latent)
+        """What independent variances (sample, latent) of the latents' units give the reported channels."""
+        latents, latent = self.gains.latents, np.concatenate(self._latent)
+        model, arguments = latents.model, self.gains.basis.slopes(latents.arguments())
 
         def squared_slopes(row: int) -> np.ndarray:
             point = np.concatenate([arguments @ latent[row], self.plan.drive[row], model.weights])

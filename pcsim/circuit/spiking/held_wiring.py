@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.circuit.builder import Builder
+from pcsim.circuit.links import SHARED, sharing
 from pcsim.circuit.network import Circuit, Phase, Population, Port
 from pcsim.circuit.sampled.schedule import Schedule
 from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR, READOUT, Wiring
@@ -129,9 +130,16 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
 
     builder, errors = Builder(np.empty(0)), list(map(Port, outputs))
     builder.populations = {name: rewired(population) for name, population in circuit.populations.items()}
-    builder.projections = dict(circuit.projections, gain=replace(circuit.projections["gain"], sources=tuple(errors)))
-    width, channels = (
-        sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors)
+    for name, old in circuit.populations.items():
+        if "neighbours" in old.equations:
+            builder.add(replace(new := builder.populations[name], equations=new.equations + sharing()))
+    for name, projection in circuit.projections.items():  # here a sensory error's value is its innovation
+        sources = (Port(p.population) if p.variable == "innovation" else p for p in projection.sources)
+        builder.projections[name] = replace(projection, sources=tuple(sources))
+    # Linked white errors correct the states a synapse later, so their share is echoed from their own spikes.
+    correcting = errors + [Port(f"{name}.error", SHARED) for name in wiring.basis.relays]
+    width, channels, echoed = (
+        sum(circuit.populations[p.population].size for p in ports) for ports in (wiring.reported, errors, correcting)
     )
     averaging = f"dvalue/dt = average * drive / {manner.phases[-2].seconds}"
     builder.add(Population(REPORT.population, width, "readout", averaging, on_enter={"average": "value = 0"}))
@@ -145,7 +153,7 @@ def wire_held(wiring: Wiring, outputs: list[str], slowness: int) -> Circuit:
     feedback, support = circuit.projections["explained"].targets, len(wiring.support)
     if descends:
         builder.add(Population(ECHO.population, support, "dendrite", cleared, on_enter={"sweep": "value = 0"}))
-        plastic("echo", errors, [ECHO._replace(variable="gain")], support, channels)
-    plastic("explained", [ECHO] if descends else errors, feedback, channels, support if descends else channels)
+        plastic("echo", correcting, [ECHO._replace(variable="gain")], support, echoed)
+    plastic("explained", [ECHO] if descends else correcting, feedback, channels, support if descends else echoed)
     phases = (circuit.phases[0]._replace(seconds=seconds), *[_RELEASE] * releases, *manner.phases)
     return builder.circuit(phases, circuit.modulators)

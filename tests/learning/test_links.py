@@ -1,0 +1,41 @@
+"""Lateral links as synapses that waking changes and sleep removes."""
+
+import numpy as np
+import pytest
+
+import pcsim
+from pcsim import refining
+from pcsim.learning import replay
+from pcsim.running import run_plan
+
+PAIR = np.array([[0, 0.6, 0], [0.6, 0, 0], [0, 0, 0]])
+
+
+def regions(name, smoothness):
+    variables = {"x": {"size": 3, "noise": 1 if name == "x" else 0.2}, "y": {"columns": list("abc"), "noise": 0.3}}
+    variables[name] |= {"lateral": {"sd": 0.3, "init": 0, "prune": True}, "smoothness": smoothness}
+    return pcsim.Model(equations="dx/dt = -x\ny = x", dt=1, kernel="matern32", variables=variables)
+
+
+@pytest.mark.parametrize(("name", "smoothness"), [("x", 0), ("x", 0.7), ("y", 0)])
+def test_a_pruned_link_leaves_every_circuit_and_may_regrow(name, smoothness, monkeypatch):
+    model, key, plans = regions(name, smoothness), f"{name}.lateral", []
+    for module in (refining, replay):
+        monkeypatch.setattr(module, "run_plan", lambda plan, *how: plans.append(plan) or run_plan(plan, *how))
+    data = pcsim.simulate(model, 200, parameters={key: PAIR}, seed=1)
+    awake, fitted = pcsim.wake(model, data), pcsim.fit(model, data)
+    assert len(plans[0].circuit.projections[key].weights) == 6
+    assert (np.abs(awake.mean[key] - fitted.mean[key]) <= fitted.sd[key]).all()
+
+    slept = pcsim.sleep(awake)
+    assert (slept.kept[key] == (PAIR != 0)).all()
+    assert slept.mean[key] == pytest.approx(pcsim.sleep(fitted).mean[key], abs=0.005)
+    assert len(plans[-1].circuit.projections[key].weights) == 2  # the last replay
+    audit = pcsim.audit(slept)
+    assert audit.synapses == tuple(pcsim.build_circuit(each.model, data).synapses for each in (awake, slept))
+    assert audit.synapses[0] - audit.synapses[1] == 4 and audit.gains[0] == audit.gains[1]
+
+    changed = pcsim.simulate(model, 200, parameters={key: PAIR[::-1, ::-1]}, seed=2)
+    again = pcsim.wake(slept, changed, forgetting=0.02)
+    assert len(plans[-1].circuit.projections[key].weights) == 2
+    assert pcsim.sleep(again).fate[key][1, 2] == "regrown"
