@@ -1,6 +1,5 @@
 """Reading delimited text as people and spreadsheets save it."""
 
-import csv
 import io
 import re
 import statistics
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pcsim import limits
+from pcsim.data.lines import COMMENT, MAY_BE_ROW, cells, skipped_spans
 from pcsim.errors import DataError
 from pcsim.files import PathLike
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PREAMBLE = 200  # lines in which to look for the header
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|```|sep=.(?!.)")  # a spreadsheet's #DIV/0! is a cell
 
 
 def folded(name: object) -> str:
@@ -31,8 +30,9 @@ def folded(name: object) -> str:
 def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
     """A CSV or TSV file, indexed by line number. Columns that hold any text stay text.
 
-    Comments and the lines above the header are skipped. The header is the line with most of the
-    `expected` names, or else the first as wide as the data. A row of empty cells is kept as missing values.
+    Comments and the lines above the header are skipped, but not rows whose label starts with #. The header is
+    the line with most of the `expected` names, or else the first as wide as the data. A row of empty cells is
+    kept as missing values.
     """
     import pandas as pd
 
@@ -40,9 +40,14 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
     text = _read_text(path)
     top = [line[0].removesuffix("\n") for line in islice(re.finditer(r".*\n?", text), _PREAMBLE)]
     separator, header, names = _find_header(path, top, {folded(name) for name in expected})
-    text, lines = _body(text, len("\n".join(top[:header])), header, separator, single=len(names) == 1)
+    start = len("\n".join(top[:header]))
+    commented = text.find("\n#", start, start + 3) >= 0
+    text, lines = _body(text, start, header, separator, skipped_spans(path, text, start, separator, len(names)))
     if not len(lines):
-        raise DataError(f"{path.name}: it has no rows below its header. Check how it was exported.")
+        remedy = "Lines that start with # are comments: put quotes around such labels."
+        raise DataError(
+            f"{path.name}: it has no rows below its header. {remedy if commented else 'Check how it was exported.'}"
+        )
     if separator != ",":
         text = _with_decimal_points(path, text, separator, lines)
     width = 1 + max(len(names), top[header - 1].count(separator), text.count(separator, 0, text.find("\n")))
@@ -85,21 +90,13 @@ def _read_text(path: Path) -> str:
         raise DataError(f'{path.name}: it is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    """A line's cells, up to the last that is filled."""
-    try:
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:
-        return []
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
 def _find_header(path: Path, lines: list[str], expected: set[str]) -> tuple[str, int, list[str]]:
     """The separator, the header's line number and the column names."""
     top = {number: line for number, line in enumerate(lines, 1) if line.strip()}
-    rows = [line for line in top.values() if not _COMMENT.match(line)]
+    first = next((number for number, line in top.items() if not COMMENT.match(line)), 0)
+    rows = [
+        line for number, line in top.items() if not COMMENT.match(line) or (number > first and MAY_BE_ROW.match(line))
+    ]
     if not rows:
         raise DataError(f"{path.name}: it is empty. Check how it was exported.")
     rows = rows[len(rows) // 2 :]
@@ -107,27 +104,24 @@ def _find_header(path: Path, lines: list[str], expected: set[str]) -> tuple[str,
     common = [mark for mark in marks if 2 * sum(mark in row.strip(" ") for row in rows) > len(rows)] or [","]
 
     def matches(line: str, mark: str) -> int:  # numpy.savetxt writes its header as a comment
-        return len(expected.intersection(map(folded, _cells(line.lstrip("#"), mark))))
+        return len(expected.intersection(map(folded, cells(line.lstrip("#"), mark))))
 
     separator = common[0]
     if len(common) > 1:  # the other marks lie inside cells
         separator = max(common, key=lambda mark: max(matches(line, mark) for line in top.values()))
-    width = statistics.mode(len(_cells(row, separator)) for row in rows)
+    width = statistics.mode(len(cells(row, separator)) for row in rows)
 
     def merit(number: int) -> tuple[int, bool]:
-        wide = len(_cells(top[number], separator)) >= width and not _COMMENT.match(top[number])
+        wide = len(cells(top[number], separator)) >= width and not COMMENT.match(top[number])
         return matches(top[number], separator), wide
 
     header = max(top, key=merit)
-    return separator, header, _cells(top[header].lstrip("#"), separator)
+    return separator, header, cells(top[header].lstrip("#"), separator)
 
 
-def _body(text: str, start: int, header: int, separator: str, single: bool) -> tuple[str, np.ndarray]:
-    """The rows that follow the header, which ends at `start`, and the line number of each."""
-    # In a table of a `single` column, an empty line is how a missing value is saved.
-    skipped = _COMMENT.pattern + ("" if single else r"| *(?![^\n])")
-    gaps = re.compile(rf"\n(?=[#`s \n])(?:{skipped}).*").finditer(text, start)
-    edges = [start, *(edge for gap in gaps for edge in gap.span()), len(text)]
+def _body(text: str, start: int, header: int, separator: str, gaps: list[tuple[int, int]]) -> tuple[str, np.ndarray]:
+    """The rows that follow the header, which ends at `start`, less the `gaps`, and the line number of each."""
+    edges = [start, *(edge for gap in gaps for edge in gap), len(text)]
     spans = list(zip(edges[::2], edges[1::2]))
     counts = [text.count("\n", *span) for span in spans]
     lines = header + 1 + np.arange(sum(counts)) + np.repeat(np.arange(len(counts)), counts)

@@ -21,6 +21,8 @@ SAVED = {
     "spaces": CLEAN.replace(",", ", "),
     "title": "Flight 3,,,\nRate,120\n\n" + CLEAN,
     "comments": "# by me, today, here, again, twice\n" + CLEAN.replace("\n2,", "\n# gust\n2,"),
+    "rows commented out": CLEAN.replace("\n2,", "\n#1,9,9,9\n#1.5,,9,9\n# 1.7,9,9,9\n#-1e-3,9,9,9\n#,9,9,9\n2,"),
+    "comments without a space": CLEAN.replace("\n2,", "\n#gust\n#\n#rate,120\n#note,,,\n#s,mV,mV,V\n####\n2,"),
     "savetxt": "# " + CLEAN,
     "sep line": "sep=,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n2,", "\n\n,,,\n  \n2,") + ",,,\n\n",
@@ -169,3 +171,63 @@ def test_what_reads_two_ways_is_refused(timed, tmp_path, text, message):
 def test_the_header_settles_which_mark_separates(tmp_path):
     (tmp_path / "data.csv").write_text("t,y,note\n0,1,a;b\n1,2,c;d\n")
     assert read_table(tmp_path / "data.csv", ["t", "y"])["y"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("top", ["", "# ", "Flight 3\nBy me\nToday\n\n", "#rate=120\n#1 of 2\n"])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["#1", "#2", "#12"],
+        ["#ff0000", "#000000", "#00FF00"],
+        ["#fff", "#cue", "#a-1"],
+        ["red", "#ff0000", "blue"],
+        ["#1", "control", "#12"],
+    ],
+)
+def test_rows_whose_labels_start_with_a_hash_are_data(labels, top, separator, tmp_path):
+    rows = [f"{label},{k},1.5".replace(",", separator) for k, label in enumerate(labels)]
+    lines = [top + separator.join(["id", "t", "y"]), rows[0], "# a gust", "#gust", f"# {rows[1]}", *rows[1:]]
+    table = read_table(saved(tmp_path, "\n".join(lines), "data.txt"), ["t", "y"])
+    assert table.to_dict("list") == {"id": labels, "t": [0, 1, 2], "y": [1.5] * 3}
+    assert list(table.index - top.count("\n")) == [2, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("id\n#1\n# note\n#2\n", ["#1", "#2"]),
+        ("id\n1\n#2\n#note\n3\n", [1, 3]),
+        ("id,y\n#1,5\n#2,\n#3\n##4,5\n", ["#1", "#2", "#3"]),
+        ("id,y\n#1,5\n,6\n#,7\n#2,7\n", ["#1", "", "#2"]),
+        ("id,y\n#a,long\n#b,short\n", ["#a", "#b"]),
+        ("id,y\ns01,5\n#s02,6\ns03,7\n", ["s01", "s03"]),
+        ("id,y\nred,5\n#red,6\n#see above, please\n", ["red"]),
+        ("id,y\n2024-01-01,5\n#2024-01-02,6\n", ["2024-01-01"]),
+        ("id,y\n1 Feb 2024,5\n#1 Mar 2024,6\n", ["1 Feb 2024"]),
+        ("id;y\n0,5;5\n#1,5;6\n", [0.5]),
+        ('id,y\n1,5\n"#2",6\n', ["1", "#2"]),
+    ],
+)
+def test_the_other_rows_tell_a_label_from_a_comment(text, labels, tmp_path):
+    assert read_table(saved(tmp_path, text), ["id", "y"])["id"].fillna("").tolist() == labels
+
+
+@pytest.mark.parametrize(
+    "rows", ["red,5\n#blue,6", "1,5\n#ff0000,6", "1,5\n#2,6\nsham,7", "#1,5\n#0.5,6", "#cue,5\n#note,"]
+)
+def test_a_line_that_may_be_a_row_or_a_comment_is_refused(rows, tmp_path):
+    with pytest.raises(pcsim.DataError, match="line 3: it starts with #.*space after the #.*quotes"):
+        read_table(saved(tmp_path, f"id,y\n{rows}\n"), ["y"])
+
+
+def test_a_table_of_comments_alone_says_so(tmp_path):
+    with pytest.raises(pcsim.DataError, match="no rows.*start with # are comments"):
+        read_table(saved(tmp_path, "id,y\n# 1,5\n# 2,6\n"), ["y"])
+
+
+def test_trials_may_be_labelled_with_a_hash(timed, tmp_path):
+    text = "trial,t,left,right,drive\n#1,0,1,2,3\n#1,1,4,5,6\n#2,0,7,8,9\n"
+    data = pcsim.read_data(saved(tmp_path, text), timed)
+    assert data["trial"].values.tolist() == ["#1", "#2"]
+    np.testing.assert_array_equal(data["y"][0], [[1, 2], [7, 8]])
