@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.harness import SHARED, golden
-from benchmarks.regressions import brute_force, joint_fit, recorded_regressions, sparse_regression
+from benchmarks.regressions import brute_force, group_coverage, joint_fit, recorded_regressions, sparse_regression
 from experiments.bmr_mixture import clusters_found, discover
 from pcsim import bmr
 
@@ -99,6 +99,16 @@ def _group() -> Iterator[Row]:
     yield "PEB against the joint fit: means, variances, evidence", f"{error:.1e}", "1e-8"
 
 
+def _coverage() -> Iterator[Row]:
+    """As the true covariance between subjects goes through C/64, C/16, C/8, C/4, C/2 and C."""
+    for subjects, size, components in ((16, 4, "single"), (16, 4, "all"), (40, 10, "single"), (8, 1, "single")):
+        for name, variance, target in (("default", None, "90%"), ("held at 1/16", 1 / 16, "none")):
+            options = {"components": components, "log_precision_variance": variance}
+            shares = (group_coverage(800 // size, subjects, size, 1 / k, **options) for k in (64, 16, 8, 4, 2, 1))
+            check = f"PEB coverage, {subjects} by {size}, {components}, {name}"
+            yield check, " ".join(f"{share:.0%}" for share in shares), target
+
+
 def _recorded() -> Iterator[Row]:
     case = golden("bmr_gaussian")
     errors = []
@@ -130,6 +140,7 @@ def rows() -> Iterator[Row]:
     yield from _families()
     yield from _searches()
     yield from _group()
+    yield from _coverage()
     right = clusters_found(range(100)) == 5
     yield ("Mixture gives the true 5 clusters", f"{right[:20].sum()} of 20 seeds ({right.sum()} of 100)", "18 of 20")
     if SHARED.is_dir():

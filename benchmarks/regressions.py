@@ -78,6 +78,27 @@ def recorded_regressions(case: dict[str, Any]) -> tuple[list[Regression], bmr.Ga
     return regressions, bmr.Gaussian(0, inputs["prior_var"])
 
 
+def group_study(
+    rng: np.random.Generator, subjects: int, size: int, between: float, noise: float = 0.02
+) -> tuple[list[bmr.Gaussian], bmr.Gaussian, np.ndarray, np.ndarray]:
+    """Posteriors, prior, design and true effects of two equal groups. Variances are in units of the prior's."""
+    design = np.column_stack([np.ones(subjects), np.resize([-1, 1], subjects)])
+    effects = rng.normal(size=(2, size))
+    measured = design @ effects + rng.normal(0, np.sqrt(between + noise), (subjects, size))
+    posteriors = [bmr.Gaussian(each / (1 + noise), noise / (1 + noise)) for each in measured]
+    return posteriors, bmr.Gaussian(np.zeros(size), 1), design, effects.ravel()
+
+
+def group_coverage(studies: int, subjects: int, size: int, between: float, **options: Any) -> float:
+    """The share of true group effects that lie within their 90% intervals."""
+    rng, covered = np.random.default_rng(1000 + subjects), []
+    for _ in range(studies):
+        *given, truth = group_study(rng, subjects, size, between)
+        effects = bmr.peb(*given, **options).effects
+        covered.append(np.abs(effects.mean - truth) < 1.6449 * effects.sd)
+    return float(np.mean(covered))
+
+
 def joint_fit(
     subjects: list[Regression], design: np.ndarray, effects_prior: bmr.Gaussian, between_cov: np.ndarray
 ) -> tuple[bmr.Gaussian, float]:

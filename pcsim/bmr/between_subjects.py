@@ -1,5 +1,7 @@
 """Learning the between-subject precision: Newton's method on the exact evidence, then Laplace's."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import expit
 
@@ -12,34 +14,70 @@ MOST_STEPS = 200
 LONGEST_STEP = 2.0
 
 
-def learn_between(
-    hierarchy: Hierarchy, expected: np.ndarray, members: np.ndarray, variance: float
-) -> tuple[GroupFit, Gaussian, float]:
-    """The fit at the most probable log precisions γ, their posterior, and the evidence with γ integrated out.
+class Hyperprior(NamedTuple):
+    """The normal prior of each log precision γ."""
 
-    `members` (free parameters, components) marks the γ of each parameter; each γ has prior N(0, variance).
-    """
+    mean: float
+    variance: float
+
+
+USUAL = Hyperprior(0.0, 1 / 16)
+# Centred on 16 times the expected spread, which offsets the narrowing that comes of holding an uncertain γ at its mode.
+BROAD = Hyperprior(-float(np.log(16)), 4.0)
+
+
+class Between(NamedTuple):
+    """The fit at the most probable log precisions γ, their posterior, and the evidence with γ integrated out."""
+
+    fit: GroupFit
+    log_precision: Gaussian
+    evidence: float
+    hyperprior: Hyperprior
+
+
+def best_supported(hierarchy: Hierarchy, expected: np.ndarray, members: np.ndarray) -> Between:
+    """Learn under the usual hyperprior, unless the broad one has more evidence."""
+    usual = learn_between(hierarchy, expected, members, USUAL)
+    try:
+        broad = learn_between(hierarchy, expected, members, BROAD, usual.log_precision.mean)
+    except NumericalError:
+        if hierarchy.broadened:  # a wide spread makes such subjects improper, and the evidence has no peak
+            return usual
+        raise
+    return broad if broad.evidence > usual.evidence else usual
+
+
+def learn_between(
+    hierarchy: Hierarchy,
+    expected: np.ndarray,
+    members: np.ndarray,
+    hyperprior: Hyperprior,
+    start: np.ndarray | None = None,
+) -> Between:
+    """`members` (free parameters, components) marks the γ of each parameter. The search begins at `start`, or 0."""
+    centre, variance = hyperprior
 
     def fit_at(log_precision: np.ndarray) -> tuple[GroupFit, float]:
         scale = np.exp(-np.logaddexp(LOG_FLOOR, members @ log_precision) / 2)
         fit = GroupFit(hierarchy, expected * scale * scale[:, None])
-        return fit, fit.log_bayes_factor - log_precision @ log_precision / (2 * variance)
+        return fit, fit.log_bayes_factor - np.sum((log_precision - centre) ** 2) / (2 * variance)
 
-    log_precision = np.zeros(members.shape[1])
+    log_precision = np.zeros(members.shape[1]) if start is None else start
     fit, objective = fit_at(log_precision)
-    for _ in range(MOST_STEPS):
+    for taken in range(MOST_STEPS):
         gradient, hessian = fit.derivatives
         share = expit(log_precision - LOG_FLOOR)
         slope = -members * share / 2
         gradient = gradient @ slope
         curvature = np.diag(1 / variance - gradient * (1 - share)) - slope.T @ hessian @ slope
-        gradient = gradient - log_precision / variance
+        gradient = gradient - (log_precision - centre) / variance
         values, directions = np.linalg.eigh(curvature)
         # Where the objective is not concave, the step still climbs.
         values = np.maximum(np.abs(values), 0.01 / variance)
         cov = directions / values @ directions.T
         step = cov @ gradient
-        if gradient @ step < 1e-10 + 1e-13 * abs(objective):
+        # With few and unequal subjects the Hessian is rough, and the last digits come slowly.
+        if gradient @ step < (1e-10 if taken < MOST_STEPS // 2 else 0.05) + 1e-13 * abs(objective):
             break
         step /= max(1, np.abs(step).max() / LONGEST_STEP)
         for fraction in 0.5 ** np.arange(12):
@@ -57,7 +95,7 @@ def learn_between(
     else:
         raise _not_converged()
     evidence = objective - np.log(values * variance).sum() / 2
-    return fit, Gaussian.computed(log_precision, (cov + cov.T) / 2, None), float(evidence)
+    return Between(fit, Gaussian.computed(log_precision, (cov + cov.T) / 2, None), float(evidence), hyperprior)
 
 
 def _not_converged() -> NumericalError:

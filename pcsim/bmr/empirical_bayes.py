@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.bmr.between_subjects import learn_between
+from pcsim.bmr.between_subjects import BROAD, Hyperprior, best_supported, learn_between
 from pcsim.bmr.checks import checked_names, label, real_array, refuse
 from pcsim.bmr.distribution import shared_names
 from pcsim.bmr.gaussian import Gaussian
@@ -30,6 +30,7 @@ class Group(Tabulated):
     between_cov: the covariance of subjects about the group's prediction, (size, size).
     log_precision: the posterior of the learnt log precisions, or None if they were fixed.
     log_bayes_factor: the group model's log evidence less the sum of the subjects' own, in nats.
+    widened: whether the evidence replaced the default prior of the log precisions with a broad one.
     """
 
     effects: Gaussian
@@ -38,6 +39,7 @@ class Group(Tabulated):
     log_precision: Gaussian | None
     log_bayes_factor: float
     _fit: GroupFit
+    widened: bool = False
 
     @cached_property
     def subjects(self) -> list[Gaussian]:
@@ -55,7 +57,8 @@ class Group(Tabulated):
 
     def title(self) -> str:
         subjects = len(self._fit.hierarchy.design)
-        return f"Group effects of {subjects} subjects: {self.log_bayes_factor:+.3f} nats over separate fits"
+        note = "; their spread was learnt under a broad prior, which has more evidence" if self.widened else ""
+        return f"Group effects of {subjects} subjects: {self.log_bayes_factor:+.3f} nats over separate fits{note}"
 
     def columns(self) -> Mapping[str, Any]:
         return self.effects.columns()
@@ -70,7 +73,7 @@ def peb(
     components: str | Sequence = "single",
     between_cov: ArrayLike | None = None,
     effects_prior: Gaussian | None = None,
-    log_precision_variance: float = 1 / 16,
+    log_precision_variance: float | None = None,
 ) -> Group:
     """Fit θ_i = Σ_c design[i, c] effects_c + noise to subjects that were fitted one by one.
 
@@ -81,6 +84,8 @@ def peb(
         parameter, or "fixed" to learn none.
     between_cov: the expected covariance between subjects, by default C / 16. Learning multiplies its
         inverse by e⁻⁸ + e^γ, with prior γ ~ N(0, log_precision_variance).
+    log_precision_variance: if left out it is 1/16, unless the broad prior γ ~ N(−ln 16, 4) has more evidence.
+        Then that is used, and the result is `widened`.
     effects_prior: by default the effects of covariate c have covariance C / mean(design[:, c]²), and the
         means that come closest to giving every subject the prior's mean.
     """
@@ -120,15 +125,18 @@ def peb(
         expected = pooled.cov / 16 if between_cov is None else Gaussian(pooled.mean, between_cov).cov
     except InputError as error:
         raise InputError(f"peb: between_cov: {error}") from None
-    members = _components(components, support)
+    members, hyperprior = _components(components, support), None
     if members is None:
         fit = GroupFit(hierarchy, hierarchy.matrix(expected))
         log_precision, evidence = None, fit.log_bayes_factor
+    elif log_precision_variance is None:
+        fit, log_precision, evidence, hyperprior = best_supported(hierarchy, hierarchy.matrix(expected), members)
     else:
         variance = real_array(log_precision_variance, "peb: log_precision_variance")
         if variance.ndim or variance <= 0:
             raise InputError(f"peb: log_precision_variance is {variance}. Give one positive number.")
-        fit, log_precision, evidence = learn_between(hierarchy, hierarchy.matrix(expected), members, float(variance))
+        hyperprior = Hyperprior(0.0, float(variance))
+        fit, log_precision, evidence, _ = learn_between(hierarchy, hierarchy.matrix(expected), members, hyperprior)
     basis = support.basis * hierarchy.unit
     return Group(
         Gaussian.computed(fit.effects_mean, fit.effects_root @ fit.effects_root.T, effect_names),
@@ -137,6 +145,7 @@ def peb(
         log_precision,
         evidence,
         fit,
+        widened=hyperprior == BROAD,
     )
 
 

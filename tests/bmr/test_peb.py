@@ -10,7 +10,14 @@ from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from benchmarks.harness import golden
-from benchmarks.regressions import Regression, joint_fit, recorded_regressions, sparse_regression
+from benchmarks.regressions import (
+    Regression,
+    group_coverage,
+    group_study,
+    joint_fit,
+    recorded_regressions,
+    sparse_regression,
+)
 from pcsim import bmr
 
 seeds = st.integers(0, 2**32 - 1)
@@ -46,13 +53,16 @@ def test_fixed_precision_equals_the_joint_fit(seed, rank, between_rank, own_prio
 
 
 @pytest.mark.parametrize("components", ["single", "all", ["a", "b", "a"]])
-@pytest.mark.parametrize("spread", [0.1, 30])
-def test_learnt_precision_is_the_mode_of_the_joint_evidence(components, spread):
+@pytest.mark.parametrize(("spread", "variance"), [(0.1, 1 / 16), (30, 1 / 16), (1.5, None)])
+def test_learnt_precision_is_the_mode_of_the_joint_evidence(components, spread, variance):
     rng = np.random.default_rng(0)
     subjects = [sparse_regression(rng, 3, 6) for _ in range(6)]
     subjects = [each._replace(y=each.y + each.design @ rng.normal(0, spread, 3)) for each in subjects]
     prior, design = bmr.Gaussian([1, 0, 0], np.diag([1, 4, 0.5]) + 0.3), np.ones((6, 1))
-    group = bmr.peb([each.posterior(prior) for each in subjects], prior, components=components)
+    posteriors = [each.posterior(prior) for each in subjects]
+    group = bmr.peb(posteriors, prior, components=components, log_precision_variance=variance)
+    assert group.widened == (variance is None)
+    hyperprior = stats.norm(-np.log(16), 2) if group.widened else stats.norm(0, 0.25)
     of = {1: [0, 0, 0], 2: [0, 1, 0], 3: [0, 1, 2]}[len(group.log_precision.mean)]
 
     def between(log_precision):
@@ -61,7 +71,7 @@ def test_learnt_precision_is_the_mode_of_the_joint_evidence(components, spread):
 
     def log_joint(log_precision):
         evidence = joint_fit(subjects, design, prior, between(log_precision))[1]
-        return evidence + stats.norm(0, 0.25).logpdf(log_precision).sum()
+        return evidence + hyperprior.logpdf(log_precision).sum()
 
     mode = optimize.minimize(lambda x: -log_joint(x), group.log_precision.mean + 0.1, jac="3-point").x
     assert_allclose(group.log_precision.mean, mode, atol=1e-4)  # the two optimisers' tolerances
@@ -108,6 +118,37 @@ def test_a_search_over_effects_equals_a_refit_without_them():
     assert_allclose(refit.subjects[0].cov, group.subjects_given(best.posterior)[0].cov, **CLOSE)
 
 
+@pytest.mark.parametrize("components", ["single", "all"])
+@pytest.mark.parametrize("between", [1 / 16, 1 / 4, 1])
+def test_default_intervals_cover_however_much_subjects_differ(between, components):
+    # Three binomial s.d.s of 400 effects.
+    assert group_coverage(50, 16, 4, between, components=components) == pytest.approx(0.9, abs=0.045)
+
+
+@pytest.mark.parametrize("between", [1 / 16, 1])
+def test_the_prior_of_the_spread_changes_only_on_evidence_and_says_so(between):
+    given = group_study(np.random.default_rng(0), 16, 4, between)[:3]
+    default, held = bmr.peb(*given), bmr.peb(*given, log_precision_variance=1 / 16)
+    assert not held.widened
+    assert default.widened == (between == 1) == ("broad prior" in str(default))
+    assert default.widened == (default.log_bayes_factor > held.log_bayes_factor)
+    assert default.widened != np.array_equal(default.effects.cov, held.effects.cov)
+
+
+@given(seeds, st.integers(1, 4), st.sampled_from(["single", "all"]))
+def test_few_and_unequal_subjects_never_lose_evidence_to_the_default(seed, count, components):
+    rng, prior = np.random.default_rng(seed), bmr.Gaussian(np.zeros(5), 1)
+    subjects = [sparse_regression(rng, 5, rng.choice([1, 20]))._replace(noise_variance=0.01) for _ in range(count)]
+    posteriors = [each.posterior(prior) for each in subjects]
+    held = bmr.peb(posteriors, prior, components=components, log_precision_variance=1 / 16)
+    assert bmr.peb(posteriors, prior, components=components).log_bayes_factor >= held.log_bayes_factor
+
+
+def test_posteriors_broader_than_their_prior_keep_the_usual_spread():
+    given = bmr.Gaussian([[3.0], [-3.0], [2.0], [-2.0]], 1.2), bmr.Gaussian(0, 1)
+    assert bmr.peb(*given).log_bayes_factor == bmr.peb(*given, log_precision_variance=1 / 16).log_bayes_factor
+
+
 def test_effects_fixed_in_advance_stay_fixed():
     prior = bmr.Gaussian(0, 1)
     group = bmr.peb(bmr.Gaussian([[0.5], [0.2]], 0.1), prior, effects_prior=bmr.Gaussian(0.3, 0))
@@ -131,6 +172,7 @@ def test_defaults_are_close_to_spms(shared, name):
     inputs, outputs = case["inputs"], case["outputs"]
     posteriors = [each.posterior(prior) for each in subjects]
     group = bmr.peb(posteriors, prior, inputs["group_design"], components=inputs["components"])
+    assert not group.widened
     # SPM regularises each subject and stops up to 0.02 short of its optimum.
     assert_allclose(group.effects.mean, np.ravel(outputs["group_mean"], "F"), atol=0.02)
     assert_allclose(group.effects.variance, np.diag(outputs["group_cov"]), rtol=0.05)
