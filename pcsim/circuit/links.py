@@ -10,6 +10,7 @@ from pcsim.circuit.network import Port
 from pcsim.model.quantities import Variable
 
 SHARED = "shared"
+Blocks = list[tuple[slice, np.ndarray]]  # spans of channels laid end to end, each with a matrix that mixes them
 
 
 def sharing(signal: str = "value") -> str:
@@ -23,16 +24,17 @@ def candidates(variable: Variable) -> np.ndarray:
     return (variable.lateral.value != 0) | variable.lateral.learnt
 
 
-def halved(variable: Variable) -> np.ndarray:
-    """cΓ, with c a half, or less if need be to keep the eigenvalues of I ± cΓ between ½ and 1½."""
-    assert variable.lateral
-    links = variable.lateral.value
-    return links / (2 * max(1.0, np.abs(np.linalg.eigvalsh(links)).max()))
-
-
 def wire_links(builder: Builder, variable: Variable, signal: Port, weights: np.ndarray, pattern: np.ndarray) -> Port:
     """Join the units that carry `signal`, by (unit, unit) matrices. Returns the port that they pass on."""
     if pattern.any():
         targets = [signal._replace(variable="neighbours")]
         builder.connect(f"{variable.name}.lateral", [signal], targets, weights, pattern)
     return signal._replace(variable=SHARED)
+
+
+def mixed(rows: np.ndarray, blocks: Blocks) -> np.ndarray:
+    """`rows` (unit, ...), with each block's channels mixed alike at every order."""
+    rows = rows.copy() if blocks else rows
+    for span, matrix in blocks:
+        rows[span] = (matrix @ rows[span].reshape(len(matrix), -1)).reshape(rows[span].shape)
+    return rows

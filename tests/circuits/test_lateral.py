@@ -120,3 +120,35 @@ def test_spikes_follow_the_rate_circuit_through_the_links(smoothness):
     cuts = [lab.cut(f"{name}.lateral") for name in "xvy"]
     intact, cut = (gap(pcsim.infer(model, data, "spiking", neurons=3000, interventions=c), exact) for c in ([], cuts))
     assert intact < 0.5 and cut > 2 * intact
+
+
+@pytest.mark.parametrize("scheme", ["continuous", "local"])
+@pytest.mark.parametrize(("name", "smoothness"), KINDS)
+def test_flows_have_the_links_at_every_order(scheme, name, smoothness):
+    model = linked(name, smoothness)
+    data = pcsim.simulate(model, np.arange(5.0))
+    circuit = pcsim.build_circuit(model, data, scheme=scheme)
+    links = circuit.projections[f"{name}.lateral"]
+    orders = circuit.populations[f"{name}.error"].orders
+    assert channel_pairs(circuit, links.name) == sorted(orders * list(zip(*np.nonzero(CHAIN))))
+    assert set(links.weights) == set(-CHAIN[CHAIN != 0])
+    unlinked = pcsim.build_circuit(model.updated({f"{name}.lateral": None}), data, scheme=scheme)
+    assert circuit.synapses - unlinked.synapses == len(links.weights)
+    intact, cut = (pcsim.infer(model, data, scheme=scheme, interventions=c) for c in ([], lab.cut(links.name)))
+    assert gap(cut, intact) > 0.03
+
+
+@pytest.mark.parametrize("scheme", ["continuous", "local"])
+@pytest.mark.parametrize(("noise", "missing"), [([1, 0.5, 2], False), ([1, 0, 2], False), ([1, 0.5, 2], True)])
+def test_flows_settle_on_the_posterior_of_linked_causes_and_outputs(scheme, noise, missing):
+    variables = {
+        "v": {"size": 3, "noise": noise, "lateral": CHAIN},
+        "y": {"columns": list("abc"), "noise": 0.8, "lateral": -CHAIN},
+    }
+    model, y = pcsim.Model(equations="v = 0\ny = v", variables=variables), np.array([1, np.nan if missing else 2, -1])
+    prior, seen = np.outer(noise, noise) * np.linalg.inv(np.eye(3) - CHAIN), ~np.isnan(y)
+    spread = (prior + 0.64 * np.linalg.inv(np.eye(3) + CHAIN))[np.ix_(seen, seen)]
+    weighted = np.linalg.solve(spread, y[seen])
+    run = pcsim.infer(model, {"y": [y]}, scheme=scheme)
+    assert run.mean["v"].values[0] == pytest.approx(prior[:, seen] @ weighted, abs=1e-5)
+    assert run.free_energy.item() == pytest.approx((y[seen] @ weighted + np.linalg.slogdet(2 * np.pi * spread)[1]) / 2)

@@ -57,7 +57,8 @@ class Gains(FlowRule):
 
     def begin(self, presentation: int, precision: Precision) -> dict[str, np.ndarray | float]:
         self.length, self.before, self.precision = self.shown.lengths[presentation], self.root, precision
-        return {"pace": self.length / self.seconds, "precision": precision.whiten[self.wiring.lower]}
+        weights = self.wiring.precision_weights(precision.whiten)
+        return {"pace": self.length / self.seconds, "precision": weights[self.wiring.lower]}
 
     def linearise(self) -> None:
         """W, and the transition and slack of one refresh, at the present slopes."""
@@ -119,8 +120,8 @@ class InvariantGains(Gains):
         changes = {}
         if step == 0:
             changes = self.begin(sample, self._precision(self.shown.kinds[sample]))
-            self._gains = self._plan_ahead(sample)
-        return changes | {"gain": self._gains[min(step // self.stride, len(self._gains) - 1)].ravel()}
+            self._gains = list(map(self.wiring.gain_weights, self._plan_ahead(sample)))
+        return changes | {"gain": self._gains[min(step // self.stride, len(self._gains) - 1)]}
 
     def _plan_ahead(self, first: int) -> list[np.ndarray]:
         """The gains through this presentation; once settled, one for as long as the windows are alike."""

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pcsim.circuit.continuous.windows import derivative_weights
+from pcsim.circuit.links import candidates
 from pcsim.model.model import Model
 from pcsim.model.noise import Chain, gaussian_chain, matern_chain
 from pcsim.model.quantities import Variable
@@ -36,6 +37,7 @@ class Noise(NamedTuple):
 
     Attributes:
         mixing: (channel, channel), a triangular root of its covariance; a state's is per tick.
+        scale: (channel,), its `noise`, likewise.
         form: whether its units stand for its own derivatives, or interpolate its values or its integral.
         root: (order, order), a triangular root of their covariance for a unit noise.
         share: how many independent values of it a tick holds.
@@ -45,6 +47,7 @@ class Noise(NamedTuple):
     variable: Variable
     channels: np.ndarray
     mixing: np.ndarray
+    scale: np.ndarray
     form: Literal["own", "values", "integral"]
     root: np.ndarray
     share: float
@@ -53,6 +56,16 @@ class Noise(NamedTuple):
     @property
     def orders(self) -> int:
         return len(self.root)
+
+    def links(self) -> tuple[np.ndarray, np.ndarray]:
+        """Γ among `channels`, and its pattern. Channels that are linked through a noiseless one are linked directly."""
+        assert self.variable.lateral
+        links, pattern = self.variable.lateral.value, candidates(self.variable)
+        for silent in np.flatnonzero(self.variable.noise == 0):
+            links = links + np.outer(links[silent], links[silent]) / (1 - links[silent, silent])
+            pattern = pattern | np.outer(pattern[silent], pattern[silent])
+        among = np.ix_(self.channels, self.channels)
+        return links[among], pattern[among]
 
 
 def hidden_noises(model: Model, tick: float, shape: Shape) -> dict[str, Noise]:
@@ -70,9 +83,8 @@ def hidden_noises(model: Model, tick: float, shape: Shape) -> dict[str, Noise]:
 def _noise(variable: Variable, tick: float, shape: Shape, direct: bool) -> Noise:
     channels, width = np.flatnonzero(variable.noise), variable.smoothness / tick
     mixing = variable.mixing[channels]
-    mixing = np.linalg.cholesky(mixing @ mixing.T)
-    if variable.role == "state":
-        mixing = mixing * (tick if width else math.sqrt(tick))
+    per_tick = 1.0 if variable.role != "state" else tick if width else math.sqrt(tick)
+    mixing, scale = np.linalg.cholesky(mixing @ mixing.T) * per_tick, variable.noise[channels] * per_tick
     power = -2 * np.linalg.inv(_chain(variable, tick, 0).drift)[0, 0] if width else 1.0
     nodes = np.arange(-shape.behind, shape.ahead + 1.0)
     form: Literal["own", "values", "integral"]
@@ -85,7 +97,7 @@ def _noise(variable: Variable, tick: float, shape: Shape, direct: bool) -> Noise
         form, root = "integral", _interpolated(nodes, _integrals(variable, tick, len(nodes)), 1, shape.order)
     share = 1 / (power * (np.linalg.inv(root)[:, 0] ** 2).sum())
     slack = _SLACK / max(1.0, width) if form == "own" else math.inf
-    return Noise(variable, channels, mixing, form, root, share, slack)
+    return Noise(variable, channels, mixing, scale, form, root, share, slack)
 
 
 def _interpolated(nodes: np.ndarray, covariance: np.ndarray, first: int, order: int) -> np.ndarray:

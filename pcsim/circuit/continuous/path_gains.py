@@ -42,12 +42,13 @@ class PathGains(Gains):
         else:
             gain = self.settle()
             gain = gain * self.trust(gain, self.precision, sample, units, signals)
-        return changes | {"gain": gain.ravel()}
+        return changes | {"gain": self.wiring.gain_weights(gain)}
 
     def _listen(self, read: Reader) -> None:
         """Tell the forgetting how far the last sample's values were from their predictions."""
         if self._forgetting and self._open is not None:
-            errors, values = (np.concatenate([read(p) for p in self.wiring.sensory]), np.s_[:: self.wiring.orders])
+            errors = np.concatenate([self.wiring.whitened(port, read(port)) for port in self.wiring.sensory])
+            values = np.s_[:: self.wiring.orders]
             squares = (errors**2 / self.precision.shares)[values]
             self._forgetting.hear(squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values])))
 

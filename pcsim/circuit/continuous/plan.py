@@ -64,7 +64,7 @@ def _lay_out(
 ) -> tuple[Wiring, Stimulus]:
     clock = Clock(trial.time)
     shape = _shape(model, clock.tick, lookahead, order, local)
-    wiring = Wiring(model, clock.tick, shape, number("tau", tau, 1e-5, 0.002), local)
+    wiring = Wiring(model, clock.tick, shape, number("tau", tau, 1e-5, 0.002), local, ~np.isnan(trial.observed))
     return wiring, Stimulus(wiring, trial, clock)
 
 
@@ -98,6 +98,8 @@ class _FlowPlan(Plan):
     def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
         taken, shown, model = iter(recorded), self.shown[presentations], self.wiring.model
         sensory, hidden, reported, own, signals = ([next(taken) for _ in group] for group in self._groups)
+        sensory = list(map(self.wiring.whitened, self.wiring.sensory, sensory))
+        hidden = list(map(self.wiring.whitened, self.wiring.hidden, hidden))
         nothing = np.zeros((len(shown), len(self.trace_steps)))
         squares = [sum((0.5 * (part**2).sum(2) for part in parts), nothing) for parts in (sensory, hidden)]
         energy, rows = squares[0] + squares[1], self.rows[presentations][shown]

@@ -95,10 +95,11 @@ class UnitGain(FlowRule):
         precision = self._precision(kind)
         if step:
             return self._pace_descent(sample, *self.read_units(read))
+        weights = self.wiring.precision_weights(precision.whiten)
         changes = {
             "pace": self.shown.lengths[sample] / self.seconds,
-            "precision": precision.whiten[lower],
-            "weighted": precision.whiten.T[lower.T],
+            "precision": weights[lower],
+            "weighted": weights.T[lower.T],
         }
         if self._invariant:
             self._idle_until = last = self.shown.next_change(sample)

@@ -4,6 +4,7 @@
       dμ/dt = Dμ + G ξ,        G = K Wᵀ,  W = -L ∂ε/∂μ
 
 `continuous` has a synapse for each entry of G. In `local`, errors return along the model's own links.
+The error units of a noise with `lateral` are not whitened across channels: they pass on (I - Γ) ξ.
 """
 
 from dataclasses import replace
@@ -14,6 +15,7 @@ import numpy as np
 from pcsim.circuit.builder import Builder
 from pcsim.circuit.continuous.equations import Equations, Table, as_redrawn, generalise, is_redrawn
 from pcsim.circuit.continuous.noises import Noise, Shape, hidden_noises
+from pcsim.circuit.links import SHARED, Blocks, candidates, mixed, sharing, wire_links
 from pcsim.circuit.network import Circuit, Phase, Population, Port
 from pcsim.circuit.sampled.wiring import READOUT, error_population
 from pcsim.gaussian.latents import per_channel
@@ -45,9 +47,11 @@ class Wiring:
         heads: which free units are the states' values; each of the rest has one hidden error unit.
         shares: by hidden error unit, the independent values per tick that weigh its square in F.
         lower: the pattern of the "precision" synapses.
+
+    `seen` is the trial's (sample, output channel) mask of what is not missing.
     """
 
-    def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool) -> None:
+    def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool, seen: np.ndarray) -> None:
         self.model, self.tick, self.shape, self.tau, self.local = model, tick, shape, tau, local
         self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
         self._builder = Builder(np.empty(0))
@@ -57,18 +61,21 @@ class Wiring:
         self.signals: list[Port] = []
         self.hidden: list[Port] = []
         self.hidden_scales = np.empty(0)
+        self._drives: list[Sum] = []  # of the hidden error units
+        self._whitening: dict[Port, np.ndarray] = {}  # for linked error units, a triangular root of I - Γ
 
         graph, (known, lines) = self._builder.graph, self._add_signals()
         own = self._add_predictions()
         equations = generalise(model, graph, tick, self.noises, own, known, None if local else lines)
         self._wire_predictions(equations)
         hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
-        self._add_senses()
+        self._add_senses(seen)
+        self._colour_senses, self._colour = map(self._colouring, (self.sensory, self.sensory + self.hidden))
         values = {name: equations.drives[name] + np.where(equations.free[name], own[name], 0) for name in own}
         outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
         symbols = list(_joined(own)[self.free])
         if local:
-            self._return_errors(hidden, outputs, symbols)
+            self._return_errors(self._drives, outputs, symbols)
         else:
             self._add_gain(len(hidden) + len(outputs))
 
@@ -105,7 +112,36 @@ class Wiring:
         pattern = np.zeros((sum(self._builder.populations[port.population].size for port in self.own), errors))
         pattern[self.free] = 1
         gains = [port._replace(variable="gain") for port in self.own]
-        self._builder.connect("gain", self.sensory + self.hidden, gains, 0 * pattern, pattern)
+        self._builder.connect("gain", self._passed_on(self.sensory + self.hidden), gains, 0 * pattern, pattern)
+
+    def _link(self, port: Port, links: np.ndarray, pattern: np.ndarray, whitening: np.ndarray) -> None:
+        """Have error units inhibit each other by Γ, at every order."""
+        units = self._builder.populations[port.population]
+        self._builder.add(replace(units, equations=units.equations + sharing()))
+        variable, each = self.model.variables[units.variable], np.eye(units.orders)
+        wire_links(self._builder, variable, port, per_channel(-links, each), per_channel(pattern, each))
+        self._whitening[port] = whitening
+
+    def _passed_on(self, errors: list[Port]) -> list[Port]:
+        return [port._replace(variable=SHARED) if port in self._whitening else port for port in errors]
+
+    def _colouring(self, errors: list[Port]) -> Blocks:
+        """From whitened errors to the values of these units, end to end."""
+        ends = np.cumsum([0] + [self._builder.populations[port.population].size for port in errors])
+        spans = zip(errors, map(slice, ends, ends[1:]))
+        return [(span, np.linalg.inv(self._whitening[port])) for port, span in spans if port in self._whitening]
+
+    def whitened(self, errors: Port, values: np.ndarray) -> np.ndarray:
+        """The whitened errors that these values (..., unit) of an error population stand for."""
+        return mixed(values.T, [(slice(None), self._whitening[errors])]).T if errors in self._whitening else values
+
+    def precision_weights(self, whiten: np.ndarray) -> np.ndarray:
+        """The matrix of the "precision" synapses, which leave to the links what they can of `whiten`."""
+        return mixed(whiten, self._colour_senses)
+
+    def gain_weights(self, gain: np.ndarray) -> np.ndarray:
+        """The "gain" synapses for G, (free unit, whitened error)."""
+        return mixed(gain.T, self._colour).T.ravel()
 
     def by_error(self, values: list[float]) -> np.ndarray:
         """A value for each noise, repeated for each of its error units."""
@@ -158,18 +194,27 @@ class Wiring:
 
     def _add_errors(self, noise: Noise, equations: Equations) -> list[Sum]:
         name, graph = noise.variable.name, self._builder.graph
-        whiten = per_channel(np.tril(np.linalg.inv(noise.mixing)), np.tril(np.linalg.inv(noise.root)))
-        whiten *= 1.0 if self.local else noise.share**0.5
-        errors = equations.errors[name].ravel()
-        sums = [graph.total(errors[row != 0], row[row != 0]) for row in whiten]
-        port = self._add(error_population(noise.variable), len(sums), "error", _ERROR, name, orders=noise.orders)
-        self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], sums, name)
-        self.hidden.append(port)
-        self.hidden_scales = np.append(self.hidden_scales, whiten.diagonal())
-        return sums
+        errors, unmix = equations.errors[name].ravel(), np.tril(np.linalg.inv(noise.mixing))
 
-    def _add_senses(self) -> None:
+        def weighted(across: np.ndarray) -> tuple[list[Sum], np.ndarray]:
+            weights = per_channel(across, np.tril(np.linalg.inv(noise.root)))
+            weights *= 1.0 if self.local else noise.share**0.5
+            return [graph.total(errors[row != 0], row[row != 0]) for row in weights], weights.diagonal()
+
+        whitened, scales = weighted(unmix)
+        drives = weighted(np.diag(1 / noise.scale))[0] if noise.variable.lateral else whitened
+        port = self._add(error_population(noise.variable), len(drives), "error", _ERROR, name, orders=noise.orders)
+        self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], drives, name)
+        if noise.variable.lateral:
+            self._link(port, *noise.links(), unmix * noise.scale)
+        self.hidden.append(port)
+        self._drives += drives
+        self.hidden_scales = np.append(self.hidden_scales, scales)
+        return whitened
+
+    def _add_senses(self, seen: np.ndarray) -> None:
         outputs, self.sensory, mismatches = self.model.having("output"), [], []
+        crossed = []  # whether an output's "precision" must cross its channels
         for v in outputs:
             sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected")
             expected = per_channel(np.eye(v.size), np.eye(self.carried, self.orders))
@@ -180,9 +225,15 @@ class Wiring:
             self.sensory.append(
                 self._add(f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders)
             )
+            if v.lateral and v.name not in self.noises:
+                self._link(self.sensory[-1], v.lateral.value, candidates(v), np.linalg.inv(v.mixing) * v.noise)
+            own = seen[:, self.model.dynamics.observed[v.name]]
+            # Γ is the precision of all the channels together, and not of some of them.
+            crossed.append(bool(v.lateral) and (v.name in self.noises or (own != own[:, :1]).any()))
         owner = np.repeat(np.arange(len(outputs)), [v.size for v in outputs])
-        lateral = np.array([v.lateral is not None for v in outputs])[owner]
-        joined = np.eye(len(owner), dtype=bool) | (owner == owner[:, None]) & lateral | (not self.local)
+        joined = (
+            np.eye(len(owner), dtype=bool) | (owner == owner[:, None]) & np.array(crossed)[owner] | (not self.local)
+        )
         self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
         pattern = self.lower @ per_channel(np.eye(len(owner)), np.eye(self.orders, self.carried))
         drives = [port._replace(variable="drive") for port in self.sensory]
@@ -196,8 +247,8 @@ class Wiring:
             for v in self.model.having("output")
         ]
         drives = [port._replace(variable="drive") for port in weighted]
-        builder.connect("weighted", self.sensory, drives, np.zeros(self.lower.shape), self.lower.T)
-        errors = np.concatenate([builder.symbols(port) for port in weighted + self.hidden])
+        builder.connect("weighted", self._passed_on(self.sensory), drives, np.zeros(self.lower.shape), self.lower.T)
+        errors = np.concatenate([builder.symbols(port) for port in weighted + self._passed_on(self.hidden)])
         returning: dict[int, list[Sum]] = {}
         for error, gradient in zip(errors, graph.gradients(outputs + [-item for item in hidden], symbols)):
             for k, slope in gradient.items():

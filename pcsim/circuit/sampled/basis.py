@@ -10,11 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.links import candidates, halved
+from pcsim.circuit.links import Blocks, candidates, mixed
 from pcsim.gaussian.latents import Latents, per_channel
 from pcsim.model.quantities import Variable
-
-Blocks = list[tuple[slice, np.ndarray]]  # spans of channels laid end to end, each with a matrix that mixes them
 
 
 class Links(NamedTuple):
@@ -68,7 +66,7 @@ class Basis:
         self.sensory = [v.name for v in model.having("output") if v.lateral and v.name not in self.links]
         for name in self.sensory:
             variable = model.variables[name]
-            self.links[name] = Links(-halved(variable), candidates(variable))
+            self.links[name] = Links(-_halved(variable), candidates(variable))
             self._senses.append((dynamics.observed[name], np.eye(variable.size) + self.links[name].weights))
         self._unshare = [(span, np.linalg.inv(passed)) for span, passed in self._senses]
 
@@ -78,7 +76,7 @@ class Basis:
         live, head = mixing.any(0), np.diag(np.arange(orders) == 0)
         among = np.ix_(live, live)
         root = mixing / np.where(noise > 0, noise, 1)[:, None] + np.diag(noise == 0)
-        weights = halved(variable)[among]
+        weights = _halved(variable)[among]
         self.links[variable.name] = Links(per_channel(weights, head), per_channel(candidates(variable)[among], head))
         self.noises[variable.name] = per_channel(scale * np.diag(noise)[:, live], head[:1])
         passed = np.eye(len(weights)) + weights
@@ -91,19 +89,19 @@ class Basis:
 
     def latents(self, units: np.ndarray) -> np.ndarray:
         """The latents (..., latent) that these values of the units stand for."""
-        return _mixed(units.T, self._from_units).T
+        return mixed(units.T, self._from_units).T
 
     def slopes(self, slopes: np.ndarray) -> np.ndarray:
         """Slopes (row, latent) in the latents, as slopes in the units."""
-        return _mixed(slopes.T, self._slopes).T
+        return mixed(slopes.T, self._slopes).T
 
     def prior_errors(self, units: np.ndarray) -> np.ndarray:
         """The latents' prior errors (support,), from the values of the prior error units."""
-        return _mixed(units, [(span, np.linalg.inv(by)) for span, by in self._supported])
+        return mixed(units, [(span, np.linalg.inv(by)) for span, by in self._supported])
 
     def explained(self, slopes: np.ndarray) -> np.ndarray:
         """The "explained" weights (channel, support), for these slopes in the latents."""
-        return _mixed(slopes[:, self.support].T, self._supported).T
+        return mixed(slopes[:, self.support].T, self._supported).T
 
     def gain(self, gain: np.ndarray) -> np.ndarray:
         """The "gain" weights. Rows are latents, read-outs, white errors and prior errors; columns, innovations.
@@ -112,16 +110,16 @@ class Basis:
         """
         if not self.links:
             return gain
-        gain = _mixed(gain, self._to_units).copy()
+        gain = mixed(gain, self._to_units).copy()
         white, prior = self._last_rows(gain)
-        white[:], prior[:] = _mixed(white, self._white), _mixed(prior, self._supported)
+        white[:], prior[:] = mixed(white, self._white), mixed(prior, self._supported)
         for span, route in self._routes:
             gain[: len(route)] -= route @ white[span]
-        return _mixed(gain.T, self._unshare).T
+        return mixed(gain.T, self._unshare).T
 
     def direct(self, weights: np.ndarray) -> np.ndarray:
         """How far a unit of each innovation corrects each unit, through the senses' links and these "gain" weights."""
-        return _mixed(weights.T, self._senses).T
+        return mixed(weights.T, self._senses).T
 
     def overall(self, direct: np.ndarray) -> np.ndarray:
         """The same, with what `relays` add."""
@@ -136,9 +134,8 @@ class Basis:
         return gain[prior - self._white_size : prior], gain[prior:]
 
 
-def _mixed(rows: np.ndarray, blocks: Blocks) -> np.ndarray:
-    """`rows` (unit, ...), with each block's channels mixed alike at every order."""
-    rows = rows.copy() if blocks else rows
-    for span, matrix in blocks:
-        rows[span] = (matrix @ rows[span].reshape(len(matrix), -1)).reshape(rows[span].shape)
-    return rows
+def _halved(variable: Variable) -> np.ndarray:
+    """cΓ, with c a half, or less if need be to keep the eigenvalues of I ± cΓ between ½ and 1½."""
+    assert variable.lateral
+    links = variable.lateral.value
+    return links / (2 * max(1.0, np.abs(np.linalg.eigvalsh(links)).max()))
