@@ -190,6 +190,7 @@ class LocalTraces:
             through = np.tensordot(kernels[pairs.post[which]], shape, (1, 1))
             lagged[which] = np.einsum("pdl,pl->pd", through, kernels[pairs.pre[which]])
         spread = np.tile(np.concatenate([variable.noise for variable in variables]), 3)
+        spread[spread == 0] = np.inf  # a noiseless channel's error is 0, and teaches its links nothing
         post, pre = pairs.post // _PARTS, pairs.pre // _PARTS
         lateral = np.minimum(post, pre) >= self._channels
         return lagged * (pairs.share / np.where(lateral, spread[post] * spread[pre], 1))[:, None]

@@ -38,7 +38,7 @@ class Replayer:
     def __init__(self, unknowns: Unknowns, engine: str) -> None:
         self.unknowns, self.engine, self.samples = unknowns, engine, 0
         self._refined: dict[str, Any] = {}
-        self._wired: dict[tuple[int, int], PrunedPlan] = {}
+        self._wired: dict[tuple, PrunedPlan] = {}
 
     def __call__(self, model: Model, trial: Trial, order: int, start: Any) -> Replayed:
         """`start` is the latents' mean, root and flat directions; or their mean and `SettledGains`."""
@@ -61,10 +61,14 @@ class Replayer:
 
     def _with_gains(self, trial: Trial, order: int, mean: np.ndarray, gains: SettledGains) -> PrunedPlan:
         """The trial's circuit, which is wired once, with new weights and these gains."""
-        if (key := (id(trial), order)) not in self._wired:
-            model = self.unknowns.at(self.unknowns.init() + 1e-9 * np.minimum(self.unknowns.sd, 1))
+        latents = gains.system.latents
+        # Whether a noiseless channel has error units depends on which links are left.
+        variables = latents.model.variables.values()
+        shaping = {f"{v.name}.lateral": v.lateral.value for v in variables if v.lateral and not v.noise.all()}
+        if (key := (id(trial), order, *((links != 0).tobytes() for links in shaping.values()))) not in self._wired:
+            model = self.unknowns.at(self.unknowns.init() + 1e-9 * np.minimum(self.unknowns.sd, 1)).at(shaping)
             self._wired[key] = PrunedPlan(model, trial, model.weights != 0, order=order, tau=_QUICK_TAU)
-        plan, latents = copy.copy(self._wired[key]), gains.system.latents
+        plan = copy.copy(self._wired[key])
         weights, basis = latents.model.weights, Basis(latents)
         circuit = Synapses(plan.wiring, weights, weights != 0, basis).tuned(latents, basis)
         longest = plan.schedule.lengths.max() * latents.tick

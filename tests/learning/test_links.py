@@ -5,7 +5,10 @@ import pytest
 
 import pcsim
 from pcsim import refining
+from pcsim.data.trials import as_trials
+from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.learning import replay
+from pcsim.model.unknowns import Unknowns
 from pcsim.running import run_plan
 
 PAIR = np.array([[0, 0.6, 0], [0.6, 0, 0], [0, 0, 0]])
@@ -39,3 +42,16 @@ def test_a_pruned_link_leaves_every_circuit_and_may_regrow(name, smoothness, mon
     again = pcsim.wake(slept, changed, forgetting=0.02)
     assert len(plans[-1].circuit.projections[key].weights) == 2
     assert pcsim.sleep(again).fate[key][1, 2] == "regrown"
+
+
+@pytest.mark.parametrize("first_noise", [1, 0])
+def test_a_retuned_replay_gives_the_filters_score(first_noise):
+    model, links = regions("x", 0.7).updated({"x.noise": [first_noise, 1, 1]}), {"x.lateral": PAIR[::-1, ::-1]}
+    unknowns, data = Unknowns(model), pcsim.simulate(model, 24, parameters=links)
+    replayed, filtered = (
+        TrialsLikelihood(unknowns, as_trials(model, data), replay=by, method="sweep")(unknowns.vector(links))
+        for by in (replay.Replayer(unknowns, "native"), None)
+    )
+    assert replayed.log_likelihood == pytest.approx(filtered.log_likelihood, abs=0.01)  # its holds are brief
+    assert replayed.gradient(np.arange(3)) == pytest.approx(filtered.gradient(np.arange(3)), abs=0.01)
+    assert np.isfinite(pcsim.wake(model, data, traces="local").vector).all()
