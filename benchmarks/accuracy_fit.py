@@ -88,26 +88,16 @@ def tanks() -> None:
     show("Tanks, test RMSE of the best on the fitting half", f"{min(scores.values())[1]:.3f}", "0.30 at most")
 
 
-def lateral_model(regions: int, smooth: bool) -> "pcsim.Model":
-    """Regions that decay on their own, and whose fluctuations are linked. Time is in samples."""
-    smoothness = {"about": 0.5, "factor": np.e} if smooth else 0
-    fluctuation = {"noise": {"about": 1.4, "factor": np.e}, "lateral": {"sd": 0.25, "prune": True}}
-    return pcsim.Model(
-        equations="dx/dt = -exp(log_rate) * x\ny = x",
-        dt=1,
-        variables={
-            "x": {"size": regions, "smoothness": smoothness, **fluctuation},
-            "y": {"columns": list(range(regions)), "noise": {"about": 0.22, "factor": np.e}},
-        },
-        parameters={"log_rate": {"sd": 1, "shape": regions}},
-    )
+def regions_model(regions: int, changes: dict) -> "pcsim.Model":
+    size = {"x.size": regions, "y.columns": list(range(regions)), "log_rate.shape": regions}
+    return pcsim.load_model("regions").updated(size | changes)
 
 
 def fmri() -> None:
     y, split = pd.read_csv(DATA / "nitime/fmri_timeseries.csv").to_numpy()[1:, 3:], 166
     y = (y - y[:split].mean(0)) / y[:split].std(0)
     for kernel in ("gaussian", "matern52"):
-        dense = pcsim.fit(lateral_model(28, smooth=True).updated({"kernel": kernel}), {"y": y[:split]})
+        dense = pcsim.fit(regions_model(28, {"kernel": kernel}), {"y": y[:split]})
         for learnt, target in ((dense, "above -21"), (pcsim.sleep(dense), "within 0.2 of dense")):
             held_out = -pcsim.infer(learnt.model, {"y": y}, "reference").surprise[split:].mean().item()
             links = learnt.kept["x.lateral"].sum() // 2
@@ -121,7 +111,8 @@ def netsim() -> None:
         pairs = pd.read_csv(DATA / f"netsim/sim{number}_gt_processed.csv", header=None).to_numpy()
         truth = np.zeros((y.shape[1],) * 2)
         truth[pairs[:, 0], pairs[:, 1]] = truth[pairs[:, 1], pairs[:, 0]] = 1
-        slept = pcsim.sleep(pcsim.fit(lateral_model(len(truth), smooth=False), {"y": (y - y.mean(0)) / y.std(0)}))
+        model = regions_model(len(truth), {"x.smoothness": 0})
+        slept = pcsim.sleep(pcsim.fit(model, {"y": (y - y.mean(0)) / y.std(0)}))
         ours, theirs = (
             "{} false + {} missed".format(*(count // 2 for count in networks.wrong_edges(links, truth)))
             for links in (slept.kept["x.lateral"], networks.partial_correlation_links(y))

@@ -13,22 +13,7 @@ import pandas as pd
 import pcsim
 from pcsim import plot
 
-
-def regions_model(regions):
-    """Each region decays on its own, and their smooth fluctuations are linked. Time is in scans."""
-    links = {"sd": 0.25, "prune": True}
-    fluctuation = {"noise": {"about": 1.4, "factor": np.e}, "smoothness": {"about": 0.5, "factor": np.e}}
-    return pcsim.Model(
-        equations="dx/dt = -exp(log_rate) * x\ny = x",
-        dt=1,
-        variables={
-            "x": {"size": regions, "lateral": links, **fluctuation},
-            "y": {"columns": list(range(regions)), "noise": {"about": 0.22, "factor": np.e}},
-        },
-        parameters={"log_rate": {"sd": 1, "shape": regions}},
-    )
-
-
+model = pcsim.load_model("regions")
 truth = None
 if len(sys.argv) > 1:
     # nitime's file has three nuisance signals, and an outlier for its first row.
@@ -36,15 +21,17 @@ if len(sys.argv) > 1:
 else:
     print("No file was given, so these are ten simulated regions, linked in a ring.")
     truth = 0.4 * (np.roll(np.eye(10), 1, 0) + np.roll(np.eye(10), -1, 0))
-    y = pcsim.simulate(regions_model(10), 250, parameters={"x.lateral": truth})["y"].values
+    y = pcsim.simulate(model, 250, parameters={"x.lateral": truth})["y"].values
 split, regions = 2 * len(y) // 3, y.shape[1]
 y = (y - y[:split].mean(0)) / y[:split].std(0)
+model = model.updated({"x.size": regions, "y.columns": list(range(regions)), "log_rate.shape": regions})
 
-dense = pcsim.sleep(pcsim.wake(regions_model(regions), {"y": y[:split]}), prune=False)
+dense = pcsim.sleep(pcsim.wake(model, {"y": y[:split]}), prune=False)
 slept = pcsim.sleep(dense)
 audit = pcsim.audit(slept, {"y": y}, observe=split)
 print(f"Learnt from {split} scans of {regions} regions, and tested on the next {len(y) - split}.")
 print("Links: {} before pruning, {} after.".format(*audit.candidates))
+print("Synapses: {:,} before, {:,} after; of these {:,} and {:,} are gains.".format(*audit.synapses, *audit.gains))
 print("Held-out log probability: {:.2f} before, {:.2f} after (nats a scan).".format(*audit.held_out))
 print(f"Smoothness: {slept.smoothness['x']:.2f} scans. {slept.whiteness}")
 if truth is not None:
