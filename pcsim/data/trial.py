@@ -23,3 +23,7 @@ class Trial:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def until(self, stop: int | None) -> "Trial":
+        """Its samples before row `stop`."""
+        return Trial(*(array[:stop] for array in vars(self).values()))

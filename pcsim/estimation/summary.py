@@ -29,12 +29,12 @@ def summarise(
         pruned: the outcome of `prune`, if there was one.
         before: the entries that were kept before that.
     """
-    settings = settings | likelihood.settings | {"iterations": optimum.iterations}
+    settings = settings | likelihood.settings | {"iterations": optimum.iterations, "debiased": bool(likelihood.tilt)}
     if precise := likelihood.precise(optimum.kept.sum()):
         polished = maximise(precise, optimum.unknowns, optimum.vector, optimum.kept, iterations=30)
         optimum = polished if polished.converged else optimum
     exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
-    log_likelihood = approximate if exact is None else exact
+    log_likelihood = approximate - likelihood.lift(optimum.vector) if exact is None else exact
     seconds = likelihood.seconds * (_REPLAY_COST if likelihood.replay else 1)
     cheap = optimum.kept.sum() ** 2 * seconds < _OBSERVED_SECONDS
     if cheap and optimum.blocks and likelihood.method == "traces":

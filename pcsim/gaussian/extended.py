@@ -1,114 +1,101 @@
-"""The extended filter's innovations, in one compiled loop, so that it can be run once per learnt entry.
+"""The extended filter's innovations, in one compiled loop, so that it can be run once per learnt entry."""
 
-Its Runge-Kutta steps are the same at all values of the weights, which keeps the likelihood smooth in them.
-"""
-
-import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
+from pcsim.gaussian.bending import bend
+from pcsim.gaussian.crossing import Crossing, cross, crossings, path_of
 from pcsim.gaussian.innovations import Carried, Innovations, Start, first_sample
-from pcsim.gaussian.integration import integrate, sensitivities
-from pcsim.gaussian.invariant import distinct_rows
 from pcsim.gaussian.kalman import predict, update
 from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.roots import add_scaled, cut, dot, paste, product
+from pcsim.gaussian.roots import add_scaled, dot, paste, product
 from pcsim.gaussian.varying import Interval, VaryingSystem
 from pcsim.model.tape import Slopes, run, workspace
 
 _RELINEARISATIONS = 60
 
 
-def extended_innovations(
-    latents: Latents, trial: Trial, clock: Clock, start: Start | Carried, substeps: int, iterated: bool
-) -> Innovations:
-    """`substeps` is the number of Runge-Kutta steps per usual interval. Noises must be chains.
+class Manner(NamedTuple):
+    """How the filter approximates.
 
-    The outputs are linearised at the prediction or, if `iterated`, at each sample's posterior mode.
+    Attributes:
+        substeps: Runge-Kutta steps per usual interval.
+        iterated: whether the outputs are linearised at each sample's posterior mode, or at its prediction.
+        bent: whether the flow's curvature counts, as in `bending`. The start must then have no flat direction.
     """
+
+    substeps: int
+    iterated: bool = False
+    bent: bool = False
+
+
+def extended_innovations(
+    latents: Latents,
+    trial: Trial,
+    clock: Clock,
+    start: Start | Carried,
+    manner: Manner,
+    moves: np.ndarray | None = None,
+) -> Innovations:
+    """Noises must be chains. The result's `leans` are for the `moves` (latent, any) of the start's mean."""
     system, dynamics = VaryingSystem(latents), latents.model.dynamics
     count, channels = trial.observed.shape
-    out = Innovations(
-        np.zeros((count, channels)), np.zeros((count, channels, channels)), np.arange(count), np.zeros(count)
-    )
+    moves = np.zeros((latents.size, 0)) if moves is None else moves.copy()
+    errors, whiten, surprise = np.zeros((count, channels)), np.zeros((count, channels, channels)), np.zeros(count)
+    leans = np.zeros((count, channels, moves.shape[1]))
     mean, root, flat = first_sample(latents, trial, start)
     now, begin, end = latents.drives(trial)
-    arguments, weights = latents.arguments(), latents.model.weights
-    kind = distinct_rows(clock.lengths[:, None])[1]
-    edges = np.flatnonzero(np.diff(kind, prepend=-1, append=-1))
-    for first, last in zip(edges, edges[1:]):
-        length, rows = clock.lengths[first], slice(first, last)
-        steps = math.ceil(substeps * length - 1e-9)
-        along, after = np.zeros((0, 0)), np.zeros((latents.states.start, 0))
-        if steps:
-            along, after = system.segment(Interval(0.0, length, begin[first], end[first]), steps)
+    arguments, rounds = latents.arguments(), _RELINEARISATIONS if manner.iterated else 1
+    for rows, way in crossings(system, clock, manner.substeps):
         done, root, flat = _filter(
-            dynamics.flow.slopes, dynamics.observe.slopes, weights, arguments, latents.sensor,
-            np.ascontiguousarray(along), np.ascontiguousarray(after), steps, length * latents.tick,
-            _RELINEARISATIONS if iterated else 1,
-            np.ascontiguousarray(trial.observed[rows]), now[rows], begin[rows], end[rows], mean, root, flat,
-            out.errors[rows], out.whiten[rows], out.surprise[rows],
+            way, manner.bent, dynamics.observe.slopes, arguments, latents.sensor, rounds,
+            np.ascontiguousarray(trial.observed[rows]), now[rows], begin[rows], end[rows], mean, root, flat, moves,
+            errors[rows], whiten[rows], surprise[rows], leans[rows],
         )  # fmt: skip
-        if (k := first + done) < last:
+        if (k := rows.start + done) < rows.stop:
             # The careful integrator names the equation at fault.
-            moved = system.move(mean, Interval(0.0, length, begin[k], end[k]))
+            moved = system.move(mean, Interval(0.0, clock.lengths[k], begin[k], end[k]))
             system.view(dynamics.observe, moved.mean, 0.0, now[k])
             raise NumericalError(
                 f"at time {trial.time[k]:g}, the filter diverged. Check the parameters' init and the start."
             )
-    return out._replace(last=(mean, root, flat))
+    return Innovations(errors, whiten, np.arange(count), surprise, (mean, root, flat), leans)
 
 
 @njit(cache=True, error_model="numpy")
 def _filter(
-    flow: Slopes, observe: Slopes, weights: np.ndarray, arguments: np.ndarray, sensor: np.ndarray,
-    along: np.ndarray, after: np.ndarray, steps: int, duration: float, rounds: int,
+    way: Crossing, bent: bool, observe: Slopes, arguments: np.ndarray, sensor: np.ndarray, rounds: int,
     observed: np.ndarray, now: np.ndarray, begin: np.ndarray, end: np.ndarray,
-    mean: np.ndarray, root: np.ndarray, flat: np.ndarray,
-    errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray,
+    mean: np.ndarray, root: np.ndarray, flat: np.ndarray, moves: np.ndarray,
+    errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray, leans: np.ndarray,
 ) -> tuple[int, np.ndarray, np.ndarray]:  # fmt: skip
-    """Filter samples at equal intervals, moving `mean` in place. Returns how many succeeded."""
-    size, channels, drives, chains = len(mean), len(sensor), now.shape[1], len(after)
-    states, nodes = size - chains, 2 * steps + 1
-    noises = len(arguments) - states
+    """Filter samples at equal intervals, changing `mean` and `moves` in place. Returns how many succeeded."""
+    size, channels, drives = len(mean), len(sensor), now.shape[1]
     registers, seen = workspace(observe.tape), np.zeros(channels, np.bool_)
-    for i in range(len(weights)):
-        registers[1 + len(arguments) + drives + i] = weights[i]
+    for i in range(len(way.weights)):
+        registers[1 + len(arguments) + drives + i] = way.weights[i]
     values, miss = np.empty(channels + len(observe.rows)), np.zeros(channels)
-    path = np.empty((nodes, noises + drives))
     for k in range(len(observed)):
         prior = mean.copy()
-        if steps:
-            for node in range(nodes):
-                for i in range(noises):
-                    path[node, i] = dot(mean[:chains], along[node * noises + i])
-                for i in range(drives):
-                    path[node, noises + i] = begin[k, i] + (end[k, i] - begin[k, i]) * node / (nodes - 1)
-            state, _, stages, _ = integrate(
-                flow.tape, states + len(flow.rows), mean[chains:].copy(), path, weights, duration
-            )
-            on_state, on_noise = sensitivities(stages, flow.rows, flow.columns, noises, duration)
-            lean = np.zeros((size, after.shape[1]))
-            paste(lean, 0, 0, after)
-            for i in range(size):
-                prior[i] = dot(mean[:chains], after[i]) if i < chains else state[i - chains]
-            for row in range(len(along)):
-                for i in range(states):
-                    if on_noise[row // noises, row % noises, i] != 0:
-                        add_scaled(lean[chains + i], on_noise[row // noises, row % noises, i], along[row])
-            matrix = np.zeros((size, size))
-            paste(matrix, 0, 0, cut(lean, 0, 0, size, chains))
-            paste(matrix, chains, chains, on_state.T)
-            root, flat, _ = predict(root, flat, matrix, cut(lean, 0, chains, size, lean.shape[1] - chains))
+        if way.steps:
+            path = path_of(way, mean[: len(way.after)], begin[k], end[k])
+            prior, matrix, noise = cross(way, mean, path)
+            if bent:
+                drift, root = bend(way, mean, root, path, prior, matrix, noise)
+                add_scaled(prior, 1.0, drift)
+            else:
+                root, flat, _ = predict(root, flat, matrix, noise)
+            if moves.shape[1]:
+                paste(moves, 0, 0, product(matrix, moves))
         for c in range(channels):
             seen[c] = not np.isnan(observed[k, c])
         for i in range(drives):
             registers[1 + len(arguments) + i] = now[k, i]
-        shift, root_after, flat_after = np.zeros(size), root, flat
-        eagerness, change, last_change = 1.0, 0.0, np.inf
+        shift, eagerness, change, last_change = np.zeros(size), 1.0, 0.0, np.inf
         for turn in range(rounds):
             for i in range(len(arguments)):
                 registers[1 + i] = dot(arguments[i], prior) + dot(arguments[i], shift)
@@ -128,8 +115,6 @@ def _filter(
                 surprise[k] += 0.5 * step.scored[c] * error**2
             for i in range(size):
                 shift[i] += eagerness * (dot(step.gain[i], errors[k]) - shift[i])
-            paste(whiten[k], 0, 0, step.whiten)
-            root_after, flat_after = step.root, step.flat
             change /= eagerness
             if turn and (change < 1e-12 or last_change <= change < 1e-8):
                 break
@@ -138,7 +123,13 @@ def _filter(
             last_change = change
         if not np.isfinite(surprise[k] + dot(prior, shift)) or (rounds > 1 and change > 1e-7):
             return k, root, flat
-        root, flat = root_after, flat_after
+        paste(whiten[k], 0, 0, step.whiten)
+        if moves.shape[1]:
+            paste(leans[k], 0, 0, product(step.whiten, product(slope, moves)))
+            corrected = product(step.gain, leans[k])
+            for i in range(size):
+                add_scaled(moves[i], -1.0, corrected[i])
+        root, flat = step.root, step.flat
         for i in range(size):
             mean[i] = prior[i] + shift[i]
     return len(observed), root, flat

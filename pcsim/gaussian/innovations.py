@@ -25,6 +25,7 @@ class Innovations(NamedTuple):
     slot: np.ndarray
     surprise: np.ndarray
     last: Carried | tuple[()] = ()  # after the last sample, to go on from
+    leans: np.ndarray = np.empty((0, 0, 0))  # (sample, channel, any), the errors' fall per unit move of the start
 
 
 def first_sample(

@@ -7,8 +7,8 @@ from pcsim.gaussian.lanes import WIDTH, load, mix, store
 from pcsim.gaussian.roots import cut, padded_zeros
 from pcsim.model.tape import Tape, run, workspace
 
-_NODE = (0, 1, 1, 2)  # of each stage, in half steps
-_WEIGHT = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
+NODE = (0, 1, 1, 2)  # of each stage, in half steps
+WEIGHT = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
 
 @njit(cache=True)
@@ -30,17 +30,17 @@ def integrate(
     for n in range(steps):
         for stage in range(4):
             for i in range(size):
-                point[i] = state[i] + 0.5 * step * _NODE[stage] * stages[n, max(stage - 1, 0), i]
+                point[i] = state[i] + 0.5 * step * NODE[stage] * stages[n, max(stage - 1, 0), i]
             for i in range(along.shape[1]):
-                point[size + i] = along[2 * n + _NODE[stage], i]
+                point[size + i] = along[2 * n + NODE[stage], i]
             run(tape, registers, stages[n, stage])
             for value in stages[n, stage]:
                 if not np.isfinite(value):
                     return state * np.nan, travel, stages, point
         for i in range(size):
             for stage in range(4):
-                state[i] += step * _WEIGHT[stage] * stages[n, stage, i]
-                travel[i] += step * _WEIGHT[stage] * abs(stages[n, stage, i])
+                state[i] += step * WEIGHT[stage] * stages[n, stage, i]
+                travel[i] += step * WEIGHT[stage] * abs(stages[n, stage, i])
     return state, travel, stages, point
 
 
@@ -61,14 +61,14 @@ def sensitivities(
         on_state[i, i] = 1.0
     for n in range(steps - 1, -1, -1):
         for stage in range(3, -1, -1):
-            onward = 0.5 * step * _NODE[stage + 1] if stage < 3 else 0.0
-            node = (2 * n + _NODE[stage]) * noises - size
+            onward = 0.5 * step * NODE[stage + 1] if stage < 3 else 0.0
+            node = (2 * n + NODE[stage]) * noises - size
             for j in range(0, size, WIDTH):
                 for i in range(size):
                     if stage == 3:
                         store(on_end, i, j, load(on_state, i, j))
                     later = load(on_point, i, j)
-                    store(on_rate, i, j, mix(step * _WEIGHT[stage], load(on_end, i, j), onward, later))
+                    store(on_rate, i, j, mix(step * WEIGHT[stage], load(on_end, i, j), onward, later))
                     store(on_point, i, j, mix(0.0, later, 0.0, later))
                 for k in range(len(rows)):
                     slope, lean, to = stages[n, stage, size + k], load(on_rate, rows[k], j), columns[k]

@@ -4,13 +4,17 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pcsim.data.trial import Trial
 from pcsim.errors import ModelError, NumericalError
+from pcsim.gaussian.anchors import Anchor, find_anchor
+from pcsim.gaussian.costs import filter_seconds
+from pcsim.gaussian.dreaming import dream
+from pcsim.gaussian.extended import Manner, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, first_sample, invariant_innovations
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
@@ -21,11 +25,19 @@ from pcsim.model.spectral import SPECTRAL
 from pcsim.model.unknowns import Unknowns
 
 ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
-_MOST_SUBSTEPS = 256
+_MOST_SUBSTEPS, _MOST_ANCHORINGS = 256, 6
+_DREAMS = 7_919  # keeps their random numbers apart from those of any record that `simulate` draws
 _SAME = 0.1  # nats between two discretisations that count as one
 _WORSE = 2.0  # nats
 # Estimated costs past which a cheaper way is taken.
 _TRACE_SECONDS, _EXACT_SECONDS, _LONGEST_STEP_SECONDS = 0.25, 2.0, 30.0
+
+
+class Tilt(NamedTuple):
+    """A plane that is added to a log likelihood: `slope` (entry,) times the distance from `about`."""
+
+    slope: np.ndarray
+    about: np.ndarray
 
 
 class TrialsLikelihood:
@@ -60,8 +72,10 @@ class TrialsLikelihood:
         self._chained = any(v.smoothness and v.kernel == "gaussian" for v in model.variables.values())
         self._order_is_free = order is None and self._chained
         self.order: int = resume.get("order", self._least_order(model)) if order is None else order
-        self.substeps: int = resume.get("substeps", 2)
-        self.iterated: bool = resume.get("iterated", False)
+        self.manner = Manner(resume.get("substeps", 2), resume.get("iterated", False), resume.get("bent", False))
+        self.anchors: list[Anchor | None] = [None] * len(trials)
+        self.tilt: Tilt | None = None
+        self._may_bend, self._anchorings = not model.dynamics.linear_flow, 0
         self._may_iterate = not model.dynamics.linear_outputs and not resume
         self._open = [state.name for state in model.having("state") if state.start_sd is None]
         # "wide" is a provisional start that suits stable and unstable values alike.
@@ -76,7 +90,7 @@ class TrialsLikelihood:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"order": self.order, "substeps": self.substeps, "iterated": self.iterated, "score": self.method}
+        return {"order": self.order, **self.manner._asdict(), "score": self.method}
 
     @property
     def tolerance(self) -> float:
@@ -109,17 +123,15 @@ class TrialsLikelihood:
             raise NumericalError(str(problem)) from None
         if not math.isfinite(score.log_likelihood):
             raise NumericalError("the filter diverged at these values. Check the parameters' init.")
-        score.log_likelihood += self._jacobian
+        score.log_likelihood += self._jacobian + self.lift(vector)
         return score
 
     def _score(self, vector: np.ndarray) -> Score:
         model = self._model(vector)
         if self.method == "traces":
-            errors = []
-            for trial, clock in zip(self.trials, self._clocks) if self.replay else ():
-                start = first_sample(Latents(model, clock.tick, self.order), trial, self._start)
-                errors.append(self.replay(model, trial, self.order, start).errors)  # type: ignore[misc]
-            return TraceScore(self.innovations, vector, self.weights, self._steps, self._largest, errors)
+            errors = [self._replayed(model, k) for k in range(len(self.trials))] if self.replay else None
+            tilt = self.tilt.slope if self.tilt else np.zeros(len(vector))
+            return TraceScore(self.innovations, vector, self.weights, self._steps, self._largest, tilt, errors)
         return self._swept(model, self.order, self.replay)
 
     def _swept(self, model: Model, order: int, replay: Replay | None = None) -> Score:
@@ -142,32 +154,48 @@ class TrialsLikelihood:
     def innovations(self, vector: np.ndarray) -> list[Innovations]:
         """Each trial's, by the filter."""
         try:
-            return self._filter(self._model(vector), self.order, self.substeps)
+            return self._filter(self._model(vector), self.order, self.manner)
         except ModelError as problem:
             raise NumericalError(str(problem)) from None
 
-    def _filter(self, model: Model, order: int | None, substeps: int) -> list[Innovations]:
+    def _filter(self, model: Model, order: int | None, manner: Manner) -> list[Innovations]:
         ticks = {clock.tick: Latents(model, clock.tick, order) for clock in self._clocks}
-        pairs = zip(self.trials, self._clocks)
         if model.dynamics.invariant:
             systems = {tick: InvariantSystem(latents) for tick, latents in ticks.items()}
+            pairs = zip(self.trials, self._clocks)
             return [invariant_innovations(systems[c.tick], trial, c, self._start) for trial, c in pairs]
-        from pcsim.gaussian.extended import extended_innovations
-
         return [
-            extended_innovations(ticks[c.tick], trial, c, self._start, substeps, self.iterated) for trial, c in pairs
+            anchor.released(anchor.narrow(ticks[clock.tick], trial, clock, manner))[0]
+            if anchor
+            else extended_innovations(ticks[clock.tick], trial, clock, self._start, manner)
+            for trial, clock, anchor in zip(self.trials, self._clocks, self.anchors)
         ]
 
-    def _value(self, vector: np.ndarray, order: int | None, substeps: int) -> float:
+    def _replayed(self, model: Model, k: int) -> np.ndarray:
+        """The circuit's errors on trial `k`."""
+        assert self.replay
+        trial, clock, anchor = self.trials[k], self._clocks[k], self.anchors[k]
+        latents = Latents(model, clock.tick, self.order)
+        start = anchor.start(latents)[0] if anchor else first_sample(latents, trial, self._start)
+        errors = self.replay(model, trial, self.order, start).errors
+        if anchor:
+            return anchor.released(anchor.narrow(latents, trial, clock, self.manner)._replace(errors=errors))[0].errors
+        return errors
+
+    def _value(self, vector: np.ndarray, order: int | None, manner: Manner) -> float:
         model = self._model(vector)
         try:
             with np.errstate(all="ignore"):
                 if self.method == "sweep" and order is not None:
                     return self._swept(model, order).log_likelihood + self._jacobian
-                surprise = [each.surprise.sum() for each in self._filter(model, order, substeps)]
+                surprise = [each.surprise.sum() for each in self._filter(model, order, manner)]
         except NumericalError:
             return math.nan
-        return self._jacobian - float(self.weights @ surprise)
+        return self._jacobian + self.lift(vector) - float(self.weights @ surprise)
+
+    def lift(self, vector: np.ndarray) -> float:
+        """What the `tilt` adds to the log likelihood."""
+        return float(self.tilt.slope @ (vector - self.tilt.about)) if self.tilt else 0.0
 
     def precise(self, entries: int) -> "TrialsLikelihood | None":
         """A sweep's counterpart by traces, if that is cheap for this many entries.
@@ -185,25 +213,52 @@ class TrialsLikelihood:
         model = self._model(vector)
         if not model.dynamics.invariant or not self._chained or self._seconds(model, None) > _EXACT_SECONDS:
             return None
-        value = self._value(vector, None, self.substeps)
+        value = self._value(vector, None, self.manner)
         return value if math.isfinite(value) else None
 
     def _seconds(self, model: Model, order: int | None) -> float:
-        """The rough cost of one filter. It depends on sizes alone, so that results repeat."""
-        try:
-            latents = Latents(model, self._clocks[0].tick, order)
-        except ModelError:
-            return math.inf
-        size, total = latents.size + len(latents.sensor), 0.0
-        periodic = any(bumps.spacing > 1 for _, bumps in latents.bumps)
-        for trial, clock in zip(self.trials, self._clocks):
-            gaps = np.isnan(trial.observed)
-            changes = 1 + ((gaps[1:] != gaps[:-1]).any(1) | (np.diff(clock.lengths) != 0)).sum()
-            settles = model.dynamics.invariant and not periodic
-            fresh = min(len(trial), changes * (20 if size > len(latents.sensor) else 1)) if settles else len(trial)
-            steps = fresh + 8 * len(np.unique(clock.lengths))
-            total += 3e-4 + steps * (4e-6 + 6e-9 * size**2 + 1e-10 * size**3) + len(trial) * (2e-7 + 4e-10 * size**2)
-        return total
+        return filter_seconds(model, order, self.trials, self._clocks)
+
+    def dreamt(self, vector: np.ndarray, seed: int) -> "TrialsLikelihood":
+        """The same likelihood, untilted, of trials like these that a nonlinear model makes up at `vector`."""
+        model, random, other = self._model(vector), np.random.default_rng([_DREAMS, seed]), copy.copy(self)
+        steps = max(2 * self.manner.substeps, 8)
+        other.trials, other.anchors, other.tilt, other._steps = [], [], None, self._steps.copy()
+        for trial, clock, anchor in zip(self.trials, self._clocks, self.anchors):
+            record, place = dream(Latents(model, clock.tick, self.order), trial, clock, steps, random)
+            other.trials.append(record)
+            other.anchors.append(anchor and anchor._replace(place=place))
+        return other
+
+    def prepare(self, vector: np.ndarray) -> None:
+        """Before a climb from near the top, take the filter that `revise` would come to."""
+        self._bend(vector)
+        self.anchor(vector)
+
+    def _bend(self, vector: np.ndarray) -> bool:
+        """Count the flow's curvature from now on, if the filter can bear it, and say whether that is new."""
+        bent = self.manner._replace(bent=True)
+        if not self._may_bend or self.manner.bent or math.isnan(self._value(vector, self.order, bent)):
+            return False
+        self.manner = bent
+        return True
+
+    def anchor(self, vector: np.ndarray) -> bool:
+        """Set each trial's anchor afresh, and say whether that changed the likelihood."""
+        model = self.unknowns.model
+        if model.linear or not model.dynamics.states or self._anchorings >= _MOST_ANCHORINGS:
+            return False
+        model, self._anchorings = self._model(vector), self._anchorings + 1
+        before = self._value(vector, self.order, self.manner)
+        with np.errstate(all="ignore"):
+            found = [find_anchor(model, self.order, t, self.manner, a) for t, a in zip(self.trials, self.anchors)]
+        if not any(found) and not any(self.anchors):
+            return False
+        earlier, self.anchors = self.anchors, found
+        change = self._value(vector, self.order, self.manner) - np.nan_to_num(before, nan=-np.inf)
+        if not (changed := change > _SAME or -_WORSE < change < -_SAME):
+            self.anchors = earlier
+        return changed
 
     def revise(self, vector: np.ndarray, log_likelihood: float, converged: bool = True) -> bool:
         """Change the start, the integration or the chains to suit `vector`, and say whether any changed.
@@ -215,24 +270,30 @@ class TrialsLikelihood:
             if self.start != before:
                 return True
         model = self.unknowns.model
-        if self.iterated and not converged:  # the modes jump about, which leaves the likelihood rough
-            self.iterated = self._may_iterate = False
+        if self._bend(vector):
             return True
-        if self._may_iterate and not self.iterated:
-            self.iterated = True
-            gain = self._value(vector, self.order, self.substeps) - (0 if model.static else log_likelihood)
+        if self.manner.iterated and not converged:  # the modes jump about, which leaves the likelihood rough
+            self.manner, self._may_iterate = self.manner._replace(iterated=False), False
+            return True
+        if self._may_iterate and not self.manner.iterated:
+            iterated = self.manner._replace(iterated=True)
+            gain = self._value(vector, self.order, iterated) - (0 if model.static else log_likelihood)
             # Where an output saturates, its mode is no better a guide than the prediction.
-            self.iterated = math.isfinite(gain) and (model.static or gain > -_WORSE)
-            self.iterated |= math.isnan(log_likelihood)
-            if self.iterated:
+            if math.isnan(log_likelihood) or (math.isfinite(gain) and (model.static or gain > -_WORSE)):
+                self.manner = iterated
                 return True
         if self.replay and (self._order_is_free or not model.dynamics.invariant):
-            log_likelihood = self._value(vector, self.order, self.substeps)
-        if model.dynamics.states and not model.dynamics.invariant:
-            finer = self._value(vector, self.order, 2 * self.substeps)
-            if self.substeps < _MOST_SUBSTEPS and not abs(finer - log_likelihood) < _SAME / 10:
-                self.substeps *= 2
+            log_likelihood = self._value(vector, self.order, self.manner)
+        if math.isfinite(log_likelihood) and self.anchor(vector):
+            return True
+        if model.dynamics.states and not model.dynamics.invariant and self.manner.substeps < _MOST_SUBSTEPS:
+            finer = self.manner._replace(substeps=2 * self.manner.substeps)
+            if not abs(self._value(vector, self.order, finer) - log_likelihood) < _SAME / 10:
+                self.manner = finer
                 return True
+        if self.manner.bent and not converged and not self.replay:  # as where points straddle a jump in the flow
+            self.manner, self._may_bend = self.manner._replace(bent=False), False
+            return True
         if self.lengthen(vector, log_likelihood):
             return True
         self._order_is_free &= self.method == "traces" or not converged  # a sweep's check is dear
@@ -248,7 +309,7 @@ class TrialsLikelihood:
         passes = 1 if self.method == "sweep" else self.unknowns.size
         if passes * self._seconds(self.unknowns.model, longer) > _LONGEST_STEP_SECONDS:
             return False
-        gain = math.inf if self.order < least else self._value(vector, longer, self.substeps) - log_likelihood
+        gain = math.inf if self.order < least else self._value(vector, longer, self.manner) - log_likelihood
         # A sweep's many entries share the difference among them.
         same = _SAME * (self.unknowns.size if self.method == "sweep" else 2.5)
         if (gain if only_if_better else abs(gain)) > same:

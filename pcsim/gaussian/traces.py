@@ -58,6 +58,7 @@ class TraceScore(Score):
     run: gives every trial's innovations at a vector.
     steps: (entry,), each perturbation's size. It is tuned in place, for the next vector's use.
     largest: (entry,), the bounds on those.
+    tilt: (entry,), added to the gradient.
     errors: a circuit's errors for each trial, in place of the filter's.
     """
 
@@ -68,10 +69,11 @@ class TraceScore(Score):
         weights: np.ndarray,
         steps: np.ndarray,
         largest: np.ndarray,
+        tilt: np.ndarray,
         errors: Sequence[np.ndarray] | None = None,
     ) -> None:
         self._run, self._vector, self._weights = run, vector, weights
-        self._steps, self._largest = steps, largest
+        self._steps, self._largest, self._tilt = steps, largest, tilt
         self._trials = [Traces(base, errors[k] if errors else None) for k, base in enumerate(run(vector))]
         self.log_likelihood = -float(weights @ [trial.surprise.sum() for trial in self._trials])
         self.errors = [
@@ -105,7 +107,7 @@ class TraceScore(Score):
         return self._known[entry]
 
     def gradient(self, entries: np.ndarray) -> np.ndarray:
-        return np.array([self._entry(entry)[0] for entry in entries])
+        return np.array([self._entry(entry)[0] for entry in entries]) + self._tilt[entries]
 
     def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
         roots = (np.array([self._entry(entry)[1] for entry in block]) for block in blocks)

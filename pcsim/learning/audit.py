@@ -93,7 +93,8 @@ def _predicted(slept: Learnt, vector: np.ndarray, trials: Sequence[Trial], obser
         raise DataError(f"held_out: it has no output to score after the first {observe} samples. Give more.")
 
     def log_probability(stop: int | None) -> float:
-        parts = [Trial(*(array[:stop] for array in vars(trial).values())) for trial in trials]
-        return TrialsLikelihood(slept.unknowns, parts, resume=slept.settings)(vector).log_likelihood
+        likelihood = TrialsLikelihood(slept.unknowns, [trial.until(stop) for trial in trials], resume=slept.settings)
+        likelihood.anchor(vector)
+        return likelihood(vector).log_likelihood
 
     return (log_probability(None) - (log_probability(observe) if observe else 0)) / samples

@@ -12,6 +12,7 @@ from pcsim.data.trial import Trial
 from pcsim.gaussian.innovations import Carried
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.learning.activity import Ports
+from pcsim.learning.bent import BentGains, with_bend
 from pcsim.learning.gains import BlockGains, PlasticPathGains
 from pcsim.learning.plasticity import Learner, Plasticity
 from pcsim.learning.synapses import Synapses
@@ -25,13 +26,19 @@ _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
 class PrunedPlan(SampledPlan):
     """A plan without the synapses of weights that are not `kept`, which keeps its `readings` of `ports.all`.
 
-    `start` is the belief before the first sample, if not the model's own.
+    `start` is the belief before the first sample, if not the model's own. If `bent`, it allows for a curved flow.
     """
 
     rule: Any
 
     def __init__(
-        self, model: Model, trial: Trial, kept: np.ndarray, start: Carried | None = None, **settings: Any
+        self,
+        model: Model,
+        trial: Trial,
+        kept: np.ndarray,
+        start: Carried | None = None,
+        bent: bool = True,
+        **settings: Any,
     ) -> None:
         super().__init__(model, trial, 0, **settings)
         self.synapses = Synapses(self.wiring, model.weights, kept, self.wiring.basis)
@@ -42,7 +49,9 @@ class PrunedPlan(SampledPlan):
         if model.dynamics.invariant:
             self.rule = self.rule_for(trial, clock)
         else:
-            self.rule = PlasticPathGains(*self._parts)
+            if bent := bent and not model.dynamics.linear_flow:
+                self.circuit = with_bend(self.circuit, self.latents)
+            self.rule = (BentGains if bent else PlasticPathGains)(*self._parts)
             self.rule.follow(VaryingSystem(self.latents), trial)
             self.rule.retune(self.latents)
         self.constants = np.zeros(len(trial))
@@ -78,7 +87,9 @@ class WakingPlan(PrunedPlan):
         model = unknowns.at(learner.evidence.vector)
         kept = np.isin(np.arange(len(model.weights)), plastic)
         sweep_steps = sweep_steps or _LEAST_SWEEP * bool(model.dynamics.states)
-        super().__init__(model, trial, kept, order=learner.order, sweep_steps=sweep_steps, **settings)
+        super().__init__(
+            model, trial, kept, bent=learner.bent, order=learner.order, sweep_steps=sweep_steps, **settings
+        )
         gains: Any = self.rule
         if model.dynamics.invariant:
             gains = BlockGains(*self._parts)

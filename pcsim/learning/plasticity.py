@@ -37,9 +37,10 @@ class Learner:
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
         strain: the most that one change may add to any rate of the states, per usual interval.
+        bent: whether the circuit allows for a curved flow.
     """
 
-    strain = 0.5
+    strain, bent = 0.5, True
 
     def __init__(
         self, evidence: Evidence, traces: Eligibility, order: int, share: float, least: int, youth: int, age: float

@@ -4,10 +4,13 @@ import time
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from pcsim.checks import number, one_of
 from pcsim.errors import InputError, NumericalError
 from pcsim.estimation import pruning
-from pcsim.estimation.scoring import converge
+from pcsim.estimation.dreams import debiased
+from pcsim.estimation.scoring import Optimum, converge
 from pcsim.estimation.summary import summarise
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.learning.audit import count_synapses
@@ -45,9 +48,10 @@ def sleep(
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
     try:
-        optimum = converge(likelihood := _likelihood(learnt, replay), learnt.vector, learnt.present)
+        likelihood, optimum = _climb(learnt, replay, learnt.vector)
     except NumericalError:  # a short day can leave weights that do not suit its own beginning
-        optimum = converge(likelihood := _likelihood(learnt, replay), unknowns.init(), learnt.present)
+        likelihood, optimum = _climb(learnt, replay, unknowns.init())
+    optimum = debiased(likelihood, optimum)
     pruned = None
     if prune and unknowns.prunable.any():
         pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)
@@ -61,10 +65,12 @@ def sleep(
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
 
 
-def _likelihood(learnt: Learnt, replay: Replayer | None) -> TrialsLikelihood:
+def _climb(learnt: Learnt, replay: Replayer | None, vector: np.ndarray) -> tuple[TrialsLikelihood, Optimum]:
     resume = learnt.settings if "order" in learnt.settings else {}
     dynamics = learnt.parent.dynamics
     if replay and not learnt.parent.linear:
-        # The traces must suit a circuit that integrates finely, and whose units descend to the mode.
-        resume = {"substeps": 4} | resume | {"iterated": not dynamics.linear_outputs}
-    return TrialsLikelihood(learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
+        # The traces must suit a circuit that integrates finely, bends, and whose units descend to the mode.
+        resume = {"substeps": 4} | resume | {"iterated": not dynamics.linear_outputs, "bent": not dynamics.linear_flow}
+    likelihood = TrialsLikelihood(learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
+    likelihood.anchor(vector)
+    return likelihood, converge(likelihood, vector, learnt.present)

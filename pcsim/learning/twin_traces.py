@@ -10,7 +10,7 @@ import numpy as np
 from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
-from pcsim.gaussian.extended import extended_innovations
+from pcsim.gaussian.extended import Manner, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
@@ -26,8 +26,8 @@ _STEP = 1e-6
 class TwinTraces:
     """The traces of `entries`. Each block of samples starts them from the prediction units."""
 
-    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int) -> None:
-        self.unknowns, self.entries, self.order = unknowns, entries, order
+    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, bent: bool) -> None:
+        self.unknowns, self.entries, self.order, self.bent = unknowns, entries, order, bent
         self._steps = _STEP * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
 
     def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None:
@@ -72,7 +72,7 @@ class TwinTraces:
         def run(twin: Latents, offset: np.ndarray | float, number: int) -> Innovations:
             start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
             if substeps:
-                return extended_innovations(twin, trial, clock, start, substeps, iterated)
+                return extended_innovations(twin, trial, clock, start, Manner(substeps, iterated, self.bent))
             return invariant_innovations(InvariantSystem(twin), trial, clock, start)
 
         base, caught_up = run(latents, 0.0, -1), run(latents, self._behind, -1)

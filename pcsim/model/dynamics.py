@@ -119,6 +119,11 @@ class Dynamics:
         return self._degree([self.flow, self.readout], "time") <= 1
 
     @cached_property
+    def linear_flow(self) -> bool:
+        """Whether the states' rates are linear in states and noises."""
+        return self._degree([self.flow], "noises") <= 1
+
+    @cached_property
     def linear_outputs(self) -> bool:
         """Whether the outputs are linear in states and noises."""
         return self._degree([self.observe], "noises") <= 1

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from pcsim.checks import check_model, one_of, whole_number
 from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError
+from pcsim.estimation.dreams import debiased
 from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.summary import summarise
 from pcsim.gaussian.likelihood import TrialsLikelihood
@@ -54,7 +55,9 @@ def fit(
         raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
     make = partial(TrialsLikelihood, unknowns, trials, order=order)
     likelihood, optimum = best_optimum(make, _first_vector(unknowns, init, seed), iterations, starts, seed)
-    learnt = summarise(likelihood, optimum, {"method": "fit", "estimate": method, "seed": int(seed)})
+    learnt = summarise(
+        likelihood, debiased(likelihood, optimum), {"method": "fit", "estimate": method, "seed": int(seed)}
+    )
     if method == "map":
         learnt = replace(learnt, covariances=[c * np.nan for c in learnt.covariances], log_evidence=math.nan)
     return replace(learnt, seconds=time.perf_counter() - started)

@@ -25,6 +25,8 @@ def best_optimum(
     for count, start in enumerate(_starts(make(), vector, starts, seed), 1):
         likelihood = make()
         try:
+            if count == 2:
+                likelihood.prepare(start)
             optimum = converge(likelihood, start, iterations=iterations)
             if best is None or optimum.log_joint > best[1].log_joint + _BETTER:
                 best = likelihood, optimum

@@ -1,0 +1,81 @@
+"""Taking a nonlinear filter's bias out of what it learns.
+
+An exact likelihood's slope averages 0 over records drawn from the model itself. A filter that approximates
+leaves a mean there, which pulls its optimum away from the truth however long the record is. That mean is
+measured on dreams, and subtracted.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import fdtrc
+
+from pcsim.errors import NumericalError
+from pcsim.estimation.scoring import FLAT, Optimum, maximise
+from pcsim.gaussian.likelihood import Tilt, TrialsLikelihood
+from pcsim.progress import track
+
+# After this many dreams, a mean that chance gives more often than this is taken to be 0.
+_CHANCES = {6: 0.3, 12: 0.1, 24: 0.01}
+_FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
+_ROUNDS = 3
+
+
+def debiased(likelihood: TrialsLikelihood, optimum: Optimum) -> Optimum:
+    """The optimum once the likelihood is tilted against its bias. Where it has none, both stay as they are."""
+    if optimum.unknowns.model.linear or not optimum.blocks:
+        return optimum
+    for _ in range(_ROUNDS):
+        if (bias := _bias(likelihood, optimum)) is None:
+            break
+        before, likelihood.tilt = likelihood.tilt, Tilt(-bias, optimum.vector)
+        moved = maximise(likelihood, optimum.unknowns, optimum.vector, optimum.kept, likelihood.tolerance)
+        if not moved.converged:
+            likelihood.tilt = before
+            break
+        step = (moved.vector - optimum.vector)[optimum.kept]
+        optimum = replace(moved, iterations=optimum.iterations + moved.iterations)
+        if step @ optimum.precisions[0] @ step < _FAR**2:
+            break
+    return optimum
+
+
+def _bias(likelihood: TrialsLikelihood, optimum: Optimum) -> np.ndarray | None:
+    """The mean slope (entry,), shrunk for its own noise; None if it is not shown, or the model cannot run free."""
+    unknowns, slopes, failures = optimum.unknowns, list[np.ndarray](), 0
+    entries = np.arange(unknowns.size)
+    root = np.linalg.cholesky(_ridged(optimum.score.curvature([entries])[0] + np.diag(unknowns.precision + FLAT)))
+    with track("Dreaming", None) as advance:
+        while len(slopes) < max(_CHANCES):
+            try:
+                with np.errstate(all="ignore"):
+                    dreamt = likelihood.dreamt(optimum.vector, len(slopes) + failures)
+                    slopes.append(dreamt(optimum.vector).gradient(entries))
+            except NumericalError:
+                failures += 1
+                if failures > 1 + len(slopes) // 6:  # those that are left are no fair sample
+                    return None
+                continue
+            advance()
+            if len(slopes) in _CHANCES:
+                ratio, chance = _against_zero(solve_triangular(root, np.transpose(slopes), lower=True).T)
+                if not chance < _CHANCES[len(slopes)]:
+                    return None
+    return (1 - 1 / ratio) * np.mean(slopes, 0)
+
+
+def _ridged(precision: np.ndarray) -> np.ndarray:
+    return precision + 1e-12 * np.diag(precision.diagonal())
+
+
+def _against_zero(rows: np.ndarray) -> tuple[float, float]:
+    """The squared mean of `rows` over what their scatter would give, and the chance of as much from a mean of 0."""
+    count, mean = len(rows), rows.mean(0)
+    products = (rows - mean) @ (rows - mean).T / (count - 1)
+    total = np.trace(products) + 1e-300
+    # How many directions share the scatter, by an estimate that few rows do not bias.
+    square = ((products**2).sum() - total**2 / (count - 1)) * (count - 1) ** 2 / ((count + 1) * (count - 2))
+    directions = np.clip(total**2 / max(square, 1e-300), 1, len(mean))
+    ratio = count * mean @ mean / total
+    return ratio, fdtrc(directions, directions * (count - 1), ratio)

@@ -1,0 +1,48 @@
+"""Records that a model makes up, quickly, with the noise chains and steps that its filter uses."""
+
+from dataclasses import replace
+
+import numpy as np
+from numba import njit
+
+from pcsim.data.trial import Trial
+from pcsim.errors import NumericalError
+from pcsim.gaussian.crossing import Crossing, crossings, path_of
+from pcsim.gaussian.integration import integrate
+from pcsim.gaussian.latents import Clock, Latents
+from pcsim.gaussian.roots import dot
+from pcsim.gaussian.varying import VaryingSystem
+
+
+def dream(
+    latents: Latents, like: Trial, clock: Clock, substeps: int, random: np.random.Generator
+) -> tuple[Trial, np.ndarray]:
+    """A trial with the times, inputs and gaps of `like`, and where its states began, in units of `start_sd`."""
+    mean, root, _ = latents.given_start()
+    shocks, noise = random.standard_normal(latents.size), random.standard_normal(like.observed.shape)
+    latent, hidden = mean + root @ shocks, np.empty((len(like), latents.size))
+    now, begin, end = latents.drives(like)
+    for rows, way in crossings(VaryingSystem(latents), clock, substeps):
+        _wander(way, latent, begin[rows], end[rows], random, hidden[rows])
+    weights = np.tile(latents.model.weights, (len(like), 1))
+    observed = latents.model.dynamics.observe(np.hstack([hidden @ latents.arguments().T, now, weights]))
+    if not (np.abs(observed) < 1e150).all():
+        raise NumericalError("the model diverges when it runs free. Check that its equations are stable.")
+    return replace(like, observed=observed + noise @ latents.sensor.T + 0 * like.observed), shocks[latents.states]
+
+
+@njit(cache=True)
+def _wander(
+    way: Crossing, latent: np.ndarray, begin: np.ndarray, end: np.ndarray, random: np.random.Generator, out: np.ndarray
+) -> None:
+    chains, given = len(way.after), np.empty(way.after.shape[1])
+    for k in range(len(out)):
+        if way.steps:
+            for i in range(len(given)):
+                given[i] = latent[i] if i < chains else random.standard_normal()
+            path, states = path_of(way, given, begin[k], end[k]), latent[chains:].copy()
+            states = integrate(way.rates, len(states), states, path, way.weights, way.duration)[0]
+            for i in range(len(latent)):
+                latent[i] = dot(given, way.after[i]) if i < chains else states[i - chains]
+        for i in range(len(latent)):
+            out[k, i] = latent[i]
