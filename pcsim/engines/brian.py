@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Probe, Projection, Rule
+from pcsim.circuit.stages import STAGES
 from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines.brian_text import as_text
-from pcsim.engines.stages import STAGES
 from pcsim.errors import InputError
 from pcsim.model.algebra import Sum
 

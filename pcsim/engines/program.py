@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from pcsim.circuit.network import SPIKE, Circuit, Port, Probe, Projection
+from pcsim.circuit.stages import STAGES
 from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines import kernel
-from pcsim.engines.stages import STAGES
 from pcsim.model import operations
 from pcsim.model.algebra import ONE, Sum
 
