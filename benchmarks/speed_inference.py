@@ -43,9 +43,10 @@ def beside_statsmodels(states, samples, missing=0.0):
         return pcsim.infer(model, {"y": y}, "reference", lookahead="all").mean["x"].values
 
     assert np.allclose(ours(), peer(False), atol=1e-6)
-    theirs = min(best_time(partial(peer, univariate), 3) for univariate in (False, True))
+    repeats = 3 if states * samples > 20_000 else 20
+    theirs = min(best_time(partial(peer, univariate), repeats) for univariate in (False, True))
     work = f"Reference smoother, {states} states, {samples:,} samples" + f", {missing:.0%} missing" * bool(missing)
-    return Timing(work, best_time(ours, 3), "statsmodels", theirs, 2)
+    return Timing(work, best_time(ours, repeats), "statsmodels", theirs, 2)
 
 
 def beside_spm():

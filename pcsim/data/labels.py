@@ -1,6 +1,7 @@
 """Arrays, one per trial, as labelled xarray objects and back."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 # Names that pcsim makes hold a dot, so they never clash with a model's.
 TRIAL_TIME = "trial.time"
+_SHORT = 10_000  # samples of a record whose labels are worth keeping
 
 Labels = list[Any] | None  # each trial's label; None for data that have no trials
 Parts = tuple[tuple[str, ...], Sequence[np.ndarray]]  # the dimensions after time, and each trial's array
@@ -31,6 +33,15 @@ def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return whole
 
 
+@lru_cache(16)
+def _blank(layout: tuple, dim: str, time: bytes, kind: np.dtype) -> "xr.Dataset":
+    """A dataset of these names, dimensions and shapes, to copy. Making one takes as long as a short inference."""
+    import xarray as xr
+
+    fields = {name: (dims, np.broadcast_to(0.0, shape)) for name, dims, shape in layout}
+    return xr.Dataset(fields, {dim: np.frombuffer(time, kind)})
+
+
 def labelled(
     fields: Mapping[str, Parts], times: Sequence[np.ndarray], labels: Labels, dim: str = "time"
 ) -> "xr.Dataset":
@@ -41,7 +52,10 @@ def labelled(
     import xarray as xr
 
     if labels is None:
-        return xr.Dataset({name: ((dim, *dims), arrays[0]) for name, (dims, arrays) in fields.items()}, {dim: times[0]})
+        layout = tuple((name, (dim, *dims), arrays[0].shape) for name, (dims, arrays) in fields.items())
+        blank = _blank if len(times[0]) <= _SHORT else _blank.__wrapped__
+        time, values = np.asarray(times[0]), {name: arrays[0] for name, (_, arrays) in fields.items()}
+        return blank(layout, dim, time.tobytes(), time.dtype).copy(data=values)
     if "trial" in fields:
         raise InputError('variables.trial: with several trials, "trial" names their dimension. Rename it.')
     coords: dict[str, Any] = {"trial": labels, f"trial.{dim}": ((dim, "trial"), padded(times))}

@@ -234,5 +234,7 @@ def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     changed = np.concatenate([[True], (keys[1:] != keys[:-1]).any(1)])
     begins = np.flatnonzero(changed)
     known: dict[bytes, int] = {}
-    kinds = np.array([known.setdefault(keys[k].tobytes(), len(known)) for k in begins])
-    return begins[np.unique(kinds, return_index=True)[1]], kinds[np.cumsum(changed) - 1]
+    kinds = np.array([known.setdefault(keys[k].tobytes(), len(known)) for k in begins.tolist()])
+    first = np.full(len(known), len(keys))
+    np.minimum.at(first, kinds, begins)
+    return first, kinds[changed.cumsum() - 1]

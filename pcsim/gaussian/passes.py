@@ -3,13 +3,26 @@
 Once the covariance has settled, a step that repeats the one before it reuses its gain.
 """
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from pcsim.gaussian.kalman import Update, predict, remember, update
-from pcsim.gaussian.roots import FAST, dot, exact_product, paste, product, spreads, unchanged
+from pcsim.gaussian.roots import FAST, ZERO, across, add_scaled, clear, copy_columns, dot, padded_zeros, paste, spreads
+from pcsim.gaussian.sheet import (
+    Sheet,
+    as_noted,
+    conclude,
+    move,
+    new_sheet,
+    note,
+    observe,
+    root_and_flat,
+    shift,
+    show,
+    spend,
+)
 
 
 class Steps(NamedTuple):
@@ -82,17 +95,17 @@ def _add_product(out: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> Non
         out[i] += total
 
 
+@njit(cache=True, fastmath=FAST, inline="always")
+def _add_rows(out: np.ndarray, weights: np.ndarray, rows: np.ndarray, first: int) -> None:
+    """`out += weights @ rows[:, first:]`, as far as `out` reaches."""
+    for j in range(len(weights)):
+        add_scaled(out, weights[j], rows[j][first:])
+
+
 @njit(cache=True, inline="always")
 def _copy(out: np.ndarray, source: np.ndarray) -> None:
     for i in range(len(out)):
         out[i] = source[i]
-
-
-@njit(cache=True)
-def shift(values: np.ndarray, newest: np.ndarray) -> None:
-    """Move carried values along by one sample, in place, and put `newest` first."""
-    for i in range(len(values) - 1, -1, -1):
-        values[i] = newest[i] if i < len(newest) else values[i - len(newest)]
 
 
 @njit(cache=True)
@@ -104,30 +117,30 @@ def carried_spreads(root: np.ndarray, flat: np.ndarray, spent: np.ndarray) -> np
     return out
 
 
-@njit(cache=True, _nrt=False)
+@njit(cache=True, _nrt=False, forceinline=True)
 def _fill(rows: np.ndarray, first: int, last: int, values: np.ndarray) -> None:
     for k in range(first, last):
         _copy(rows[k], values)
 
 
-@njit(cache=True, _nrt=False)
-def _end_of_repeats(steps: Steps, first: int) -> int:
-    """The first later sample of another kind, or with other channels missing."""
-    for k in range(first + 1, len(steps.kind)):
-        same = steps.kind[k] == steps.kind[first]
-        for c in range(steps.target.shape[1]):
-            same &= np.isnan(steps.target[k, c]) == np.isnan(steps.target[first, c])
-        if not same:
-            return k
-    return len(steps.kind)
+@njit(cache=True, _nrt=False, forceinline=True)
+def _repeats(kind: np.ndarray, target: np.ndarray, k: int) -> bool:
+    """Whether there is a sample `k` of the same kind as the one before, with the same channels missing."""
+    if k == len(kind) or kind[k] != kind[k - 1]:
+        return False
+    same = True
+    for c in range(target.shape[1]):
+        same &= np.isnan(target[k, c]) == np.isnan(target[k - 1, c])
+    return same
 
 
 @njit(cache=True, fastmath=FAST, _nrt=False)
 def _filter_means(
-    steps: Steps, step: Update, first: int, last: int, mean: np.ndarray, scratch: np.ndarray,
+    steps: Steps, gain: np.ndarray, column: int, whiten: np.ndarray, scored: np.ndarray, constant: float,
+    first: int, last: int, mean: np.ndarray, scratch: np.ndarray,
     means: np.ndarray, errors: np.ndarray, surprise: np.ndarray,
 ) -> None:  # fmt: skip
-    """Move `mean` through samples that share one gain."""
+    """Move `mean` through samples that share one gain, which is (channel, row) from `column` on."""
     kind, channels, (width, size) = steps.kind[first], errors.shape[1], steps.report.shape[1:]
     transition, slope, report = steps.transition[kind], steps.slope[kind], steps.report[kind]
     state, earlier = mean[:size], mean[size:]
@@ -138,11 +151,11 @@ def _filter_means(
         _copy(state, moved)
         for c in range(channels):
             miss[c] = 0.0 if np.isnan(steps.target[k, c]) else steps.target[k, c] - dot(slope[c], state)
-        _add_product(errors[k], step.whiten, miss)
-        _add_product(mean, step.gain, errors[k])
-        surprise[k] = step.constant
+        _add_product(errors[k], whiten, miss)
+        _add_rows(mean, errors[k], gain, column)
+        surprise[k] = constant
         for c in range(channels):
-            surprise[k] += 0.5 * step.scored[c] * errors[k, c] ** 2
+            surprise[k] += 0.5 * scored[c] * errors[k, c] ** 2
         _copy(now, steps.baseline[k])
         _add_product(now, report, state)
         _copy(means[k], earlier[len(earlier) - width :] if len(earlier) else now)
@@ -150,109 +163,140 @@ def _filter_means(
 
 
 @njit(cache=True)
-def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
-    """Filter from `belief`, at the lag that its carried rows allow; or keep what `backward` needs."""
-    count, channels = steps.target.shape
-    width, size = steps.report.shape[1:]
-    mean, root, flat, spent = belief.mean.copy(), belief.root, belief.flat, belief.spent
-    flats, carried = flat.shape[1], len(spent)
-    both, kept = size + flats, count if smooth else 0
-    means, sds, surprise = np.empty((count, width)), np.empty((count, width)), np.empty(count)
-    errors, slots = np.zeros((count, channels)), np.empty(count, np.int64)
-    whitens, back_gain = np.empty((count, channels, channels)), np.empty((kept, both, channels))
-    back, lean = np.empty((kept, both, both)), np.empty((kept, width, both))
-    losts = np.empty((kept, both, steps.noise.shape[2] + flats))
+def _forward_room(steps: Steps, flats: int, carried: int) -> tuple:
+    """Scratch for `_filter`, which is quicker for making none."""
+    (width, size), channels, noises = steps.report.shape[1:], len(steps.sensor), steps.noise.shape[2]
+    return (
+        padded_zeros(size, size), padded_zeros(noises, size), padded_zeros(size, channels), padded_zeros(size, width),
+        across(steps.sensor), padded_zeros(size + flats, width), np.empty((size + flats + 1, size + carried)),
+        np.empty(channels, np.bool_), np.empty(channels),
+        np.empty(size + channels + width),
+    )  # fmt: skip
 
-    seen, scratch, nothing = np.zeros(channels, np.bool_), np.empty(size + channels + width), np.zeros(width)
-    first, slot = 0, -1
+
+@njit(cache=True, _nrt=False)
+def _filter(steps: Steps, sheet: Sheet, mean: np.ndarray, spent: np.ndarray, room: tuple, out: tuple) -> int:
+    """Fill `out`, the arrays of `Filtered` with the last four transposed. Returns the number of slots."""
+    transition, noise, slope, report, sensor, shown, notes, seen, scored, scratch = room
+    means, sds, surprise, errors, slots, whitens, back_gain, back, losts, lean = out
+    (count, channels), (width, size), noises = steps.target.shape, steps.report.shape[1:], len(noise)
+    work, beyond, carried = sheet.work, sheet.first + size, sheet.end - sheet.first - size
+    root, spare, flat = work[channels : channels + size], work[channels + size :], work[sheet.diffuse :]
+    flats, smooth = len(flat), len(back) > 0
+    first, slot, kind = ZERO, -1, -1
     while first < count:
-        kind, last, slot = steps.kind[first], first + 1, slot + 1
+        last, slot = first + 1, slot + 1
+        if steps.kind[first] != kind:
+            kind = steps.kind[first]
+            paste(transition, 0, 0, steps.transition[kind].T)
+            paste(noise, 0, 0, steps.noise[kind].T)
+            paste(slope, 0, 0, steps.slope[kind].T)
+            paste(report, 0, 0, steps.report[kind].T)
         for c in range(channels):
             seen[c] = not np.isnan(steps.target[first, c])
-        before, flat_before, spent_before = root, flat, spent
+        repeated = _repeats(steps.kind, steps.target, last)
+        if repeated:
+            note(sheet, spent, notes)
         if smooth:
-            root, flat = np.zeros((size + both, size)), np.zeros((size + both, flats))
-            paste(root, 0, 0, before)
-            paste(flat, 0, 0, flat_before)
+            clear(root, beyond, sheet.end)
+            clear(flat, beyond, sheet.end)
             for i in range(size):
-                root[size + i, i] = 1.0
+                root[i, beyond + i] = 1.0
             for i in range(flats):
-                flat[2 * size + i, i] = 1.0
-        root, flat, lost = predict(root, flat, steps.transition[kind], steps.noise[kind])
-        step = update(root, flat, steps.slope[kind], steps.sensor, seen)
-        root, flat, report = step.root, step.flat, steps.report[kind]
-        paste(whitens[slot], 0, 0, step.whiten)
-        if carried:
-            spent = spent.copy()
-            for i in range(carried):
-                spent[i] += dot(lost[i], lost[i]) + dot(step.lost[i], step.lost[i])
-            sd = carried_spreads(root, flat, spent[carried - width :])
-            root, flat = remember(root, report, False), remember(flat, report, True)
-            shift(spent, nothing)
+                flat[i, beyond + size + i] = 1.0
+        move(sheet, size, transition, noise)
+        if smooth:
+            copy_columns(losts[slot], ZERO, spare[:noises], beyond, carried)
         else:
-            shown, shown_flat = product(report, root), exact_product(report, flat)
-            sd = spreads(shown, shown_flat)
-            if smooth:
-                paste(back_gain[slot], 0, 0, step.gain[size:])
-                for whole, left, right in (
-                    (back[slot], root[size:], flat[size:]),
-                    (losts[slot], lost, step.lost),
-                    (lean[slot], shown, shown_flat),
-                ):
-                    paste(whole, 0, 0, left)
-                    paste(whole, 0, left.shape[1], right)
-                root, flat = root[:size], flat[:size]
-        settled = unchanged(root, before) and unchanged(flat, flat_before)
-        if settled and unchanged(spent.reshape(-1, 1), spent_before.reshape(-1, 1)):
-            last = _end_of_repeats(steps, first)
-        _filter_means(steps, step, first, last, mean, scratch, means, errors, surprise)
-        _fill(sds, first, last, sd)
+            spend(sheet, spent, noises)
+        constant = observe(sheet, slope, sensor, seen, whitens[slot], scored)
+        show(sheet, report, shown)
+        if smooth:
+            copy_columns(losts[slot][noises:], ZERO, spare[:flats], beyond, carried)
+            copy_columns(back_gain[slot], ZERO, work[:channels], beyond, carried)
+            copy_columns(back[slot], ZERO, root, beyond, carried)
+            copy_columns(back[slot][size:], ZERO, flat, beyond, carried)
+            copy_columns(lean[slot], ZERO, shown, ZERO, width)
+        conclude(sheet, shown, spent, sds[first])
+        if repeated and as_noted(sheet, spent, notes):
+            while _repeats(steps.kind, steps.target, last):
+                last += 1
+        _filter_means(
+            steps, work, sheet.first, whitens[slot], scored, constant, first, last, mean, scratch,
+            means, errors, surprise,
+        )  # fmt: skip
+        _fill(sds, first + 1, last, sds[first])
         for k in range(first, last):
             slots[k] = slot
         first = last
-    used = slot + 1
-    return Filtered(
-        Belief(mean, root, flat, spent), means, sds, surprise, errors, slots,
-        whitens[:used], back_gain[:used], back[:used], losts[:used], lean[:used],
-    )  # fmt: skip
+    return slot + 1
+
+
+def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
+    """Filter from `belief`, at the lag that its carried rows allow; or keep what `backward` needs."""
+    (count, channels), (width, size), flats = steps.target.shape, steps.report.shape[1:], belief.flat.shape[1]
+    both, kept, noises = size + flats, count if smooth else 0, steps.noise.shape[2]
+    each = np.empty((count, width)), np.empty((count, width)), np.empty(count), np.zeros((count, channels))
+    slots, whitens = np.empty(count, np.int64), np.empty((count, channels, channels))
+    shapes = (channels, both), (both, both), (noises + flats, both), (both, width)
+    # NumPy asks for huge pages, so one large array of its own is the quickest to fill.
+    ends = list(accumulate((kept * rows * columns for rows, columns in shapes), initial=0))
+    whole = np.empty(ends[-1])
+    chain = [whole[begin:end].reshape(kept, *shape) for begin, end, shape in zip(ends, ends[1:], shapes)]
+    mean, spent = belief.mean.copy(), belief.spent.copy()
+    sheet = new_sheet(belief.root, belief.flat, size, noises, channels, both if smooth else 0)
+    used = _filter(steps, sheet, mean, spent, _forward_room(steps, flats, len(spent)), (*each, slots, whitens, *chain))
+    root, flat = root_and_flat(sheet, len(mean))
+    after = Belief(mean, root, flat, spent)
+    return Filtered(after, *each, slots, whitens[:used], *(part[:used].mT for part in chain))
 
 
 def last_deviation(belief: Belief) -> Belief:
     """The belief about (a, d) at the end of the record, where `backward` starts."""
     size, flats = belief.root.shape[1], belief.flat.shape[1]
-    root = np.diag(np.arange(size + flats) < size).astype(float)
+    root = np.eye(size + flats)
+    root[size:] = 0
     return Belief(np.zeros(size + flats), root, np.eye(size + flats, flats, -size), np.zeros(0))
 
 
-@njit(cache=True)
 def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray, Belief]:
     """Smoothed means and s.d.s, and the belief about (a, d) before the stretch, from that `after` it."""
-    means, sds = filtered.mean.copy(), np.empty(filtered.mean.shape)
-    mean, root, flat = after.mean.copy(), after.root, after.flat
-    moved = np.empty(len(mean))
-    last = len(means)
-    while last:
-        slot, first = filtered.slot[last - 1], last - 1
-        lean, back = filtered.lean[slot], filtered.back[slot]
-        sd = spreads(product(lean, root), exact_product(lean, flat))
-        later, later_flat = root, flat
-        root, flat, _ = predict(root, flat, back, filtered.lost[slot])
-        if first and filtered.slot[first - 1] == slot and unchanged(root, later) and unchanged(flat, later_flat):
-            while first and filtered.slot[first - 1] == slot:
-                first -= 1
-        _smooth_means(lean, back, filtered.back_gain[slot], filtered.errors, first, last, mean, moved, means)
-        _fill(sds, first, last, sd)
-        last = first
+    means, sds, mean = filtered.mean.copy(), np.empty(filtered.mean.shape), after.mean.copy()
+    chain = filtered.back_gain.mT, filtered.back.mT, filtered.lost.mT, filtered.lean.mT
+    size, width, both = len(mean), means.shape[1], len(mean) + after.flat.shape[1]
+    sheet = new_sheet(after.root, after.flat, size, filtered.lost.shape[2], 0, 0)
+    room = padded_zeros(size, size), padded_zeros(size, width), padded_zeros(both, width), np.empty((both + 1, size))
+    _smooth(filtered.slot, filtered.errors, chain, sheet, mean, (*room, np.empty(size)), means, sds)
+    root, flat = root_and_flat(sheet, size)
     return means, sds, Belief(mean, root, flat, after.spent)
 
 
 @njit(cache=True, fastmath=FAST, _nrt=False)
-def _smooth_means(
-    lean: np.ndarray, back: np.ndarray, back_gain: np.ndarray, errors: np.ndarray, first: int, last: int,
-    mean: np.ndarray, moved: np.ndarray, means: np.ndarray,
+def _smooth(
+    slots: np.ndarray, errors: np.ndarray, chain: tuple, sheet: Sheet, mean: np.ndarray, room: tuple,
+    means: np.ndarray, sds: np.ndarray,
 ) -> None:  # fmt: skip
-    for k in range(last - 1, first - 1, -1):
-        _add_product(means[k], lean, mean)
-        for i in range(len(mean)):
-            moved[i] = dot(back[i], mean) + dot(back_gain[i], errors[k])
-        _copy(mean, moved)
+    (back_gains, backs, losts, leans), (back, lean, shown, notes, moved) = chain, room
+    (last, width), size = means.shape, len(mean)
+    while last:
+        slot, first = slots[last - 1], last - 1
+        copy_columns(back, ZERO, backs[slot], ZERO, size)
+        copy_columns(lean, ZERO, leans[slot], ZERO, width)
+        show(sheet, lean, shown)
+        conclude(sheet, shown, mean[:0], sds[first])
+        repeated = first > 0 and slots[first - 1] == slot
+        if repeated:
+            note(sheet, mean[:0], notes)
+        move(sheet, size, back, losts[slot])
+        if repeated and as_noted(sheet, mean[:0], notes):
+            while first and slots[first - 1] == slot:
+                first -= 1
+        _fill(sds, first, last - 1, sds[last - 1])
+        for k in range(last - 1, first - 1, -1):
+            _add_rows(means[k], mean, lean, 0)
+            for i in range(size):
+                moved[i] = 0.0
+            _add_rows(moved, mean, back, 0)
+            _add_rows(moved, errors[k], back_gains[slot], 0)
+            _copy(mean, moved)
+        last = first
