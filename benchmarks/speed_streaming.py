@@ -47,7 +47,7 @@ def _compared(states: int, channels: int, count: int, lost: float = 0) -> Timing
     np.testing.assert_allclose(ours(), theirs(), atol=1e-6)
     work = f"stream, {states} states, {channels} channels, {count:,} samples" + f", {lost:.0%} lost" * bool(lost)
     seconds, peer_seconds = best_time(ours, 2) / count, best_time(theirs, 2) / count
-    return Timing(work, seconds, "filterpy", peer_seconds, np.nan if lost else 2)
+    return Timing(work, seconds, "filterpy", peer_seconds, 2)
 
 
 def timings() -> Iterator[Timing]:
@@ -55,6 +55,8 @@ def timings() -> Iterator[Timing]:
     yield _compared(8, 4, 20_000)
     yield _compared(48, 24, 10_000)
     yield _compared(2, 1, 2_000, lost=0.1)
+    yield _compared(8, 4, 20_000, lost=0.1)
+    yield _compared(48, 24, 10_000, lost=0.1)
 
 
 if __name__ == "__main__":

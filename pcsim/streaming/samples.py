@@ -27,6 +27,7 @@ class SampleReader:
         self._columns = [column for v, _ in self.fields for column in v.columns]
         places = np.concatenate([np.arange(span.start, span.stop) for _, span in self.fields])
         self._places = slice(-1) if (np.diff(places) == 1).all() else places
+        self._nothing = np.where(self._channels("levels"), 0, math.nan)
         self._coded = any(v.levels for v, _ in self.fields)
 
     def _channels(self, key: str) -> np.ndarray:
@@ -42,7 +43,7 @@ class SampleReader:
             if hasattr(sample, "keys"):
                 time = self._read_named(sample)
             elif sample is None:
-                self.row[:] = np.where(self._channels("levels"), 0, math.nan)
+                self.row[:] = self._nothing
             elif self._coded:
                 self._read_named(dict(zip(self._columns, sample, strict=True)))
             else:

@@ -11,17 +11,22 @@ from pcsim import limits
 from pcsim.checks import check_model, number, whole_number
 from pcsim.circuit.network import Diverged
 from pcsim.circuit.plan import Refine
-from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.gains import Gains, InvariantGains
 from pcsim.circuit.sampled.schedule import LONGEST
+from pcsim.engines.composition import worth_composing
 from pcsim.errors import DataError, InputError, NumericalError
 from pcsim.model.model import Model
 from pcsim.planning import scheme_with
 from pcsim.refining import REFINEMENTS
 from pcsim.running import explained
-from pcsim.streaming.reading import Reading, Spread, Taken
+from pcsim.streaming.composed import Composed
+from pcsim.streaming.reading import Reading, Taken
 from pcsim.streaming.samples import SampleReader
 from pcsim.streaming.settled import Settled
 from pcsim.streaming.window import WindowPlan, same_interval
+
+_RECENT = 15  # intervals from which the usual one is judged
+_OPTIMISM = 8  # an interval is expected to hold for this many times as long as it has so far
 
 
 class Stream:
@@ -44,12 +49,13 @@ class Stream:
         self._interval = self._step if interval is None else number("interval", interval, 1e-100, 1e100)
         self._settings, self._reader = settings, SampleReader(model)
         self._taken: deque[Taken] = deque(maxlen=self.lookahead + 1)
-        self._gaps: deque[float] = deque(maxlen=15)
+        self._gaps: deque[float] = deque(maxlen=_RECENT)
         self._origin, self._count = 0.0, 0  # a sample with no time comes `count` steps after `origin`
         self._plan: WindowPlan | None = None
         self._rule: Gains | None = None
         self._settled: Settled | None = None
-        self._last_settled: Settled | None = None
+        self._composed: Composed | None = None
+        self._usual, self._votes = 0.0, 0  # an interval in ticks, and its lead among the samples that were stepped
 
     def push(self, sample: Any, time: float | None = None) -> Reading | None:
         """Take a sample, and return the reading for the one `lookahead` earlier, or None if there is none.
@@ -67,27 +73,30 @@ class Stream:
             row[-1] = now = self._origin + self._count * (self._step or 1.0)
         else:
             row[-1] = now = self._checked_time(given)
-        settled = self._settled
+        composed = self._composed
         if (
-            settled
-            and (same_interval(now - taken[-1][0], settled.interval, now))
-            and (record := settled.advance(row)) is not None
+            composed
+            and same_interval(now - taken[-1][0], composed.interval, now)
+            and (values := composed.advance()) is not None
         ):
-            latest = (now, row.copy(), record, taken[-1][3])
+            latest = (now, values, composed.plan)
         else:
-            latest = self._unsettled(now)
+            latest = self._uncomposed(now)
         if not counted:
             self._origin, self._count = now, 0
         self._count += 1
         taken.append(latest)
-        return Reading(taken[0], latest, self.lookahead, latest[3].sd) if len(taken) > self.lookahead else None
+        return Reading(taken[0], latest, self.lookahead, self._reader) if len(taken) > self.lookahead else None
 
     def pending(self) -> list[Reading]:
         """Readings for the samples that `push` has not yet returned, given all so far. Pushing may go on."""
         if not self._rule or not self.lookahead:
             return []
+        self._catch_up()
         taken, spreads = list(self._taken)[-self.lookahead :], self._rule.finish()
-        return [Reading(taken[-1 - k], taken[-1], k, spreads[-1 - k]) for k in reversed(range(len(taken)))]
+        return [
+            Reading(taken[-1 - k], taken[-1], k, self._reader, spreads[-1 - k]) for k in reversed(range(len(taken)))
+        ]
 
     def __repr__(self) -> str:
         return f"<Stream, {f'at time {self._taken[-1][0]:g}' if self._taken else 'not started'}>"
@@ -103,29 +112,51 @@ class Stream:
             raise DataError(f"time: {time:.12g} is not after {self._taken[-1][0]:.12g}. Push samples in order.")
         return time
 
-    def _unsettled(self, now: float) -> Taken:
-        """Take the reader's row with the rule's help."""
-        before = self._taken[-1][1] if self._taken else None
-        row, settled = self._reader.check(before), self._settled
+    def _uncomposed(self, now: float) -> Taken:
+        """Take the reader's row by stepping the units, unless it lacked only a held input."""
+        before = self._taken[-1][1][self._taken[-1][2].row] if self._taken else None
+        row, composed = self._reader.check(before), self._composed
         if before is None:
             self._first = before = row
         gap = now - before[-1]
-        if settled:
-            if same_interval(gap, settled.interval, now) and (record := settled.advance(row)) is not None:
-                return now, row, record, self._taken[-1][3]  # only a held input was missing
-            settled.leave()
+        if composed and same_interval(gap, composed.interval, now):
+            self._reader.row[:] = row
+            if (values := composed.advance()) is not None:
+                return now, values, composed.plan
+        self._catch_up()
+        settled = self._settled
+        if settled and same_interval(gap, settled.interval, now) and (values := settled.advance(row)) is not None:
+            plan, length = settled.plan, settled.length
+        else:
             self._settled = None
-        plan, rule, record, length = self._present(before, row, gap)
-        self._plan, self._rule = plan, rule
+            plan, rule, values, length = self._present(before, row, gap)
+            self._plan, self._rule = plan, rule
         if gap:
             self._gaps.append(gap)
-        if 0 < length <= LONGEST and rule.idle_until(1) > 1:
-            missing, settled = np.isnan(row), self._last_settled
-            if not (settled and settled.suits(plan, length, missing)):
-                settled = Settled(plan, length, missing)
-            settled.enter(row)
-            self._settled = self._last_settled = settled
-        return now, row, record, Spread(plan, self._reader, rule.sd[-1], rule.constant[-1])
+        if isinstance(self._rule, InvariantGains):
+            self._speed_up(plan, self._rule, length, values)
+        return now, values, plan
+
+    def _catch_up(self) -> None:
+        """Bring the machine and the rule up to date with any composed samples."""
+        if self._composed and (count := self._composed.hand_back()):
+            self._gaps.extend([self._composed.interval] * min(count, _RECENT))
+            self._settled, self._votes = None, 0
+
+    def _speed_up(self, plan: WindowPlan, rule: InvariantGains, length: float, values: np.ndarray) -> None:
+        """After a stepped sample of a linear model, prepare the quicker ways to take the next."""
+        if self._composed and self._composed.plan is not plan:
+            self._composed = None
+        if 0 < length <= LONGEST:
+            # A majority vote finds the usual interval in constant memory.
+            self._usual = self._usual if self._votes else length
+            self._votes += 1 if length == self._usual else -1
+            if length == self._usual and worth_composing(plan.machine.program, _OPTIMISM * self._votes):
+                self._composed, self._votes = Composed(plan, rule, length, self._reader.row), 0
+            elif not self._settled and rule.idle_until(1) > 1:
+                self._settled = Settled(plan, length, values)
+        if self._composed:
+            self._composed.enter(values[plan.row], rule)
 
     def _present(self, before: np.ndarray, row: np.ndarray, gap: float) -> tuple[WindowPlan, Gains, np.ndarray, float]:
         """Run the sample, on a finer circuit if it needs one. A failure puts the units back."""
@@ -138,8 +169,9 @@ class Stream:
             )
         if round(length) and same_interval(gap, round(length) * tick, row[-1]):
             length = float(round(length))
-        elif self._last_settled and same_interval(gap, self._last_settled.length * tick, row[-1]):
-            length = self._last_settled.length
+        else:
+            known = self._composed.length if self._composed else 0.0, self._usual
+            length = next((each for each in known if each and same_interval(gap, each * tick, row[-1])), length)
         plan, settings = self._plan, self._settings
         saved = None if plan is None else plan.machine.cells[: plan.machine.program.kept].copy()
         longest = LONGEST if length > 1 else 1.0
@@ -151,7 +183,7 @@ class Stream:
                 if saved is not None:
                     plan.machine.cells[: len(saved)] = saved
             try:
-                rule, record = plan.present(before, row, length, self._rule)
+                rule, values = plan.present(before, row, length, self._rule)
             except BaseException as problem:
                 if saved is not None:
                     plan.machine.cells[: len(saved)] = saved
@@ -162,7 +194,7 @@ class Stream:
                 plan, settings, reason = None, settings | problem.settings, str(problem)
             else:
                 self._settings = settings
-                return plan, rule, record, length
+                return plan, rule, values, length
         raise NumericalError(reason)
 
     def _tick(self, gap: float) -> float:

@@ -25,6 +25,8 @@ class WindowPlan(SampledPlan):
     """A circuit that starts at the row `first`, and whose sweep can cross `longest` intervals of `tick`.
 
     A row is [observed channels, known inputs, time]. A record is what the units hold as a sample's hold ends.
+    A sample's values are its record, then the `sd` for the sample that is `lookahead` older, the `constant` part of
+    its free energy, and its `row`. `means` has where each variable lies, for that sample and each before it.
     """
 
     def __init__(
@@ -55,7 +57,13 @@ class WindowPlan(SampledPlan):
         edges = [0, *(columns.stop for columns in self.machine.program.columns)]
         counts = np.cumsum([0, *map(len, groups.values())])
         self.parts = {name: slice(edges[a], edges[b]) for name, a, b in zip(groups, counts, counts[1:])}
-        self.width = edges[-1]
+        self.width, reported = edges[-1], self.latents.noise_channels
+        self.constant = self.width + reported
+        self.sd, self.row = slice(self.width, self.constant), slice(self.constant + 1, self.constant + 1 + len(first))
+        self.means = [
+            {name: slice(begin + span.start, begin + span.stop) for name, span in model.dynamics.reported.items()}
+            for begin in (int(self.parts["now"].start) + reported * since for since in range(1 + self.lag))
+        ]
 
     def _trial(self, rows: np.ndarray) -> Trial:
         return Trial(rows[:, -1], rows[:, : self.outputs], rows[:, self.outputs : -1], np.zeros(len(rows)))
@@ -70,7 +78,7 @@ class WindowPlan(SampledPlan):
     def present(
         self, before: np.ndarray, row: np.ndarray, length: float, last_rule: Gains | None
     ) -> tuple[Gains, np.ndarray]:
-        """Run the units on from `before` to `row`, `length` ticks later. Returns the rule and the record.
+        """Run the units on from `before` to `row`, `length` ticks later. Returns the rule and the values.
 
         The new sample is the rule's last row.
         """
@@ -81,7 +89,7 @@ class WindowPlan(SampledPlan):
         for presentation in range(1, len(inputs)):
             self.machine.present(rule, presentation, inputs[presentation : presentation + 1], record)
         rule.close(self.machine.read)
-        return rule, record[0]
+        return rule, np.concatenate([record[0], rule.sd[-1], rule.constant[-1:], row])
 
     def feed(self, length: float) -> np.ndarray:
         """The matrix from [a row with no gaps, the inputs and time before it] to the circuit's inputs."""
@@ -91,14 +99,10 @@ class WindowPlan(SampledPlan):
         pairs[:, 1], pairs[:, 0, self.outputs :] = basis[:, :size], basis[:, size:]
         return self._load(pairs.reshape(-1, size), np.full(2 * len(basis), length))[1][1::2].T
 
-    def beliefs(self, record: np.ndarray) -> np.ndarray:
-        """(1 + lag, channel): the means for the record's own sample, then for those before it."""
-        return record[self.parts["now"].start : self.parts["earlier"].stop].reshape(1 + self.lag, -1)
-
-    def half_squares(self, record: np.ndarray, row: np.ndarray) -> float:
+    def half_squares(self, values: np.ndarray) -> float:
         """A sample's free energy, less its constants."""
-        mismatch, prior, moved = (record[self.parts[name]] for name in ("mismatch", "prior", "moved"))
-        sensory = self._sensory(mismatch[None, None], ~np.isnan(row[None, : self.outputs]))[0]
+        mismatch, prior, moved = (values[self.parts[name]] for name in ("mismatch", "prior", "moved"))
+        sensory = self._sensory(mismatch[None, None], ~np.isnan(values[self.row][None, : self.outputs]))[0]
         return sensory.item() + 0.5 * prior @ moved
 
 

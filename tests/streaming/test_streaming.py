@@ -1,3 +1,4 @@
+import copy
 import gc
 import sys
 import tracemalloc
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcsim
+from pcsim.engines.native import Machine
 
 DRIVEN = pcsim.Model(
     equations="dx/dt = [x[1] + v, u + 0.01 * t - x[0] - x[1] + step]\nv = 0\ny = x + 1",
@@ -55,6 +57,71 @@ def test_a_stream_is_the_batch_run_through_settled_spells_and_gaps(lookahead):
     np.testing.assert_allclose([r.free_energy for r in readings], batch.free_energy, atol=1e-8)
     for name, trace in batch.errors.groupby("time").last().items():
         np.testing.assert_allclose([r.errors[name] for r in readings], trace, atol=1e-8)
+
+
+LINKS = np.array([[0, 0.4, 0], [0.4, 0, -0.3], [0, -0.3, 0]])
+
+
+def network(unit=1.0, x=(), y=()):
+    """Three states in that `unit`, seen through three channels."""
+    random = np.random.default_rng(0)
+    variables = {
+        "x": {"size": 3, "noise": unit} | dict(x),
+        "y": {"columns": list("abc"), "noise": [0.3, 0.01, 1]} | dict(y),
+    }
+    parameters = {"A": 0.3 * random.normal(size=(3, 3)) - np.eye(3), "C": random.normal(size=(3, 3)) / unit}
+    return pcsim.Model(equations="dx/dt = A @ x\ny = C @ x + 2", time="t", variables=variables, parameters=parameters)
+
+
+LOSSY = {
+    "white": network(),
+    "huge units": network(1e9),
+    "tiny units": network(1e-9),
+    "smooth": network(x={"smoothness": 0.5}, y={"smoothness": 0.3, "kernel": "matern12"}),
+    "linked white": network(x={"lateral": LINKS}, y={"lateral": LINKS}),
+    "linked smooth": network(x={"lateral": LINKS, "smoothness": 0.5, "kernel": "matern32"}),
+    "diffuse": network().updated({"equations": "dx/dt = 0 * A @ x\ny = C @ x"}),
+}
+
+
+@pytest.mark.parametrize("lookahead", [0, 2])
+@pytest.mark.parametrize("name", LOSSY)
+def test_lost_samples_and_channels_need_no_stepping_and_equal_it(name, lookahead, monkeypatch):
+    model, random, stepped = LOSSY[name], np.random.default_rng(0), []
+    data = pcsim.simulate(model.updated({"x.start_sd": 0}), np.arange(150.0))
+    data["y"].values[random.random((150, 3)) < 0.2] = data["y"].values[random.random(150) < 0.1] = np.nan
+    data["y"].values[:20, 1] = np.nan  # a diffuse direction outlasts the composing
+    batch, samples = pcsim.infer(model, data, lookahead=lookahead), samples_of(model, data)
+    stream = pcsim.Stream(model, lookahead=lookahead)
+    readings = [reading for reading in map(stream.push, samples[:100]) if reading]
+    stream.pending()
+    monkeypatch.setattr(Machine, "step", lambda *given: stepped.append(given))
+    readings += streamed(stream, samples[100:])
+    assert not stepped
+    assert_same(readings, batch, 1e-9)
+    np.testing.assert_allclose([r.free_energy for r in readings], batch.free_energy, atol=1e-8)
+    for variable, trace in batch.errors.groupby("time").last().items():
+        np.testing.assert_allclose([r.errors[variable] for r in readings], trace, atol=1e-8)
+
+
+@pytest.mark.parametrize("composing", [True, False])
+def test_samples_that_never_come_and_a_change_of_pace(composing, monkeypatch):
+    if not composing:
+        monkeypatch.setattr("pcsim.streaming.stream.worth_composing", lambda *_: False)
+    gaps = np.r_[0, np.ones(60), np.random.default_rng(0).choice([1, 1, 1, 1, 2, 5], 80), np.full(60, 0.7)]
+    data = pcsim.simulate(DRIVEN, gaps.cumsum(), inputs=INPUTS)
+    data["y"][[50, 90], 0] = np.nan
+    readings = streamed(pcsim.Stream(DRIVEN, lookahead=1), samples_of(DRIVEN, data))
+    assert_same(readings, pcsim.infer(DRIVEN, data, solver="reference", lookahead=1), 1e-5)
+
+
+def test_a_copy_goes_its_own_way():
+    stream = pcsim.Stream(network())
+    for time in range(30):
+        stream.push([1, 2, 3], time)
+    twin = copy.deepcopy(stream)
+    theirs = [twin.push([0, np.nan, 5], time).mean["x"] for time in (30, 31, 34)]
+    np.testing.assert_allclose([stream.push([0, np.nan, 5], time).mean["x"] for time in (30, 31, 34)], theirs)
 
 
 @settings(max_examples=10)

@@ -13,8 +13,9 @@ from pcsim.data.trial import Trial
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.kalman import Update, predict, remember, update
 from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.passes import Belief, carried_spreads, first_belief, shift
+from pcsim.gaussian.passes import Belief, carried_spreads, first_belief
 from pcsim.gaussian.roots import exact_product, product, spreads, unchanged
+from pcsim.gaussian.sheet import shift
 
 
 class Gains(ABC):
@@ -166,6 +167,16 @@ class InvariantGains(LinearGains):
 
     def idle_until(self, sample: int) -> int:
         return max(sample, self._idle_until)
+
+    def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The last sample's transition, noise, slope and report."""
+        move = self.system.transition(0.0, self.clock.lengths[-1])
+        return move.matrix, move.noise, self._slope, self._report
+
+    def weights_for(self, step: Update) -> Changes:
+        """What it would have set for the last sample, had that been its update."""
+        held = self.system.transition(0.0, self.clock.lengths[-1]).held @ self.system.noise_matrix
+        return self._weights(step, self._slope, held, -1)
 
     def take_over(self, other: Gains, read: Reader) -> None:
         super().take_over(other, read)
