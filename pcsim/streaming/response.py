@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.circuit.sampled.gains import InvariantGains
+from pcsim.engines.composition import worth_composing
 from pcsim.gaussian.kalman import Update
 from pcsim.streaming.window import WindowPlan
 
@@ -34,6 +35,11 @@ class Response(NamedTuple):
     onward: np.ndarray
 
 
+def worth_measuring(plan: WindowPlan, rule: InvariantGains, samples: int) -> bool:
+    """Whether it would save time over this many samples. Each correction costs about one."""
+    return worth_composing(plan.machine.program, max(0, samples - len(rule.belief.root) - 2 * plan.outputs))
+
+
 def measure_response(plan: WindowPlan, rule: InvariantGains, length: float) -> Response:
     """For samples `length` ticks apart, as the last that the plan's machine took. That is left as it is."""
     machine, feed, slope = copy(plan.machine), plan.feed(length), rule.matrices()[2]
@@ -48,7 +54,8 @@ def measure_response(plan: WindowPlan, rule: InvariantGains, length: float) -> R
     def stepped(step: Update, channel: int) -> np.ndarray:
         machine.change(rule.weights_for(step))
         machine.cells[:kept], record = 0, np.empty((1, plan.width))
-        machine.step(0, _LARGE * feed[None, :, channel], record, 0, plan.circuit.steps)
+        for span in ((0, 0), (plan.trace_steps[0], plan.circuit.steps)):  # the sweep would move nothing
+            machine.step(0, _LARGE * feed[None, :, channel], record, *span)
         return np.append(record, machine.cells[:kept]) / _LARGE
 
     uncorrected = cache(lambda channel: stepped(still, channel))

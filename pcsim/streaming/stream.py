@@ -13,7 +13,6 @@ from pcsim.circuit.network import Diverged
 from pcsim.circuit.plan import Refine
 from pcsim.circuit.sampled.gains import Gains, InvariantGains
 from pcsim.circuit.sampled.schedule import LONGEST
-from pcsim.engines.composition import worth_composing
 from pcsim.errors import DataError, InputError, NumericalError
 from pcsim.model.model import Model
 from pcsim.planning import scheme_with
@@ -21,6 +20,7 @@ from pcsim.refining import REFINEMENTS
 from pcsim.running import explained
 from pcsim.streaming.composed import Composed
 from pcsim.streaming.reading import Reading, Taken
+from pcsim.streaming.response import worth_measuring
 from pcsim.streaming.samples import SampleReader
 from pcsim.streaming.settled import Settled
 from pcsim.streaming.window import WindowPlan, same_interval
@@ -151,7 +151,7 @@ class Stream:
             # A majority vote finds the usual interval in constant memory.
             self._usual = self._usual if self._votes else length
             self._votes += 1 if length == self._usual else -1
-            if length == self._usual and worth_composing(plan.machine.program, _OPTIMISM * self._votes):
+            if length == self._usual and worth_measuring(plan, rule, _OPTIMISM * self._votes):
                 self._composed, self._votes = Composed(plan, rule, length, self._reader.row), 0
             elif not self._settled and rule.idle_until(1) > 1:
                 self._settled = Settled(plan, length, values)

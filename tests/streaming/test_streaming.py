@@ -107,7 +107,7 @@ def test_lost_samples_and_channels_need_no_stepping_and_equal_it(name, lookahead
 @pytest.mark.parametrize("composing", [True, False])
 def test_samples_that_never_come_and_a_change_of_pace(composing, monkeypatch):
     if not composing:
-        monkeypatch.setattr("pcsim.streaming.stream.worth_composing", lambda *_: False)
+        monkeypatch.setattr("pcsim.streaming.stream.worth_measuring", lambda *_: False)
     gaps = np.r_[0, np.ones(60), np.random.default_rng(0).choice([1, 1, 1, 1, 2, 5], 80), np.full(60, 0.7)]
     data = pcsim.simulate(DRIVEN, gaps.cumsum(), inputs=INPUTS)
     data["y"][[50, 90], 0] = np.nan
