@@ -13,16 +13,20 @@ from scipy.special import fdtrc
 
 from pcsim.errors import NumericalError
 from pcsim.estimation.scoring import FLAT, Optimum, maximise
-from pcsim.gaussian.likelihood import Tilt, TrialsLikelihood
+from pcsim.gaussian.filtered import FilteredTrials, Tilt
+from pcsim.gaussian.score import Score
+from pcsim.model.model import Model
 from pcsim.progress import track
+from pcsim.result.whiteness import whiteness
 
 # After this many dreams, a mean that chance gives more often than this is taken to be 0.
-_CHANCES = {6: 0.3, 12: 0.1, 24: 0.01}
+_CHANCES = {6: 0.4, 12: 0.15, 24: 0.03}
 _FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
 _ROUNDS = 3
+_UNLIKE = 15.0  # by how much more the data's residuals may fail to be white than a dream's, in log probability
 
 
-def debiased(likelihood: TrialsLikelihood, optimum: Optimum) -> Optimum:
+def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
     """The optimum once the likelihood is tilted against its bias. Where it has none, both stay as they are."""
     if optimum.unknowns.model.linear or not optimum.blocks:
         return optimum
@@ -41,8 +45,11 @@ def debiased(likelihood: TrialsLikelihood, optimum: Optimum) -> Optimum:
     return optimum
 
 
-def _bias(likelihood: TrialsLikelihood, optimum: Optimum) -> np.ndarray | None:
-    """The mean slope (entry,), shrunk for its own noise; None if it is not shown, or the model cannot run free."""
+def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
+    """The mean slope (entry,), shrunk for its own noise.
+
+    None if none is shown, if the model cannot run free, or if its dreams are plainly unlike the data.
+    """
     unknowns, slopes, failures = optimum.unknowns, list[np.ndarray](), 0
     entries = np.arange(unknowns.size)
     root = np.linalg.cholesky(_ridged(optimum.score.curvature([entries])[0] + np.diag(unknowns.precision + FLAT)))
@@ -50,8 +57,10 @@ def _bias(likelihood: TrialsLikelihood, optimum: Optimum) -> np.ndarray | None:
         while len(slopes) < max(_CHANCES):
             try:
                 with np.errstate(all="ignore"):
-                    dreamt = likelihood.dreamt(optimum.vector, len(slopes) + failures)
-                    slopes.append(dreamt(optimum.vector).gradient(entries))
+                    score = likelihood.dreamt(optimum.vector, len(slopes) + failures)(optimum.vector)
+                    if not slopes and _colour(unknowns.model, optimum.score) > _colour(unknowns.model, score) + _UNLIKE:
+                        return None
+                    slopes.append(score.gradient(entries))
             except NumericalError:
                 failures += 1
                 if failures > 1 + len(slopes) // 6:  # those that are left are no fair sample
@@ -63,6 +72,11 @@ def _bias(likelihood: TrialsLikelihood, optimum: Optimum) -> np.ndarray | None:
                 if not chance < _CHANCES[len(slopes)]:
                     return None
     return (1 - 1 / ratio) * np.mean(slopes, 0)
+
+
+def _colour(model: Model, score: Score) -> float:
+    """Minus the log of the least chance that a channel's errors are white."""
+    return -float(np.log(np.nan_to_num(whiteness(model, score.errors).p_value, nan=1).min() + 1e-300))
 
 
 def _ridged(precision: np.ndarray) -> np.ndarray:

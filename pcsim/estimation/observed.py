@@ -10,8 +10,9 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from pcsim.errors import NumericalError
-from pcsim.estimation.scoring import Optimum
+from pcsim.estimation.scoring import FLAT, Optimum
 from pcsim.gaussian.score import ScoreFunction
+from pcsim.gaussian.traces import TraceScore
 
 _STEP = 0.01  # posterior s.d.
 _PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.
@@ -42,9 +43,28 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
     if np.allclose(sizes, 1, atol=1e-3):  # the differences' own error
         return optimum
     pulls = precision @ steps[:, block].T @ turn / _STEP
+    # A curved flow can leave ripples in the likelihood, whose sharpness says nothing of its width.
+    sizes = np.clip(sizes, 1 / _TRUSTED, _TRUSTED if unknowns.model.dynamics.linear_flow else 1)
     observed = replace(optimum)
-    observed.precisions = [precision + pulls * (np.clip(sizes, 1 / _TRUSTED, _TRUSTED) - 1) @ pulls.T]
+    observed.precisions = [precision + pulls * (sizes - 1) @ pulls.T]
     return observed
+
+
+def allowing_for_tails(score: TraceScore, optimum: Optimum) -> list[np.ndarray]:
+    """The precision, lowered wherever the samples' slopes scatter more than Gaussian errors would make them.
+
+    A nonlinear model's errors have heavier tails than its filter takes them to have.
+    """
+    (block,), (precision,) = optimum.blocks, optimum.precisions
+    prior = np.diag(optimum.unknowns.precision[block] + FLAT)
+    samples = sum(np.isfinite(errors).any(1).sum() for errors in score.errors)
+    try:
+        sizes, axes = eigh(score.scatter(block) + prior, precision)
+    except np.linalg.LinAlgError:
+        return [precision]
+    by_chance = (1 + np.sqrt(2 * len(block) / max(samples, 1))) ** 2
+    pulls = precision @ axes[:, sizes > by_chance]
+    return [precision - pulls * (1 - 1 / sizes[sizes > by_chance]) @ pulls.T]
 
 
 def widened_precisions(score: ScoreFunction, optimum: Optimum) -> list[np.ndarray]:

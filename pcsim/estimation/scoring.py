@@ -216,21 +216,23 @@ def converge(
     unknowns, spent, tolerance = likelihood.unknowns, 0, ROUGH
     score = _Remembered(likelihood)
 
-    def lengthened(point: Optimum) -> bool:
-        return likelihood.lengthen(point.vector, point.score.log_likelihood, only_if_better=True)
+    def eased(point: Optimum) -> bool:
+        return likelihood.eased(point.vector, point.score)
 
     while True:
-        order = likelihood.order
+        settings = likelihood.settings
         try:
-            point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent, lengthened)
+            point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent, eased)
         except NumericalError as problem:
-            if not likelihood.revise(vector, math.nan, converged=False):
+            if not likelihood.revise(vector, None, converged=False):
                 raise NumericalError(f"learning cannot start: {problem}") from None
             continue
         vector, spent = point.vector, spent + point.iterations
-        if likelihood.order != order:
+        if likelihood.settings != settings:
             tolerance = ROUGH
-        elif tolerance == ROUGH and likelihood.revise(vector, point.score.log_likelihood, point.converged):
+        elif spent >= iterations and not point.converged:
+            raise _not_converged(point, spent, exhausted=True)
+        elif tolerance == ROUGH and likelihood.revise(vector, point.score, point.converged):
             score.last = None
         elif point.converged and tolerance == ROUGH:
             tolerance, score.last = likelihood.tolerance, point
@@ -238,7 +240,7 @@ def converge(
             point.iterations = spent
             return point
         else:
-            raise _not_converged(point, spent, spent >= iterations)
+            raise _not_converged(point, spent, exhausted=False)
 
 
 class _Remembered:

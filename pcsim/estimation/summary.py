@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.estimation.observed import widened_precisions, with_observed_curvature
+from pcsim.estimation.observed import allowing_for_tails, widened_precisions, with_observed_curvature
 from pcsim.estimation.pruning import Pruned
 from pcsim.estimation.scoring import Optimum, maximise
 from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.gaussian.traces import TraceScore
 from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
 
@@ -40,6 +41,8 @@ def summarise(
     if cheap and optimum.blocks and likelihood.method == "traces":
         optimum = with_observed_curvature(likelihood, optimum)
     precisions = widened_precisions(likelihood, optimum) if len(optimum.blocks) > 1 else optimum.precisions
+    if optimum.blocks and isinstance(optimum.score, TraceScore) and not optimum.unknowns.model.linear:
+        precisions = allowing_for_tails(optimum.score, optimum)
     if pruned:
         settings |= {"inclusion_rate": pruned.inclusion_rate, "rounds": pruned.rounds}
     return Learnt(

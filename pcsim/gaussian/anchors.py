@@ -14,16 +14,19 @@ from numba import njit
 
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
+from pcsim.gaussian.crossing import crossing
 from pcsim.gaussian.extended import Manner, extended_innovations
 from pcsim.gaussian.innovations import Carried, Innovations
 from pcsim.gaussian.kalman import update
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.roots import dot, paste, product
+from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.model import Model
 
 _HORIZON = 150  # samples that are enough to place a start
 _SHARES = (0.5, 0.1, 0.02, 0.004)
-_SAME = 1.0  # nats within which the wider share is taken, since it bears more change in the weights
+# Nats within which the plain start is taken, and the wider of two shares. They bear more change in the weights.
+_PLAIN, _SAME, _EXACT = 4.0, 1.0, 0.05
 _DRAWS, _DRAWN_SHARE, _STEPS = 24, 0.15, 6
 
 
@@ -131,11 +134,14 @@ def find_anchor(model: Model, order: int, trial: Trial, manner: Manner, earlier:
         places = np.random.default_rng(0).standard_normal((_DRAWS, len(near)))
         drawn = min((settled(Anchor(_DRAWN_SHARE, place), 2) for place in places), key=lambda tried: tried.cost)
         rungs += narrowed(drawn.anchor.place, _SHARES[1:])
-    least = min(rung.surprise for rung in rungs)
+    least, narrowest = min(rung.surprise for rung in rungs), rungs[-1].surprise
+    if narrowest < least + _PLAIN and not crossing(VaryingSystem(latents), 1.0, 1).modes.size:
+        # With no noise on the states, a narrow start needs no filtering at all, and so is exact.
+        return next(rung.anchor for rung in rungs if abs(rung.surprise - narrowest) < _EXACT)
     try:
         if (
             math.isinf(least)
-            or extended_innovations(latents, trial, clock, "diffuse", manner).surprise.sum() < least + _SAME
+            or extended_innovations(latents, trial, clock, "diffuse", manner).surprise.sum() < least + _PLAIN
         ):
             return None
     except NumericalError:

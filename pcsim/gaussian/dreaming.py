@@ -1,6 +1,7 @@
 """Records that a model makes up, quickly, with the noise chains and steps that its filter uses."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -14,10 +15,16 @@ from pcsim.gaussian.roots import dot
 from pcsim.gaussian.varying import VaryingSystem
 
 
-def dream(
-    latents: Latents, like: Trial, clock: Clock, substeps: int, random: np.random.Generator
-) -> tuple[Trial, np.ndarray]:
-    """A trial with the times, inputs and gaps of `like`, and where its states began, in units of `start_sd`."""
+class Dream(NamedTuple):
+    """A trial, where its states began in units of `start_sd`, and those `states` (sample, state)."""
+
+    trial: Trial
+    place: np.ndarray
+    states: np.ndarray
+
+
+def dream(latents: Latents, like: Trial, clock: Clock, substeps: int, random: np.random.Generator) -> Dream:
+    """With the times, inputs and gaps of `like`."""
     mean, root, _ = latents.given_start()
     shocks, noise = random.standard_normal(latents.size), random.standard_normal(like.observed.shape)
     latent, hidden = mean + root @ shocks, np.empty((len(like), latents.size))
@@ -28,7 +35,8 @@ def dream(
     observed = latents.model.dynamics.observe(np.hstack([hidden @ latents.arguments().T, now, weights]))
     if not (np.abs(observed) < 1e150).all():
         raise NumericalError("the model diverges when it runs free. Check that its equations are stable.")
-    return replace(like, observed=observed + noise @ latents.sensor.T + 0 * like.observed), shocks[latents.states]
+    observed = np.where(np.isnan(like.observed), np.nan, observed + noise @ latents.sensor.T)
+    return Dream(replace(like, observed=observed), shocks[latents.states], hidden[:, latents.states])
 
 
 @njit(cache=True)

@@ -25,6 +25,11 @@ class Score(ABC):
     whole: float = np.inf
     costly = False
 
+    @property
+    def misfit(self) -> float:
+        """Half the squared errors' excess over their expectation, in nats."""
+        return sum(float(np.nansum(errors**2 - 1)) for errors in self.errors) / 2
+
     @abstractmethod
     def gradient(self, entries: np.ndarray) -> np.ndarray:
         """The slope of the log likelihood in these entries, given as indices."""

@@ -31,8 +31,8 @@ class Traces:
         self._last = np.flatnonzero(np.diff(base.slot, append=-1))
         self._root: np.ndarray | None = None
 
-    def lean(self, moved: Innovations, step: float) -> tuple[float, np.ndarray]:
-        """An entry's score, and a vector whose products with other entries' are the Fisher information."""
+    def lean(self, moved: Innovations, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """An entry's score (sample,), and a vector whose products with other entries' are the Fisher information."""
         base = self.base
         if self._root is None:
             self._root = np.linalg.inv(base.whiten + ~self.seen[:, :, None] * np.eye(self.seen.shape[1]))
@@ -40,10 +40,11 @@ class Traces:
         spread = -(change + change.swapaxes(1, 2))
         trace = self._apply(change, base.errors) - (moved.errors - base.errors) / step
         trace, errors = trace * self.scored[:, None], self.errors * self.scored[:, None]
-        score = np.vdot(trace + 0.5 * self._apply(spread, errors), errors)
-        score -= 0.5 * self._counts @ np.einsum("sii->s", spread)
-        score -= (moved.surprise - base.surprise)[~self.scored].sum() / step
-        return float(score), np.append(trace, np.sqrt(self._counts / 2)[:, None, None] * spread)
+        score = np.einsum("ti,ti->t", trace + 0.5 * self._apply(spread, errors), errors)
+        score -= np.where(
+            self.scored, 0.5 * np.einsum("sii->s", spread)[base.slot], (moved.surprise - base.surprise) / step
+        )
+        return score, np.append(trace, np.sqrt(self._counts / 2)[:, None, None] * spread)
 
     def _apply(self, matrices: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Each sample's matrix times its errors."""
@@ -80,9 +81,10 @@ class TraceScore(Score):
             np.where(trial.seen[trial.base.slot] & trial.scored[:, None], trial.errors, np.nan)
             for trial in self._trials
         ]
-        self._known: dict[int, tuple[float, np.ndarray]] = {}
+        self._counts = np.repeat(weights, [len(trial.surprise) for trial in self._trials])
+        self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def _perturbed(self, entry: int, step: float) -> tuple[float, np.ndarray]:
+    def _perturbed(self, entry: int, step: float) -> tuple[np.ndarray, np.ndarray]:
         moved = self._vector.copy()
         moved[entry] += step
         step = moved[entry] - self._vector[entry]
@@ -90,9 +92,9 @@ class TraceScore(Score):
         root = np.concatenate([np.sqrt(weight) * part[1] for weight, part in zip(self._weights, parts)])
         if not np.isfinite(root).all():
             raise NumericalError("the likelihood has no slope at these values. Check the parameters' init.")
-        return float(self._weights @ [part[0] for part in parts]), root
+        return np.concatenate([part[0] for part in parts]), root
 
-    def _entry(self, entry: int) -> tuple[float, np.ndarray]:
+    def _entry(self, entry: int) -> tuple[np.ndarray, np.ndarray]:
         for _ in range(0 if entry in self._known else 3):
             least = 1e-10 * abs(self._vector[entry])
             step = max(self._steps[entry], least)
@@ -107,7 +109,12 @@ class TraceScore(Score):
         return self._known[entry]
 
     def gradient(self, entries: np.ndarray) -> np.ndarray:
-        return np.array([self._entry(entry)[0] for entry in entries]) + self._tilt[entries]
+        return np.array([self._entry(entry)[0] @ self._counts for entry in entries]) + self._tilt[entries]
+
+    def scatter(self, entries: np.ndarray) -> np.ndarray:
+        """The summed products of each sample's slopes: Fisher's information, if the errors are Gaussian."""
+        slopes = np.array([self._entry(entry)[0] for entry in entries])
+        return slopes * self._counts @ slopes.T
 
     def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
         roots = (np.array([self._entry(entry)[1] for entry in block]) for block in blocks)

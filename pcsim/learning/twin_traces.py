@@ -84,7 +84,8 @@ class TwinTraces:
             moved = vector.copy()
             moved[entry] += step
             twin = run(Latents(self.unknowns.at(moved), latents.tick, self.order), step * self._traces[k], k)
-            slope[entry], part = leaning.lean(twin, step)
+            scores, part = leaning.lean(twin, step)
+            slope[entry] = scores.sum()
             parts.append(part)
             lasts.append(twin.last)
         lasts += [caught_up.last, base.last]

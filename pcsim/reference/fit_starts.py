@@ -68,8 +68,11 @@ def _loosened(likelihood: TrialsLikelihood, vector: np.ndarray) -> np.ndarray:
     interval = np.median(np.concatenate([np.diff(trial.time) for trial in trials] + [[1.0]]))
     observed = np.concatenate([trial.observed for trial in trials])
     changes: dict[str, Any] = {}
+    roamed = None if unknowns.model.linear else likelihood.free_spread(vector)
     for state in unknowns.model.having("state"):
         spread = np.zeros(1) if state.start_sd is None else state.start_sd
+        if roamed is not None:
+            spread = np.maximum(spread, roamed[unknowns.model.dynamics.states[state.name]])
         about = np.where(spread > 0, spread, np.nanstd(observed) or 1.0) / np.sqrt(10 * interval)
         keys = {"noise": {"about": about}, "smoothness": 0, "lateral": None}
         changes |= {f"{state.name}.{key}": value for key, value in keys.items()}
