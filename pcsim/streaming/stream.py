@@ -55,7 +55,7 @@ class Stream:
         self._rule: Gains | None = None
         self._settled: Settled | None = None
         self._composed: Composed | None = None
-        self._usual, self._votes = 0.0, 0  # an interval in ticks, and its lead among the samples that were stepped
+        self._usual, self._votes = 0.0, 0  # an interval in ticks, and its lead over all others of late
 
     def push(self, sample: Any, time: float | None = None) -> Reading | None:
         """Take a sample, and return the reading for the one `lookahead` earlier, or None if there is none.
@@ -141,7 +141,8 @@ class Stream:
         """Bring the machine and the rule up to date with any composed samples."""
         if self._composed and (count := self._composed.hand_back()):
             self._gaps.extend([self._composed.interval] * min(count, _RECENT))
-            self._settled, self._votes = None, 0
+            self._settled, self._usual = None, self._composed.length
+            self._votes = min(self._votes + count, _RECENT)
 
     def _speed_up(self, plan: WindowPlan, rule: InvariantGains, length: float, values: np.ndarray) -> None:
         """After a stepped sample of a linear model, prepare the quicker ways to take the next."""
@@ -151,8 +152,9 @@ class Stream:
             # A majority vote finds the usual interval in constant memory.
             self._usual = self._usual if self._votes else length
             self._votes += 1 if length == self._usual else -1
-            if length == self._usual and worth_measuring(plan, rule, _OPTIMISM * self._votes):
-                self._composed, self._votes = Composed(plan, rule, length, self._reader.row), 0
+            unmet = length == self._usual and not (self._composed and self._composed.length == length)
+            if unmet and worth_measuring(plan, rule, _OPTIMISM * self._votes):
+                self._composed = Composed(plan, rule, length, self._reader.row)
             elif not self._settled and rule.idle_until(1) > 1:
                 self._settled = Settled(plan, length, values)
         if self._composed:

@@ -115,6 +115,14 @@ def test_samples_that_never_come_and_a_change_of_pace(composing, monkeypatch):
     assert_same(readings, pcsim.infer(DRIVEN, data, solver="reference", lookahead=1), 1e-5)
 
 
+def test_a_few_longer_intervals_do_not_displace_the_usual_one(monkeypatch):
+    stream, time = pcsim.Stream(network()), np.tile([1] * 20 + [2, 2, 2], 4).cumsum()
+    for now in time[:46]:
+        stream.push([1, 2, 3], now)
+    monkeypatch.setattr(Machine, "composed", lambda _: pytest.fail("it composed again"))
+    assert [stream.push([1, 2, 3], now).time for now in time[46:]] == time[46:].tolist()
+
+
 def test_a_copy_goes_its_own_way():
     stream = pcsim.Stream(network())
     for time in range(30):
