@@ -57,6 +57,7 @@ class Gains(FlowRule):
 
     def begin(self, presentation: int, precision: Precision) -> dict[str, np.ndarray | float]:
         self.length, self.before, self.precision = self.shown.lengths[presentation], self.root, precision
+        self.note_precision(presentation, precision)
         weights = self.wiring.precision_weights(precision.whiten)
         return {"pace": self.length / self.seconds, "precision": weights[self.wiring.lower]}
 

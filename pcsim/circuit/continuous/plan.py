@@ -100,11 +100,12 @@ class _FlowPlan(Plan):
         sensory, hidden, reported, own, signals = ([next(taken) for _ in group] for group in self._groups)
         sensory = list(map(self.wiring.whitened, self.wiring.sensory, sensory))
         hidden = list(map(self.wiring.whitened, self.wiring.hidden, hidden))
-        nothing = np.zeros((len(shown), len(self.trace_steps)))
-        squares = [sum((0.5 * (part**2).sum(2) for part in parts), nothing) for parts in (sensory, hidden)]
-        energy, rows = squares[0] + squares[1], self.rows[presentations][shown]
+        errors, rows = np.concatenate(sensory + hidden, axis=2), self.rows[presentations][shown]
         if model.static:
-            self._check_settled(rows, energy)
+            self._check_settled(rows, 0.5 * (errors**2).sum(2))
+        parts = np.split(self.rule.scored(presentations.start, errors), [len(self.rule.compared)], axis=2)
+        squares = [0.5 * np.einsum("sku,sku->sk", part, part) for part in parts]
+        energy = squares[0] + squares[1]
         self._series[:, rows] = np.array(
             [squares[0][:, -1], squares[1][:, -1], np.trapezoid(energy, dx=1 / _TRACE_POINTS)]
         )[:, shown]

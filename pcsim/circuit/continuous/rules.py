@@ -9,6 +9,7 @@ from pcsim.circuit.continuous.precision import Precision, SensorNoise
 from pcsim.circuit.continuous.stimulus import Stimulus
 from pcsim.circuit.continuous.wiring import SECONDS, Slopes, Wiring
 from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.passed_on import passed_on, unabsorbed
 from pcsim.circuit.plan import Refine
 from pcsim.errors import NumericalError
 from pcsim.gaussian.invariant import InvariantSystem
@@ -57,6 +58,8 @@ class FlowRule(ABC):
         self.compared = per_channel(channels, np.eye(wiring.orders, wiring.carried))  # sense units with errors
         self.unseen, self.lesioned = np.zeros(self.sd.shape, bool), False
         self._idle_until = 0
+        self._passing = wiring.units_of([source.variable.name for source in passed_on(latents)])
+        self._absorbing: dict[int, np.ndarray] = {}  # their part of W, from each of these presentations on
 
     def idle_until(self, sample: int) -> int:
         return max(sample, self._idle_until)
@@ -100,6 +103,22 @@ class FlowRule(ABC):
     def error_slopes(self, precision: Precision) -> np.ndarray:
         """W: how fast each error, sensory then hidden, falls as each free unit rises."""
         return np.vstack([precision.whiten @ self.slopes.outputs, -self.slopes.hidden])
+
+    def note_precision(self, presentation: int, precision: Precision) -> None:
+        """Keep what `scored` will need of the presentations from this one on."""
+        if self._passing.any():
+            self._absorbing[presentation] = self.error_slopes(precision)[:, self._passing]
+
+    def scored(self, first: int, errors: np.ndarray) -> np.ndarray:
+        """Errors (presentation, step, error) from the `first` presentation on, as in `passed_on`. Ask in order."""
+        if not self._passing.any():
+            return errors
+        scored = np.empty_like(errors)
+        for k in range(len(errors)):
+            if first + k in self._absorbing:
+                self._latest_absorbing = self._absorbing.pop(first + k)
+            scored[k] = unabsorbed(errors[k], self._latest_absorbing)
+        return scored
 
     def trust(
         self, gain: np.ndarray, precision: Precision, presentation: int, units: np.ndarray, signals: np.ndarray

@@ -95,6 +95,7 @@ class UnitGain(FlowRule):
         precision = self._precision(kind)
         if step:
             return self._pace_descent(sample, *self.read_units(read))
+        self.note_precision(sample, precision)
         weights = self.wiring.precision_weights(precision.whiten)
         changes = {
             "pace": self.shown.lengths[sample] / self.seconds,

@@ -143,6 +143,11 @@ class Wiring:
         """The "gain" synapses for G, (free unit, whitened error)."""
         return mixed(gain.T, self._colour).T.ravel()
 
+    def units_of(self, names: list[str]) -> np.ndarray:
+        """Which free units serve these variables."""
+        own = [self._builder.populations[port.population] for port in self.own]
+        return np.repeat([units.variable in names for units in own], [units.size for units in own])[self.free]
+
     def by_error(self, values: list[float]) -> np.ndarray:
         """A value for each noise, repeated for each of its error units."""
         return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)

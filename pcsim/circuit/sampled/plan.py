@@ -8,6 +8,7 @@ import numpy as np
 from pcsim import limits
 from pcsim.checks import number, whole_number
 from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.passed_on import passed_on, unabsorbed
 from pcsim.circuit.plan import Plan
 from pcsim.circuit.sampled import schedule as timing
 from pcsim.circuit.sampled.gains import Gains, InvariantGains
@@ -150,7 +151,10 @@ class SampledPlan(Plan):
 
         sensory, constant = self._sensory(mismatch, self.rule.seen[rows])
         complexity = 0.5 * np.einsum("sku,sku->sk", prior, moved)
-        energy[keep] = trace = sensory + complexity
+        trace = sensory + complexity
+        if passed_on(self.latents):
+            trace = complexity + self._unabsorbed(rows, latent, mismatch, moved)
+        energy[keep] = trace
         action = (trace.sum(1) - (trace[:, 0] + trace[:, -1]) / 2) / (trace.shape[1] - 1)
         self._series[:, rows] = sensory[:, -1], complexity[:, -1], constant, action
         return energy
@@ -168,6 +172,22 @@ class SampledPlan(Plan):
             squares[kind == k] = ((mismatch[kind == k][..., present] @ np.linalg.inv(root).T) ** 2).sum(2)
             constant[kind == k] = (np.log(root.diagonal()) + half_log_tau).sum()
         return 0.5 * squares, constant
+
+    def _unabsorbed(self, rows: np.ndarray, latent: np.ndarray, mismatch: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        """The sensory half squares as in `passed_on`, with what that adds to the prior's. `latent` is settled."""
+        latents, seen = self.latents, self.rule.seen[rows]
+        own = np.r_[tuple(source.span for source in passed_on(latents))]
+        arguments, weights = latents.arguments(), np.tile(self.model.weights, (len(rows), 1))
+        slopes = self.model.dynamics.observe.linearise(np.hstack([latent @ arguments.T, self.drive[rows], weights]))[1]
+        slopes = slopes[..., : len(arguments)] @ arguments[:, own]
+        noises = moved @ self.wiring.basis.latents(np.eye(latents.size)[self.wiring.support])[:, own]
+        squares, (first, kind) = -(noises**2).sum(2), distinct_rows(seen)
+        for k, present in enumerate(seen[first]):
+            whiten, alike = np.linalg.inv(narrow(latents.sensor[present])), kind == k
+            errors = np.concatenate([mismatch[alike][..., present] @ whiten.T, -noises[alike]], axis=2)
+            prior = np.tile(np.eye(len(own)), (alike.sum(), 1, 1))
+            squares[alike] += (unabsorbed(errors, np.hstack([whiten @ slopes[alike][:, present], prior])) ** 2).sum(2)
+        return 0.5 * squares
 
     def estimate(self) -> Estimate:
         rule, count = self.rule, len(self.trial)
