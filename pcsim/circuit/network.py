@@ -219,6 +219,9 @@ class Rule(Protocol):
 
     It is called after each of `steps` steps of a sample, before that sample's inputs (at step 0) and
     before any phase begins. `read` gives a view of a state or held variable, valid during the call.
+
+    `steps` are in order. A rule may also have a method `next_step(step)`: the first step after that call at which it
+    has anything to do. An engine need not call it before then.
     """
 
     steps: tuple[int, ...]

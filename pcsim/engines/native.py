@@ -1,5 +1,6 @@
 """The native engine: a circuit's program, stepped by one cached Numba kernel."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ class Machine:
         self._memory = np.zeros(program.code.states)
         self._input_cells = program.indices(inputs)
         self._composition: Composition | None = None
+        self._total = circuit.steps
         self.neurons = Neurons(program) if circuit.spiking else None
         self.change({"1": 1.0, **circuit.modulators})
         for population in circuit.populations.values():
@@ -62,11 +64,14 @@ class Machine:
 
     def present(self, rule: Rule, sample: int, inputs: np.ndarray, out: np.ndarray) -> None:
         """One whole sample, stopping for the rule at each of its steps."""
-        stops = sorted({0, *rule.steps, self.program.circuit.steps})
-        for step, until in zip(stops, stops[1:]):
+        stops, step = (*rule.steps, self._total), 0
+        next_step = getattr(rule, "next_step", None)
+        while step < self._total:
             if step in rule.steps:
                 self.change(rule(sample, step, self.read))
+            until = stops[bisect_left(stops, max(next_step(step), step + 1) if next_step else step + 1)]
             self.step(sample, inputs, out, step, until)
+            step = until
 
     def composed(self) -> Composition:
         """A whole sample at the present weights, as a matrix."""

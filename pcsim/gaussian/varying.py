@@ -5,19 +5,21 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from pcsim.errors import DataError, NumericalError
 from pcsim.gaussian.exponential import discretise
 from pcsim.gaussian.integration import fastest_rate, integrate, sensitivities
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Latents, per_channel
-from pcsim.gaussian.roots import narrow
+from pcsim.gaussian.roots import add_scaled, dot, narrow
 from pcsim.model.noise import Bumps, Chain
-from pcsim.model.tape import Function
+from pcsim.model.tape import Function, Slopes, run, workspace
 
 _MOST_SUBSTEPS = 2048
 _NOISE_SUBSTEPS = 4, 128  # noise is drawn at every fourth step, within these bounds or as smoothness needs
 _SEGMENT_VALUES = 40_000_000
+_RECALLED_NODES = 129
 
 
 class Interval(NamedTuple):
@@ -79,11 +81,12 @@ class VaryingSystem:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The value of `dynamics.observe` or `dynamics.readout` at a sample, and its slope in the latents."""
         arguments = self._arguments(ticks if self.latents.bumps else 0.0)
-        point = np.concatenate([arguments @ latent, drive, self.weights])
-        value, slope = function.linearise(point)
-        if not math.isfinite(value.sum() + slope.sum()):
-            raise self.failure(function, point)
-        return value, slope[:, : len(arguments)] @ arguments
+        value, slope, finite = _linearise(
+            function.slopes, len(function.outputs), arguments, latent, drive, self.weights
+        )
+        if not finite:
+            raise self.failure(function, np.concatenate([arguments @ latent, drive, self.weights]))
+        return value, slope
 
     def phases(self, interval: Interval) -> tuple[float, ...]:
         """Equal for intervals at whose start the smooth noises' bumps lie alike."""
@@ -114,12 +117,12 @@ class VaryingSystem:
             )
             if chosen or substeps >= _MOST_SUBSTEPS or segment.along.size > _SEGMENT_VALUES / 2:
                 break
-            rough = integrate(
-                self.dynamics.flow.tape, size - first, latent[first:], along[::2].copy(), self.weights, duration
-            )[0]
-            accurate = (np.abs(rough - state) <= 15 * self.tolerance * travel + 1e-13 * np.abs(state)).all()
-            if accurate and fastest_rate(stages, slopes.rows, slopes.columns) * duration <= self._step * substeps:
-                break
+            if fastest_rate(stages, slopes.rows, slopes.columns) * duration <= self._step * substeps:
+                rough = integrate(
+                    self.dynamics.flow.tape, size - first, latent[first:], along[::2].copy(), self.weights, duration
+                )[0]
+                if _agree(rough, state, travel, 15 * self.tolerance):
+                    break
             substeps *= 2
         if not math.isfinite(state.sum()):
             raise self.failure(self.dynamics.flow, point)
@@ -137,8 +140,7 @@ class VaryingSystem:
 
     def along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
         """[noises, inputs, time] at each node of an interval, as `integrate` takes them."""
-        drive = interval.start + np.arange(2 * substeps + 1)[:, None] / (2 * substeps) * (interval.end - interval.start)
-        return np.concatenate([noises.reshape(len(drive), -1), drive], axis=1)
+        return _with_drive(noises.reshape(2 * substeps + 1, -1), interval.start, interval.end)
 
     def failure(self, function: Function, point: np.ndarray) -> NumericalError:
         """The error for a function that is not finite at `point`."""
@@ -175,7 +177,10 @@ class VaryingSystem:
             if isinstance(form, Bumps):
                 maps = _bump_maps(form, phases[k] * form.spacing, length, nodes)
             elif isinstance(form, Chain):
-                maps = _chain_maps(form, duration, nodes if source.variable.name in self._driving else 2)
+                count = nodes if source.variable.name in self._driving else 2
+                make = _recalled_chain_maps if count <= _RECALLED_NODES else _chain_maps
+                drift, diffusion = (tuple(map(tuple, matrix.tolist())) for matrix in form)
+                maps = make(drift, diffusion, duration, count)
             else:
                 maps = np.tile([1.0, 0.0], (nodes, 1)), np.array([[0.0, 1.0]])
             for side, part in ((old, slice(None, form.size)), (new, slice(form.size, None))):
@@ -193,6 +198,46 @@ class VaryingSystem:
         white = per_channel(np.diag(weights**-0.5), latents.white)
         parts = [*old, *new, (white, np.zeros((first, white.shape[1])))]
         return Segment(*(np.hstack(side) for side in zip(*parts)))
+
+
+@njit(cache=True)
+def _linearise(
+    slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, drive: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A function's value and its slope in the latents, and whether both are finite."""
+    registers, both, first = workspace(slopes.tape), np.empty(outputs + len(slopes.rows)), len(arguments)
+    for i in range(first):
+        registers[1 + i] = dot(arguments[i], latent)
+    for i in range(len(drive) + len(weights)):
+        registers[1 + first + i] = drive[i] if i < len(drive) else weights[i - len(drive)]
+    run(slopes.tape, registers, both)
+    slope, total = np.zeros((outputs, len(latent))), 0.0
+    for k in range(len(slopes.rows)):
+        if slopes.columns[k] < first:
+            add_scaled(slope[slopes.rows[k]], both[outputs + k], arguments[slopes.columns[k]])
+    for value in both:
+        total += value
+    return both[:outputs], slope, math.isfinite(total)
+
+
+@njit(cache=True)
+def _with_drive(noises: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    nodes, channels = noises.shape
+    along = np.empty((nodes, channels + len(start)))
+    for node in range(nodes):
+        for i in range(channels):
+            along[node, i] = noises[node, i]
+        for i in range(len(start)):
+            along[node, channels + i] = start[i] + node / (nodes - 1) * (end[i] - start[i])
+    return along
+
+
+@njit(cache=True)
+def _agree(rough: np.ndarray, state: np.ndarray, travel: np.ndarray, tolerance: float) -> bool:
+    agree = True
+    for i in range(len(state)):
+        agree &= abs(rough[i] - state[i]) <= tolerance * travel[i] + 1e-13 * abs(state[i])
+    return agree
 
 
 def _interpolated(segment: Segment, steps: int, parts: int) -> Segment:
@@ -213,10 +258,10 @@ def _bump_maps(bumps: Bumps, begin: float, length: float, nodes: int) -> tuple[n
     return np.roll(heights, -fresh, 1), np.roll(np.eye(bumps.size, fresh + bumps.size), -fresh, 1)
 
 
-def _chain_maps(chain: Chain, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _chain_maps(drift: tuple, diffusion: tuple, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """The same for a chain, exactly, with as few draws as there are values."""
-    size = chain.size
-    step, spread, _, _ = discretise(chain.drift, chain.diffusion, np.zeros((size, 0)), duration / (nodes - 1))
+    size = len(drift)
+    step, spread, _, _ = discretise(np.array(drift), np.array(diffusion), np.zeros((size, 0)), duration / (nodes - 1))
     now, heads = np.eye(size, size * nodes), np.zeros((nodes, size * nodes))
     heads[0] = now[0]
     for node in range(1, nodes):
@@ -226,3 +271,6 @@ def _chain_maps(chain: Chain, duration: float, nodes: int) -> tuple[np.ndarray, 
     both = np.vstack([now, heads[1:-1]])
     both = np.hstack([both[:, :size], narrow(both[:, size:].copy())])
     return np.vstack([np.eye(1, both.shape[1]), both[size:], both[:1]]), both[:size]
+
+
+_recalled_chain_maps = lru_cache(64)(_chain_maps)  # learning makes many systems that differ only in their weights

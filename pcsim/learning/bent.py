@@ -43,13 +43,15 @@ class BentGains(PlasticPathGains):
         if schedule.lengths[sample]:
             self._substeps = max(self._substeps, math.ceil(self._move.substeps / schedule.lengths[sample]))
             if schedule.arrives[sample]:
-                self._shift, self._bent_root = self._bend(schedule.rows[sample])
+                self._shift, self._bent_root = self._bend(schedule.rows[sample], schedule.departs[sample])
         return {**changes, "bend": self._shift[self.latents.states]}
 
-    def _bend(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+    def _bend(self, row: int, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+        """`whole` is whether one sweep spans the interval, so that its move may serve as the crossing."""
         way, mean = self._crossing(self.clock.lengths[row], self._substeps), self._departure
         path = path_of(way, mean[: len(way.after)], self._start[row], self._end[row])
-        return bend(way, mean, self.belief.root, path, *cross(way, mean, path))
+        crossed = self._move[:3] if whole and way.steps == self._move.substeps else cross(way, mean, path)
+        return bend(way, mean, self.belief.root, path, *crossed)
 
     def _arrive(self, row: int, latent: np.ndarray) -> None:
         super()._arrive(row, latent)

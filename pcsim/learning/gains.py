@@ -61,6 +61,11 @@ class PlasticPathGains(PathGains):
         self.system, self.forgetting = VaryingSystem(latents, tolerance=1e-6), None
         _check_sweep(self, latents.fastest_chain())
 
+    def settle(self, latent: np.ndarray) -> None:
+        """Learning reads no spreads, so only the covariance is carried on."""
+        if self._pending is not None:
+            self.belief, self._pending = self.belief._replace(root=self._step.root, flat=self._step.flat), None
+
     def widen(self, read: Reader, doubt: np.ndarray) -> None:
         """Between two samples, add the covariance whose root is `doubt`."""
         self.close(read)

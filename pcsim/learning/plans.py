@@ -76,6 +76,13 @@ class PrunedPlan(SampledPlan):
         return Estimate(*np.empty((2, len(self.trial), 0)))
 
 
+class _Skipping(Plasticity):
+    """It learns only as a sample begins, so within one it is as idle as its gains."""
+
+    def next_step(self, step: int) -> int:
+        return self.gains.next_step(step) if isinstance(self.gains, PlasticPathGains) else step + 1
+
+
 class WakingPlan(PrunedPlan):
     """Its rule is plastic. A plan that wraps it may point `rule.ports` at other units that hold the same,
     and must end by passing the last hold's values of them to `rule.hear`."""
@@ -95,7 +102,7 @@ class WakingPlan(PrunedPlan):
             gains = BlockGains(*self._parts)
             gains.tolerance = 1e-6 if self.latents.size <= SMALL else 3e-3
             gains.retune(self.latents)
-        self.rule = Plasticity(learner, gains, self.synapses, self.ports, trial)
+        self.rule = _Skipping(learner, gains, self.synapses, self.ports, trial)
 
     def excuse(self) -> None:
         if isinstance(self.rule.gains, PlasticPathGains):

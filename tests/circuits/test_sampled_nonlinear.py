@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
 import pcsim
+from pcsim.circuit.sampled import path_gains
 from tests.circuits.test_sampled import gap
 from tests.oracles.nonlinear import golden_case, song, swing, three_levels, tuned_kalman
 
@@ -37,6 +38,30 @@ def test_units_descend_to_a_mode_of_the_nonlinear_free_energy(output, noise, see
         return np.r_[v - 0.3, (y - function(v)) / noise]
 
     assert 0.5 * errors(found) @ errors(found) - least_squares(errors, found, ftol=1e-14).cost < 0.01
+
+
+@settings(max_examples=20)
+@given(st.sampled_from(list(OUTPUTS)), st.sampled_from([1, 0.1, 1e-3]), st.integers(0, 999))
+def test_free_energy_never_rises_within_a_hold(output, noise, seed):
+    size = 3 if "W" in output else 1
+    channels = len(OUTPUTS[output](np.ones(size)))
+    variables = {"v": {"size": size, "noise": 1}, "y": {"columns": range(channels), "noise": noise}}
+    model = pcsim.Model(equations=f"v = 0.3\ny = {output}", variables=variables, parameters={"W": W})
+    energy = pcsim.infer(model, pcsim.simulate(model, 3, seed)).traces["free_energy"].values.reshape(3, -1)
+    assert (np.diff(energy) <= 1e-9 * (1 + np.abs(energy[:, :-1]))).all()  # rounding alone
+
+
+def test_linearising_seldom_ends_where_linearising_at_every_step_does(monkeypatch):
+    model, data = swing(0, 12)
+    steer, looks, runs = path_gains.steer, [], []
+    monkeypatch.setattr(path_gains, "steer", lambda *arguments: looks.append(arguments[-1]) or steer(*arguments))
+    for longest in (path_gains.PathGains.longest_coast, 1):
+        monkeypatch.setattr(path_gains.PathGains, "longest_coast", longest)
+        looks.clear()
+        runs.append((pcsim.infer(model, data, lookahead=1), len(looks)))
+    (seldom, few), (always, many) = runs
+    assert gap(seldom, always) < 1e-4
+    assert few < many / 2
 
 
 def test_bogaczs_exercise_settles_at_the_root_of_its_cubic():

@@ -101,7 +101,7 @@ class Basis:
 
     def explained(self, slopes: np.ndarray) -> np.ndarray:
         """The "explained" weights (channel, support), for these slopes in the latents."""
-        return mixed(slopes[:, self.support].T, self._supported).T
+        return mixed(slopes.take(self.support, 1).T, self._supported).T
 
     def gain(self, gain: np.ndarray) -> np.ndarray:
         """The "gain" weights. Rows are latents, read-outs, white errors and prior errors; columns, innovations.

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.sampled.basis import Basis
@@ -14,8 +15,27 @@ from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.kalman import Update, predict, remember, update
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.passes import Belief, carried_spreads, first_belief
-from pcsim.gaussian.roots import exact_product, product, spreads, unchanged
+from pcsim.gaussian.roots import cut, exact_product, paste, product, spreads, unchanged
 from pcsim.gaussian.sheet import shift
+
+
+@njit(cache=True)
+def corrections(
+    gain: np.ndarray, scored: np.ndarray, whiten: np.ndarray, slope: np.ndarray, white: np.ndarray, support: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gain from the innovations to all that they correct, and their slope in the latents.
+
+    The first three are an `Update`'s. Its rows are followed by those of the white noises, whose covariance with
+    the states is `white`, and those of the prior errors.
+    """
+    whitened, (states, noises), channels = product(whiten, slope), white.shape, len(scored)
+    on_white = product(cut(whitened, 0, slope.shape[1] - states, channels, states), white)
+    whole = np.empty((len(gain) + noises + len(support), channels))
+    paste(whole, 0, 0, gain)
+    for k in range(noises + len(support)):
+        for c in range(channels):
+            whole[len(gain) + k, c] = scored[c] * (on_white[c, k] if k < noises else whitened[c, support[k - noises]])
+    return whole, whitened
 
 
 class Gains(ABC):
@@ -83,15 +103,12 @@ class Gains(ABC):
         }
         return changes if schedule.arrives[presentation] else changes | {"precision": 0.0, "explained": 0.0}
 
-    def _gain(self, step: Update, whitened: np.ndarray, held: np.ndarray, row: int) -> np.ndarray:
-        """From the innovations to all that they correct.
+    def _white_covariance(self, held: np.ndarray, row: int) -> np.ndarray:
+        """Of the states with their white noises' means over the interval.
 
-        `whitened` is their slope in the latents, and `held` the states' response to a steady unit of each noise.
+        `held` is the states' response to a steady unit of each noise.
         """
-        ascending = whitened.T * step.scored
-        # The covariance of the states with their white noises' means over the interval.
-        white = held @ self.latents.white / np.sqrt(self.clock.lengths[row] * self.clock.tick or 1.0)
-        return np.concatenate([step.gain, white.T @ ascending[self.latents.states], ascending[self.basis.support]])
+        return held.dot(self.latents.white) / (self.clock.lengths[row] * self.clock.tick or 1.0) ** 0.5
 
     def _synapses(self, whiten: np.ndarray, whitened: np.ndarray, gain: np.ndarray) -> dict[str, np.ndarray | float]:
         return {
@@ -101,8 +118,9 @@ class Gains(ABC):
         }
 
     def _weights(self, step: Update, slope: np.ndarray, held: np.ndarray, row: int) -> dict[str, np.ndarray | float]:
-        whitened = step.whiten @ slope
-        return self._synapses(step.whiten, whitened, self._gain(step, whitened, held, row))
+        white = self._white_covariance(held, row)
+        gain, whitened = corrections(step.gain, step.scored, step.whiten, slope, white, self.basis.support)
+        return self._synapses(step.whiten, whitened, gain)
 
     def _commit(self, row: int, step: Update, lost: np.ndarray, report: np.ndarray) -> None:
         """Record a sample's spreads and constants, and shift the carried rows on."""

@@ -7,28 +7,31 @@ import numpy as np
 
 from pcsim.circuit.network import Changes, Port, Reader
 from pcsim.circuit.plan import Refine
-from pcsim.circuit.sampled.descent import Descent
+from pcsim.circuit.sampled.descent import Landscape, landscape, steer
 from pcsim.circuit.sampled.forgetting import Forgetting
-from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.gains import Gains, corrections
 from pcsim.circuit.sampled.wiring import PHASE_SECONDS, PRIOR
 from pcsim.data.trial import Trial
 from pcsim.gaussian.kalman import predict, update
+from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.roots import narrow
 from pcsim.gaussian.varying import Interval, Move, VaryingSystem
 
 _STRAY = 0.05  # prior s.d. that a sweep may stray from the model's flow
-_SETTLED, _UNSETTLED = 1e-13, 2e-3  # nats left to descend: when units rest, and the most that they may leave
+_UNSETTLED = 2e-3  # nats, the most that units may leave to descend
 
 
 class PathGains(Gains):
     """Linearises the flow along the path that the units are about to sweep, and the outputs where they stand.
 
-    With nonlinear outputs the gains are refreshed at every step of the hold, so the units' fixed point is
-    the mode of the nonlinear free energy. The modulator "relax" slows them where it curves sharply. The
-    error units keep their first precision until the others rest, so that their past stays comparable.
+    With nonlinear outputs the gains are refreshed as the units move in the hold, so the units' fixed point is
+    the mode of the nonlinear free energy. The modulator "relax" slows them where it curves sharply, or while
+    their errors lag. The error units keep their first precision until the others rest, so that their past stays
+    comparable.
     """
 
     lesioned = False  # if so, it is not refined for failing to follow its model
+    longest_coast = 24  # steps of a descent between two linearisations; 1 if lesioned, which spoils forecasts
 
     def follow(self, system: VaryingSystem, trial: Trial) -> None:
         self.system, self.observed = system, trial.observed
@@ -40,9 +43,21 @@ class PathGains(Gains):
         start_sd = self.belief.root.diagonal()[self.latents.states]
         self.forgetting = None if dynamics.linear or not dynamics.states else Forgetting(start_sd)
         self._pending: int | None = None
-        self._next_look = 0  # the step of this hold at which the outputs are next linearised
+        # The steps of this hold with work to do, latest first: a new "relax", or None to linearise again.
+        self._agenda: list[tuple[int, float | None]] = []
         errors = [f"{name}.error" for name in dynamics.observed]
         self._errors = [[Port(name, part) for name in errors] for part in ("value", "explained")]
+        self._descending = [*self.wiring.latents, *[PRIOR] * bool(len(self.wiring.support)), *self._errors[0]]
+        self._landscapes: dict[bytes, Landscape] = {}
+
+    def _adopt(self, latents: Latents) -> None:
+        super()._adopt(latents)
+        self._landscapes = {}
+
+    def next_step(self, step: int) -> int:
+        if not step:
+            return self._sweep.steps
+        return self._agenda[-1][0] if self._agenda else self.steps[-1] + 1
 
     def _latent(self, read: Reader) -> np.ndarray:
         return self.basis.latents(_joined(read, self.wiring.latents))
@@ -57,21 +72,47 @@ class PathGains(Gains):
                 self.close(read)
             self._look_ahead(sample, self._latent(read))
             return self._pacing(sample)
-        if not self.schedule.arrives[sample] or self._sweep.steps < step < self._next_look:
-            return {}
-        latent = self._latent(read)
         if step == self._sweep.steps:
-            self._arrive(row, latent)
-        value, self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])
-        self._step = update(self._root, self._flat, self._slope, self.latents.sensor, self.seen[row])
+            self._agenda = []
+            return self._begin_hold(row, read) if self.schedule.arrives[sample] else {}
+        if not self._agenda or step < self._agenda[-1][0]:
+            return {}
+        if (relax := self._agenda.pop()[1]) is not None:
+            return {"relax": relax}
+        units = _joined(read, self._descending)
+        if self.basis.links:
+            size, errors = self.latents.size, len(units) - len(self._whiten)
+            units[:size], units[size:errors] = (
+                self.basis.latents(units[:size]),
+                self.basis.prior_errors(units[size:errors]),
+            )
+        self._linearise(row, units[: self.latents.size])
+        return self._descend(row, step, units)
+
+    def _begin_hold(self, row: int, read: Reader) -> Changes:
+        latent = self._latent(read)
+        self._arrive(row, latent)
+        self._linearise(row, latent)
         if self.system.dynamics.linear_outputs:
             return self._weights(self._step, self._slope, self._move.held, row)
-        if step == self._sweep.steps:
-            self._begin_descent(row)
-        return self._descend(row, step, latent, value, read)
+        if (key := self.seen[row].tobytes()) not in self._landscapes:
+            if len(self._landscapes) > 64:
+                self._landscapes.clear()
+            self._landscapes[key] = landscape(self.latents, self.seen[row], self.wiring.support, self.wiring.circuit)
+        self._landscape, self._whiten = self._landscapes[key], self._step.whiten
+        self._sample = self.observed[row].copy(), self._now[row].copy(), latent
+        self._white = self._white_covariance(self._move.held, row)
+        units = np.concatenate([latent, np.zeros(len(self.wiring.support) + len(self._whiten))])
+        return {"precision": self._whiten[self._lower], **self._descend(row, self._sweep.steps, units)}
+
+    def _linearise(self, row: int, latent: np.ndarray) -> None:
+        self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])[1]
+        self._step = update(self._root, self._flat, self._slope, self.latents.sensor, self.seen[row])
 
     def close(self, read: Reader) -> None:
-        if self.forgetting and self._pending is not None:
+        if self._pending is None:
+            return
+        if self.forgetting:
             errors = self._innovations(read)
             self.forgetting.hear(errors @ errors, int(self.seen[self._pending].sum()))
         self.settle(self._latent(read))
@@ -121,46 +162,27 @@ class PathGains(Gains):
         stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
         if not self.lesioned and stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
-        self._pending, self._prior = row, latent
+        self._pending = row
 
-    def _begin_descent(self, row: int) -> None:
-        latents, system, seen = self.latents, self.system, self.seen[row]
-        arguments, known = latents.arguments().T, np.append(self._now[row], system.weights)
-
-        def expect(points: np.ndarray) -> np.ndarray:
-            return system.dynamics.observe(np.hstack([points @ arguments, np.tile(known, (len(points), 1))]))
-
-        self._descent = Descent(expect, self.observed[row], latents.sensor, self.wiring.support)
-        self._whiten = self._step.whiten
-        self._colour = np.linalg.inv(self._whiten + np.diag(~seen)) * seen
-
-    def _descend(self, row: int, step: int, latent: np.ndarray, value: np.ndarray, read: Reader) -> Changes:
-        last = step == self.steps[-1]
-        support, moved = self.wiring.support, latent - self._prior
-        whitened = self._step.whiten @ self._slope
-        fresh = self._gain(self._step, whitened, self._move.held, row)
-        gain = fresh @ self._step.whiten
-        pull = np.concatenate([gain[: len(latent)], gain[len(gain) - len(support) :]])
-        prior_error = self.basis.prior_errors(read(PRIOR)) if len(support) else np.empty(0)
-        where, standing = (latent, moved, prior_error, self._slope), np.append(moved, prior_error)
-        target = pull @ (np.where(self.seen[row], self.observed[row] - value, 0) + self._slope @ moved)
-        left = self._descent.along(*where, target - standing)[0].max()
-        if last and left > _UNSETTLED and not self.lesioned:
+    def _descend(self, row: int, step: int, units: np.ndarray) -> Changes:
+        after, basis, last = self._step, self.basis, self.steps[-1]
+        fresh, whitened = corrections(after.gain, after.scored, after.whiten, self._slope, self._white, basis.support)
+        gain, left, rates = steer(
+            self._landscape, *self._sample, units, self._slope, self._whiten, after.whiten, fresh,
+            min(last - step, 1 if self.lesioned else self.longest_coast),
+        )  # fmt: skip
+        if step == last and left > _UNSETTLED and not self.lesioned:
             raise Refine(
                 f"at time {self._now[row, -1]:g}, the units did not settle: {left:.2g} nats were left to descend. "
                 "Check the outputs' equations, and that their noise is not far too small.",
                 {"tau": max(PHASE_SECONDS / self._hold.steps / 3, 1e-5)},
             )
-        if last or left < _SETTLED:
-            self._next_look = self.steps[-1] + 1
-            return self._synapses(self._step.whiten, whitened, fresh) | {"relax": 0.0}
-        # The error units lag, so over one step the others are drawn to a blend of old and new.
-        lagging = self._colour @ _joined(read, self._errors[0]) + self._slope @ moved
-        blend = 0.4 * target + 0.6 * pull @ lagging
-        relax = self._descent.safe_rate(*where, blend - standing)
-        coasting = left < 1e-7 and relax == 0.5
-        self._next_look = min(step + (4 if coasting else 1), self.steps[-1])
-        return self._synapses(self._whiten, self._whiten @ self._slope, gain @ self._colour) | {"relax": relax}
+        if not len(rates):
+            return self._synapses(after.whiten, whitened, fresh) | {"relax": 0.0}
+        relax = [*rates.tolist(), None]
+        self._agenda = [(step + k, relax[k]) for k in range(len(rates), 0, -1) if relax[k] != relax[k - 1]]
+        explained = basis.explained(self._whiten.dot(self._slope))
+        return {"explained": explained.ravel(), "gain": basis.gain(gain).ravel(), "relax": rates[0]}
 
     def settle(self, latent: np.ndarray) -> None:
         """Close the last sample's hold, which ended with the units at `latent`."""
@@ -171,4 +193,4 @@ class PathGains(Gains):
 
 
 def _joined(read: Reader, ports: Sequence[Port]) -> np.ndarray:
-    return np.concatenate([np.empty(0), *map(read, ports)])
+    return np.concatenate([read(port) for port in ports]) if ports else np.empty(0)

@@ -9,6 +9,7 @@ import numpy as np
 from pcsim.circuit.network import Changes, Port, Probe, Reader
 from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.gains import Gains
+from pcsim.circuit.sampled.path_gains import PathGains
 from pcsim.circuit.spiking.code import FAST_TRACE, Pools
 from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, ECHO, HOLD_SECONDS, REPORT, wire_held
 from pcsim.circuit.spiking.plan import Following
@@ -57,6 +58,8 @@ class Held(Following):
         self.stage, self.starts_diffuse = stages(gains.seen.any(1)), bool(gains.belief.flat.any())
 
         self._descends = ECHO.population in self.circuit.populations
+        if isinstance(gains, PathGains):
+            gains.longest_coast = 1  # spikes stray from its forecasts
         sweep, hold = (phase.steps for phase in self.wiring.circuit.phases)
         begins = sweep + (self.circuit.phases[1].name != "hold")
         stretch = 1 if self._descends else (self.circuit.steps - begins) / hold
