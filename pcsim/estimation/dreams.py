@@ -22,25 +22,36 @@ from pcsim.result.whiteness import whiteness
 # After this many dreams, a mean that chance gives more often than this is taken to be 0.
 _CHANCES = {6: 0.4, 12: 0.15, 24: 0.03}
 _FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
-_ROUNDS = 3
+_ROUNDS, _ITERATIONS = 4, 40
+_OUTLYING = 2.0  # times the dreams' median distance from their median
+_RUNAWAY = 3.0  # times the step that the curvature foretold
 _UNLIKE = 15.0  # by how much more the data's residuals may fail to be white than a dream's, in log probability
 
 
 def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
-    """The optimum once the likelihood is tilted against its bias. Where it has none, both stay as they are."""
+    """The optimum once the likelihood is tilted against its bias. Where it has none, both stay as they are.
+
+    If no tilted optimum settles, the bias that is left becomes the likelihood's `doubt`.
+    """
     if optimum.unknowns.model.linear or not optimum.blocks:
         return optimum
+    kept = optimum.kept
     for _ in range(_ROUNDS):
         if (bias := _bias(likelihood, optimum)) is None:
             break
-        before, likelihood.tilt = likelihood.tilt, Tilt(-bias, optimum.vector)
-        moved = maximise(likelihood, optimum.unknowns, optimum.vector, optimum.kept, likelihood.tolerance)
-        if not moved.converged:
+        before, (precision,) = likelihood.tilt, optimum.precisions
+        likelihood.doubt = np.zeros(len(bias))
+        likelihood.doubt[kept] = np.linalg.solve(_ridged(precision), (bias + (before.slope if before else 0))[kept])
+        expected = likelihood.doubt[kept] @ precision @ likelihood.doubt[kept]
+        likelihood.tilt = Tilt(-bias, optimum.vector)
+        moved = maximise(likelihood, optimum.unknowns, optimum.vector, kept, likelihood.tolerance, _ITERATIONS)
+        step = (moved.vector - optimum.vector)[kept]
+        if not moved.converged or step @ precision @ step > _RUNAWAY**2 * expected + 1:
             likelihood.tilt = before
             break
-        step = (moved.vector - optimum.vector)[optimum.kept]
         optimum = replace(moved, iterations=optimum.iterations + moved.iterations)
-        if step @ optimum.precisions[0] @ step < _FAR**2:
+        if expected < _FAR**2:
+            likelihood.doubt = None
             break
     return optimum
 
@@ -68,10 +79,11 @@ def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
                 continue
             advance()
             if len(slopes) in _CHANCES:
-                ratio, chance = _against_zero(solve_triangular(root, np.transpose(slopes), lower=True).T)
+                rows = _drawn_in(solve_triangular(root, np.transpose(slopes), lower=True).T)
+                ratio, chance = _against_zero(rows)
                 if not chance < _CHANCES[len(slopes)]:
                     return None
-    return (1 - 1 / ratio) * np.mean(slopes, 0)
+    return (1 - 1 / ratio) * root @ rows.mean(0)
 
 
 def _colour(model: Model, score: Score) -> float:
@@ -81,6 +93,13 @@ def _colour(model: Model, score: Score) -> float:
 
 def _ridged(precision: np.ndarray) -> np.ndarray:
     return precision + 1e-12 * np.diag(precision.diagonal())
+
+
+def _drawn_in(rows: np.ndarray) -> np.ndarray:
+    """The rows with outliers moved towards the rest. A dream in which the filter lost its way is no guide."""
+    centre = np.median(rows, 0)
+    distances = np.linalg.norm(rows - centre, axis=1, keepdims=True) + 1e-300
+    return centre + (rows - centre) * np.minimum(1, _OUTLYING * np.median(distances) / distances)
 
 
 def _against_zero(rows: np.ndarray) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from pcsim.estimation.scoring import FLAT, Optimum
 from pcsim.gaussian.score import ScoreFunction
 from pcsim.gaussian.traces import TraceScore
 
-_STEP = 0.01  # posterior s.d.
+_STEP, _LONG = 0.01, 1.0  # posterior s.d.
 _PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.
 _POOLED = 50  # entries' worth of all units' average that each unit's own moments are mixed with
 _INFORMED = 0.2  # the data's least share of a direction's precision; below it the prior is left to rule
@@ -22,17 +22,25 @@ _TRUSTED = 10.0  # the largest ratio to Fisher's curvature, since a kink or a ri
 
 
 def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
-    """Second differences of the log joint, along directions in which Fisher's posterior is standard."""
+    """Second differences of the log joint, along directions in which Fisher's posterior is standard.
+
+    A nonlinear filter can leave ripples in the likelihood, so there the steps are long, and may only widen it.
+    """
+    rippled = not optimum.unknowns.model.linear or optimum.unknowns.model.dynamics.jumps
     (block,), (precision,), unknowns = optimum.blocks, optimum.precisions, optimum.unknowns
     try:
         shares, axes = eigh(optimum.score.curvature([block])[0], precision)
         steps = np.zeros((np.count_nonzero(shares > _INFORMED), unknowns.size))
         steps[:, block] = _STEP * axes.T[shares > _INFORMED]
 
-        def fall(step: np.ndarray) -> float:
+        def drop(step: np.ndarray) -> float:
             moved = optimum.vector + step
-            joint = score(moved).log_likelihood + unknowns.log_prior(moved, optimum.kept)
-            return 2 * (optimum.log_joint + optimum.slope @ step - joint) / _STEP**2
+            return optimum.log_joint - score(moved).log_likelihood - unknowns.log_prior(moved, optimum.kept)
+
+        def fall(step: np.ndarray) -> float:
+            if rippled:
+                return (drop(step * _LONG / _STEP) + drop(-step * _LONG / _STEP)) / _LONG**2
+            return 2 * (drop(step) + optimum.slope @ step) / _STEP**2
 
         ratio = np.diag([fall(step) for step in steps])
         for i, j in itertools.combinations(range(len(steps)), 2):
@@ -43,8 +51,7 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
     if np.allclose(sizes, 1, atol=1e-3):  # the differences' own error
         return optimum
     pulls = precision @ steps[:, block].T @ turn / _STEP
-    # A curved flow can leave ripples in the likelihood, whose sharpness says nothing of its width.
-    sizes = np.clip(sizes, 1 / _TRUSTED, _TRUSTED if unknowns.model.dynamics.linear_flow else 1)
+    sizes = np.clip(sizes, 1 / _TRUSTED, 1 if rippled else _TRUSTED)
     observed = replace(optimum)
     observed.precisions = [precision + pulls * (sizes - 1) @ pulls.T]
     return observed

@@ -43,13 +43,16 @@ def summarise(
     precisions = widened_precisions(likelihood, optimum) if len(optimum.blocks) > 1 else optimum.precisions
     if optimum.blocks and isinstance(optimum.score, TraceScore) and not optimum.unknowns.model.linear:
         precisions = allowing_for_tails(optimum.score, optimum)
+    covariances = [covariance(precision) for precision in precisions]
+    if likelihood.doubt is not None:
+        covariances[0] += np.outer(*[likelihood.doubt[optimum.blocks[0]]] * 2)
     if pruned:
         settings |= {"inclusion_rate": pruned.inclusion_rate, "rounds": pruned.rounds}
     return Learnt(
         unknowns=likelihood.unknowns,
         vector=optimum.vector,
         blocks=optimum.blocks,
-        covariances=[covariance(precision) for precision in precisions],
+        covariances=covariances,
         log_likelihood=log_likelihood,
         log_evidence=optimum.log_evidence + log_likelihood - approximate,
         trials=likelihood.trials,

@@ -12,7 +12,7 @@ from pcsim.gaussian.crossing import Crossing
 from pcsim.gaussian.roots import add_scaled, cut, dot, narrow, paste, product
 
 _REACH = 3**0.5  # s.d., at which three points match a Gaussian's fourth moment
-_HALVINGS = 12
+HALVINGS = 12
 # An error that noise does not renew is bent the same way at many samples, so its scatter adds up faster than
 # independent noise would. It counts up to `_LASTING` times where noise gives under `_RENEWED` of the variance.
 _LASTING, _RENEWED = 16.0, 0.02
@@ -20,13 +20,13 @@ _TINY = 1e-300
 
 
 @njit(cache=True, error_model="numpy")
-def _orthonormalise(rows: np.ndarray) -> None:
-    """In order and in place. A row that adds no direction becomes 0."""
+def orthonormalise(rows: np.ndarray, width: int) -> None:
+    """In order and in place, by their first `width` columns. A row that adds no direction becomes 0."""
     for i in range(len(rows)):
-        whole = dot(rows[i], rows[i])
+        whole = dot(rows[i, :width], rows[i])
         for j in range(i):
-            add_scaled(rows[i], -dot(rows[i], rows[j]), rows[j])
-        left = dot(rows[i], rows[i])
+            add_scaled(rows[i], -dot(rows[i, :width], rows[j]), rows[j])
+        left = dot(rows[i, :width], rows[i])
         scale = 1 / np.sqrt(left) if left > 1e-20 * whole else 0.0
         for k in range(rows.shape[1]):
             rows[i, k] *= scale
@@ -47,7 +47,7 @@ def _either_side(
     wobble, drives = product(way.along, given), cut(path, 0, noises, len(path), path.shape[1] - noises)
     states, along = np.empty((size - chains, 2 * count)), np.empty((len(wobble), 2 * count))
     reach = np.full(count, _REACH)
-    for _ in range(_HALVINGS):
+    for _ in range(HALVINGS):
         for k in range(2 * count):
             step = reach[k // 2] * (1 - 2 * (k % 2))
             for i in range(len(states)):
@@ -83,7 +83,7 @@ def bend(
     paste(ways, 0, 0, root[chains:])
     paste(ways, states, 0, product(cut(way.modes, 0, 0, count - states, chains), root))
     paste(ways, states, size, cut(way.modes, 0, chains, count - states, draws))
-    _orthonormalise(ways)
+    orthonormalise(ways, shocks)
     offsets = cut(ways.T, 0, 0, shocks, count)
     paste(offsets, 0, 0, product(root, offsets))
     ends, reach = _either_side(way, mean, path, offsets)
@@ -99,7 +99,7 @@ def bend(
         for j in range(count):
             straight[i, j] = dot(ways[j], wide[row])
     for j in range(count):
-        if dot(ways[j], ways[j]) == 0 or reach[j] * 2**_HALVINGS <= _REACH:
+        if dot(ways[j], ways[j]) == 0 or reach[j] * 2**HALVINGS <= _REACH:
             continue
         strain, renewal = _TINY, 0.0
         for i in range(states):

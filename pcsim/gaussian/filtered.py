@@ -19,7 +19,7 @@ from pcsim.gaussian.innovations import Innovations, Start, first_sample, invaria
 from pcsim.gaussian.invariant import InvariantSystem
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.score import Replay, Score
-from pcsim.gaussian.traces import TraceScore
+from pcsim.gaussian.traces import Steps, TraceScore
 from pcsim.model.model import Model
 from pcsim.model.spectral import SPECTRAL
 from pcsim.model.unknowns import Unknowns
@@ -71,6 +71,7 @@ class FilteredTrials:
         self.manner = Manner(resume.get("substeps", 2), resume.get("iterated", False), resume.get("bent", False))
         self.anchors: list[Anchor | None] = [None] * len(trials)
         self.tilt: Tilt | None = None
+        self.doubt: np.ndarray | None = None  # (entry,), a bias of the optimum that no tilt could take out
         self._open = [state.name for state in model.having("state") if state.start_sd is None]
         # "wide" is a provisional start that suits stable and unstable values alike.
         self.start: Start | Literal["wide"] | None = None if self._open else "diffuse"
@@ -79,8 +80,7 @@ class FilteredTrials:
         costly = unknowns.size * self._seconds(model, 4) > _TRACE_SECONDS * (40 if model.static else 1)
         sweeps = model.dynamics.invariant and costly and unknowns.size > 12
         self.method = method or ("sweep" if sweeps else "traces")
-        self._largest = 1e-5 * np.where(unknowns.logarithmic, 1, unknowns.sd)
-        self._steps = np.minimum(self._largest, 1e-6)
+        self._steps = Steps.of(unknowns)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class FilteredTrials:
     @property
     def tolerance(self) -> float:
         """How near the optimum is worth getting, in posterior s.d."""
-        return 0.02 if self.method == "sweep" or self.replay else 2e-4
+        return 0.02 if self.method == "sweep" or self.replay or self.unknowns.model.dynamics.jumps else 2e-4
 
     @property
     def seconds(self) -> float:
@@ -125,7 +125,7 @@ class FilteredTrials:
         if self.method == "traces":
             errors = [self._replayed(model, k) for k in range(len(self.trials))] if self.replay else None
             tilt = self.tilt.slope if self.tilt else np.zeros(len(vector))
-            return TraceScore(self.innovations, vector, self.weights, self._steps, self._largest, tilt, errors)
+            return TraceScore(self.innovations, vector, self.weights, self._steps, tilt, errors)
         return self._swept(model, self.order, self.replay)
 
     def _swept(self, model: Model, order: int, replay: Replay | None = None) -> Score:
@@ -225,7 +225,7 @@ class FilteredTrials:
         """The same likelihood, untilted, of trials like these that a nonlinear model makes up at `vector`."""
         model, random, other = self._model(vector), np.random.default_rng([_DREAMS, seed]), copy.copy(self)
         steps = max(2 * self.manner.substeps, 8)
-        other.trials, other.anchors, other.tilt, other._steps = [], [], None, self._steps.copy()
+        other.trials, other.anchors, other.tilt, other._steps = [], [], None, copy.deepcopy(self._steps)
         for trial, clock, anchor in zip(self.trials, self._clocks, self.anchors):
             record, place, _ = dream(Latents(model, clock.tick, self.order), trial, clock, steps, random)
             other.trials.append(record)

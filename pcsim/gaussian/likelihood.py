@@ -14,6 +14,7 @@ from pcsim.gaussian.score import Score
 from pcsim.model.unknowns import Unknowns
 
 _MOST_SUBSTEPS, _MOST_ANCHORINGS = 256, 6
+_JUMPY_SUBSTEPS = 16  # across a jump, halving the steps never quite stops mattering
 _SAME = 0.1  # nats between two discretisations that count as one
 _WORSE = 2.0  # nats
 _ERRATIC = 0.02  # of the misfit
@@ -82,15 +83,16 @@ class TrialsLikelihood(FilteredTrials):
         if self._may_iterate and not self.manner.iterated:
             iterated = self.manner._replace(iterated=True)
             gain = self._value(vector, self.order, iterated) - (0 if model.static else log_likelihood)
-            # Where an output saturates, its mode is no better a guide than the prediction.
-            if math.isnan(log_likelihood) or (math.isfinite(gain) and (model.static or gain > -_WORSE)):
+            # Where an output saturates, its mode is no better a guide than the prior's spread.
+            if math.isnan(log_likelihood) or (math.isfinite(gain) and (model.static or gain > _WORSE)):
                 self.manner = iterated
                 return True
         if self.replay and (self._order_is_free or not model.dynamics.invariant):
             log_likelihood = self._value(vector, self.order, self.manner)
         if math.isfinite(log_likelihood) and self.anchor(vector):
             return True
-        if model.dynamics.states and not model.dynamics.invariant and self.manner.substeps < _MOST_SUBSTEPS:
+        most = _JUMPY_SUBSTEPS if model.dynamics.jumps else _MOST_SUBSTEPS
+        if model.dynamics.states and not model.dynamics.invariant and self.manner.substeps < most:
             finer = self.manner._replace(substeps=2 * self.manner.substeps)
             if not abs(self._value(vector, self.order, finer) - log_likelihood) < _SAME / 10 + slack:
                 self.manner = finer

@@ -1,14 +1,36 @@
 """The score and full Fisher information from eligibility traces: one perturbed filter per entry."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.errors import NumericalError
 from pcsim.gaussian.innovations import Innovations
 from pcsim.gaussian.score import Score
+from pcsim.model.unknowns import Unknowns
 
-_STEP = 1e-5  # of an entry's s.d. with the others known
+
+class Steps(NamedTuple):
+    """The perturbations of the entries.
+
+    Attributes:
+        sizes: (entry,), tuned in place, for the next vector's use.
+        largest: (entry,), the bounds on those.
+        share: the size to aim for, in an entry's s.d. with the others known.
+    """
+
+    sizes: np.ndarray
+    largest: np.ndarray
+    share: float
+
+    @classmethod
+    def of(cls, unknowns: Unknowns) -> "Steps":
+        """Where the equations jump, so does the likelihood, and only a long step shows its slope."""
+        scale = np.where(unknowns.logarithmic, 1, unknowns.sd)
+        if unknowns.model.dynamics.jumps:
+            return cls(0.03 * scale, 0.1 * scale, 1.0)
+        return cls(np.minimum(1e-5 * scale, 1e-6), 1e-5 * scale, 1e-5)
 
 
 class Traces:
@@ -57,8 +79,6 @@ class Traces:
 class TraceScore(Score):
     """Args:
     run: gives every trial's innovations at a vector.
-    steps: (entry,), each perturbation's size. It is tuned in place, for the next vector's use.
-    largest: (entry,), the bounds on those.
     tilt: (entry,), added to the gradient.
     errors: a circuit's errors for each trial, in place of the filter's.
     """
@@ -68,13 +88,12 @@ class TraceScore(Score):
         run: Callable[[np.ndarray], list[Innovations]],
         vector: np.ndarray,
         weights: np.ndarray,
-        steps: np.ndarray,
-        largest: np.ndarray,
+        steps: Steps,
         tilt: np.ndarray,
         errors: Sequence[np.ndarray] | None = None,
     ) -> None:
         self._run, self._vector, self._weights = run, vector, weights
-        self._steps, self._largest, self._tilt = steps, largest, tilt
+        (self._steps, self._largest, self._share), self._tilt = steps, tilt
         self._trials = [Traces(base, errors[k] if errors else None) for k, base in enumerate(run(vector))]
         self.log_likelihood = -float(weights @ [trial.surprise.sum() for trial in self._trials])
         self.errors = [
@@ -103,8 +122,8 @@ class TraceScore(Score):
             except NumericalError:  # at the edge of what the model can take
                 self._known[entry] = self._perturbed(entry, -step)
             size = np.linalg.norm(self._known[entry][1])
-            self._steps[entry] = max(min(_STEP / (size + 1e-300), self._largest[entry]), least)
-            if 1e-2 < self._steps[entry] / step < 1e3:
+            self._steps[entry] = max(min(self._share / (size + 1e-300), self._largest[entry]), least)
+            if self._steps[entry] / step < (1e3 if self._share < 0.1 else 2) and self._steps[entry] / step > 1e-2:
                 break
         return self._known[entry]
 

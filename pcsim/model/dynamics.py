@@ -14,6 +14,8 @@ from pcsim.model.quantities import Parameter, Variable
 from pcsim.model.syntax import Equation, canonical
 from pcsim.model.tape import Function
 
+_JUMPING = ("sign", "step", "floor", "mod")
+
 
 def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
     """Where each part lies when parts of these sizes are laid end to end."""
@@ -127,6 +129,14 @@ class Dynamics:
     def linear_outputs(self) -> bool:
         """Whether the outputs are linear in states and noises."""
         return self._degree([self.observe], "noises") <= 1
+
+    @cached_property
+    def jumps(self) -> bool:
+        """Whether the flow or the outputs jump as a state, a noise or a learnt weight changes."""
+        varied = [*self.arguments[: self.parts["noises"].stop], *self.arguments[self.parts["weights"]]]
+        nodes = self.graph.needed(self.flow.outputs + self.observe.outputs)
+        sides = [side for _, node in nodes if node.operation in _JUMPING for side in (node.a, node.b)]
+        return bool(sides) and self.graph.degree(sides, varied) > 0
 
     @cached_property
     def parents(self) -> dict[str, set[str]]:
