@@ -64,6 +64,14 @@ def test_linearising_seldom_ends_where_linearising_at_every_step_does(monkeypatc
     assert few < many / 2
 
 
+@pytest.mark.parametrize("noise", [1e-6, 1e-8])
+@pytest.mark.parametrize(("prior", "sd"), [(10.4, 0.1), (10.6, 0.1), (10.8, 1), (11, 0.1), (11.3, 1)])
+def test_a_precise_sample_draws_the_units_out_of_saturation(prior, sd, noise):
+    variables = {"v": {"noise": sd}, "y": {"columns": "y", "noise": noise}}
+    model = pcsim.Model(equations=f"v = {prior}\ny = 10 - 0.05 * softplus((10 - v) / 0.05)", variables=variables)
+    assert pcsim.infer(model, {"y": [9.96]}).mean["v"].item() == pytest.approx(10 - 0.05 * np.log(np.expm1(0.8)))
+
+
 def test_bogaczs_exercise_settles_at_the_root_of_its_cubic():
     v = pcsim.infer(pcsim.load_model("bogacz"), {"u": [2.0]}).mean["v"].item()
     assert v == pytest.approx(np.roots([2, 0, -3, -3]).real.max(), abs=1e-6)

@@ -18,6 +18,7 @@ from pcsim.model.tape import Tape, run, workspace
 _SETTLED = 1e-13  # nats left to descend when units rest
 _FASTEST = 0.5  # of 1/τ; any faster, and the loop through the error units would ring
 _BRAKED = 0.125  # if lagging errors lead uphill even at this rate, the units wait for them
+_PATIENCE = 3  # steps that they wait before the slope is doubted
 _HALVINGS = 23
 _STALLED = 0.1  # of what is left to descend: a full step that gains less calls for a new slope
 _ROUNDING = 1e-11  # of the free energy
@@ -183,7 +184,7 @@ def _pace(
     here_miss, there_miss, straight = np.zeros(len(whiten)), np.zeros(len(whiten)), np.zeros(len(whiten))
     _copy(here, start)
     _copy(here_miss, start_miss)
-    energy, remaining = _energy(land, sample, start, start_miss), left
+    energy, remaining, waited = _energy(land, sample, start, start_miss), left, 0
     for step in range(len(rates)):
         relax = _FASTEST
         while True:
@@ -195,9 +196,11 @@ def _pace(
             promised = energy - _energy(land, sample, there, straight)
             if fall >= (promised / 2 if promised > 0 else 0.0) - _ROUNDING * (1 + energy) or not relax:
                 break
-            if step and promised > 0:
+            # Later steps only wait out the errors' lag. All else is left to a new slope's first step.
+            if step and (waited >= _PATIENCE or not abs(fall - promised) < -promised / 2):
                 return step
-            relax = 0.0 if relax <= (_BRAKED if promised < 0 else 0.5**_HALVINGS) else relax / 2
+            relax = 0.0 if relax <= (_BRAKED if step else 0.5**_HALVINGS) else relax / 2
+        waited = 0 if relax else waited + 1
         if step and relax == _FASTEST and abs(fall) < _STALLED * remaining:
             return step
         rates[step], energy, remaining = relax, energy - fall, remaining - fall
