@@ -20,7 +20,8 @@ from pcsim.progress import track
 from pcsim.result.whiteness import whiteness
 
 # After this many dreams, a mean that chance gives more often than this is taken to be 0.
-_CHANCES = {6: 0.4, 12: 0.15, 24: 0.03}
+_CHANCES = {4: 0.5, 8: 0.25, 16: 0.1, 24: 0.03}
+_SLIGHT = 0.15  # posterior s.d. (RMS over entries), below which a bias is not worth more dreams
 _FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
 _ROUNDS, _ITERATIONS = 4, 40
 _OUTLYING = 2.0  # times the dreams' median distance from their median
@@ -81,7 +82,7 @@ def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
             if len(slopes) in _CHANCES:
                 rows = _drawn_in(solve_triangular(root, np.transpose(slopes), lower=True).T)
                 ratio, chance = _against_zero(rows)
-                if not chance < _CHANCES[len(slopes)]:
+                if not chance < _CHANCES[len(slopes)] or (1 - 1 / ratio) * (rows.mean(0) ** 2).mean() < _SLIGHT**2:
                     return None
     return (1 - 1 / ratio) * root @ rows.mean(0)
 

@@ -213,14 +213,14 @@ def converge(
     likelihood: TrialsLikelihood, vector: np.ndarray, kept: np.ndarray | None = None, iterations: int = ITERATIONS
 ) -> Optimum:
     """`maximise`, revising the likelihood's discretisation until it suits the answer. Failure is an error."""
-    unknowns, spent, tolerance = likelihood.unknowns, 0, ROUGH
+    unknowns, spent, polishing = likelihood.unknowns, 0, False
     score = _Remembered(likelihood)
 
     def eased(point: Optimum) -> bool:
         return likelihood.eased(point.vector, point.score)
 
     while True:
-        settings = likelihood.settings
+        settings, tolerance = likelihood.settings, likelihood.tolerance if polishing else ROUGH
         try:
             point = maximise(score, unknowns, vector, kept, tolerance, iterations - spent, eased)
         except NumericalError as problem:
@@ -229,13 +229,13 @@ def converge(
             continue
         vector, spent = point.vector, spent + point.iterations
         if likelihood.settings != settings:
-            tolerance = ROUGH
+            polishing = False
         elif spent >= iterations and not point.converged:
             raise _not_converged(point, spent, exhausted=True)
-        elif tolerance == ROUGH and likelihood.revise(vector, point.score, point.converged):
+        elif not polishing and likelihood.revise(vector, point.score, point.converged):
             score.last = None
-        elif point.converged and tolerance == ROUGH:
-            tolerance, score.last = likelihood.tolerance, point
+        elif point.converged and not polishing:
+            polishing, score.last = True, point
         elif point.converged:
             point.iterations = spent
             return point

@@ -13,7 +13,7 @@ from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
 
 _OBSERVED_SECONDS = 2.0
-_REPLAY_COST = 30  # filters, for a circuit's pass
+_REPLAY_COST, _BENT_COST = 30, 10  # in plain filters
 
 
 def summarise(
@@ -30,13 +30,17 @@ def summarise(
         pruned: the outcome of `prune`, if there was one.
         before: the entries that were kept before that.
     """
-    settings = settings | likelihood.settings | {"iterations": optimum.iterations, "debiased": bool(likelihood.tilt)}
+    settings = (
+        settings
+        | likelihood.settings
+        | {"iterations": optimum.iterations, "debiased": bool(likelihood.tilt) or likelihood.doubt is not None}
+    )
     if precise := likelihood.precise(optimum.kept.sum()):
         polished = maximise(precise, optimum.unknowns, optimum.vector, optimum.kept, iterations=30)
         optimum = polished if polished.converged else optimum
     exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
     log_likelihood = approximate - likelihood.lift(optimum.vector) if exact is None else exact
-    seconds = likelihood.seconds * (_REPLAY_COST if likelihood.replay else 1)
+    seconds = likelihood.seconds * (_REPLAY_COST if likelihood.replay else _BENT_COST if likelihood.manner.bent else 1)
     cheap = optimum.kept.sum() ** 2 * seconds < _OBSERVED_SECONDS
     if cheap and optimum.blocks and likelihood.method == "traces":
         optimum = with_observed_curvature(likelihood, optimum)

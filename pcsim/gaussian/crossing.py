@@ -5,7 +5,8 @@ Steps that are the same at all values of the weights keep a likelihood smooth in
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numba import njit
@@ -17,12 +18,16 @@ from pcsim.gaussian.roots import add_scaled, cut, dot, paste
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.tape import Slopes, Tape
 
+_WORTH_FOLDING = 3000  # samples times nodes
+_KEPT_MODELS, _KEPT_VALUES = 12, 1_000_000
+_KEPT: WeakKeyDictionary[Clock, dict[tuple, list]] = WeakKeyDictionary()
+
 
 class Crossing(NamedTuple):
     """An interval of a model whose noises are chains. With no `steps`, no time passes.
 
     Attributes:
-        rates, slopes: the flow, alone and with its Jacobian.
+        rates, slopes: the flow, alone and with its Jacobian. The first may have its `weights` folded in.
         along, after: as in `Segment`.
         modes: (driving noise channel, column of `along`), the part of each that moves the states most.
         shares: (mode,), the variance that a channel gives the states within the interval, over its mode's.
@@ -61,9 +66,33 @@ def crossing(system: VaryingSystem, length: float, substeps: int) -> Crossing:
 
 def crossings(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
     """Each run of samples at equal intervals, with that interval."""
+    flow, weights = system.dynamics.flow, system.weights
+    own: dict[str, Any] = {"weights": weights}
+    if len(clock.lengths) * len(flow.tape.codes) > _WORTH_FOLDING and len(clock.lengths) > 100:
+        own |= {"rates": flow.fixed(weights).tape}
+    for rows, way in _recalled(system, clock, substeps):
+        yield rows, way._replace(**own)
+
+
+def _recalled(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
+    """Uneven times need a crossing for every sample, so they are kept for models that differ only in weights."""
+    latents, kept = system.latents, _KEPT.setdefault(clock, {})
+    noises = [(s.span.stop, s.variable.smoothness, s.mixing.tobytes()) for s in latents.sources]
+    key = (system.dynamics, substeps, latents.white.tobytes(), latents.given_start()[1].tobytes(), *noises)
+    if key in kept:
+        yield from kept[key]
+        return
+    made, size = [], 0
     edges = np.flatnonzero(np.diff(distinct_rows(clock.lengths[:, None])[1], prepend=-1, append=-1))
     for first, last in zip(edges, edges[1:]):
-        yield slice(first, last), crossing(system, clock.lengths[first], substeps)
+        run = slice(first, last), crossing(system, clock.lengths[first], substeps)
+        if (size := size + run[1].along.size + 200) < _KEPT_VALUES:
+            made.append(run)
+        yield run
+    if size < _KEPT_VALUES:
+        kept[key] = made
+        if len(kept) > _KEPT_MODELS:
+            del kept[next(iter(kept))]
 
 
 @njit(cache=True)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from pcsim.model.unknowns import Unknowns
 
 ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
 _DREAMS = 7_919  # keeps their random numbers apart from those of any record that `simulate` draws
+_ALIKE = 0.01  # nats an observation
 # Estimated costs past which a cheaper way is taken.
 _TRACE_SECONDS, _EXACT_SECONDS = 0.25, 2.0
 
@@ -81,6 +82,7 @@ class FilteredTrials:
         sweeps = model.dynamics.invariant and costly and unknowns.size > 12
         self.method = method or ("sweep" if sweeps else "traces")
         self._steps = Steps.of(unknowns)
+        self.straight: bool | None = None  # whether traces leave out the bending
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -89,7 +91,9 @@ class FilteredTrials:
     @property
     def tolerance(self) -> float:
         """How near the optimum is worth getting, in posterior s.d."""
-        return 0.02 if self.method == "sweep" or self.replay or self.unknowns.model.dynamics.jumps else 2e-4
+        if self.straight or self.unknowns.model.dynamics.jumps:  # the gradient is no nearer than this
+            return 0.1
+        return 0.02 if self.method == "sweep" or self.replay else 2e-4
 
     @property
     def seconds(self) -> float:
@@ -122,11 +126,24 @@ class FilteredTrials:
 
     def _score(self, vector: np.ndarray) -> Score:
         model = self._model(vector)
-        if self.method == "traces":
-            errors = [self._replayed(model, k) for k in range(len(self.trials))] if self.replay else None
-            tilt = self.tilt.slope if self.tilt else np.zeros(len(vector))
-            return TraceScore(self.innovations, vector, self.weights, self._steps, tilt, errors)
-        return self._swept(model, self.order, self.replay)
+        if self.method == "sweep":
+            return self._swept(model, self.order, self.replay)
+        errors = [self._replayed(model, k) for k in range(len(self.trials))] if self.replay else None
+        tilt = self.tilt.slope if self.tilt else np.zeros(len(vector))
+        score = TraceScore(self.innovations, vector, self.weights, self._steps, tilt, errors)
+        if self.manner.bent and self._straight_will_do(vector, score):
+            score.follow(partial(self.innovations, manner=self.manner._replace(bent=False)))
+        return score
+
+    def _straight_will_do(self, vector: np.ndarray, score: Score) -> bool:
+        """Whether traces are dear, and those of the filter that does not bend are much the same. Decided once."""
+        if self.straight is None:
+            self.straight = self.unknowns.size * self.seconds > _TRACE_SECONDS and self.unknowns.size > 12
+            if self.straight:
+                straight = self._value(vector, self.order, self.manner._replace(bent=False))
+                gap = straight - self._jacobian - self.lift(vector) - score.log_likelihood
+                self.straight = abs(gap) < _ALIKE * sum(np.isfinite(errors).sum() for errors in score.errors)
+        return self.straight
 
     def _swept(self, model: Model, order: int, replay: Replay | None = None) -> Score:
         from pcsim.gaussian.swept import SweptScore
@@ -145,10 +162,10 @@ class FilteredTrials:
     def _start(self) -> Start:
         return "stationary" if self.start == "stationary" else "diffuse"
 
-    def innovations(self, vector: np.ndarray) -> list[Innovations]:
+    def innovations(self, vector: np.ndarray, manner: Manner | None = None) -> list[Innovations]:
         """Each trial's, by the filter."""
         try:
-            return self._filter(self._model(vector), self.order, self.manner)
+            return self._filter(self._model(vector), self.order, manner or self.manner)
         except ModelError as problem:
             raise NumericalError(str(problem)) from None
 

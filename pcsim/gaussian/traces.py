@@ -101,9 +101,17 @@ class TraceScore(Score):
             for trial in self._trials
         ]
         self._counts = np.repeat(weights, [len(trial.surprise) for trial in self._trials])
+        self._own: list[np.ndarray] = []
         self._known: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
+    def follow(self, run: Callable[[np.ndarray], list[Innovations]]) -> None:
+        """Take the traces from a cheaper filter. Error times trace still averages 0 at the truth, since a trace
+        depends only on earlier samples."""
+        self._run, self._own = run, [trial.errors for trial in self._trials]
+
     def _perturbed(self, entry: int, step: float) -> tuple[np.ndarray, np.ndarray]:
+        if self._own:
+            self._trials, self._own = list(map(Traces, self._run(self._vector), self._own)), []
         moved = self._vector.copy()
         moved[entry] += step
         step = moved[entry] - self._vector[entry]

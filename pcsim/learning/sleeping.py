@@ -51,7 +51,8 @@ def sleep(
         likelihood, optimum = _climb(learnt, replay, learnt.vector)
     except NumericalError:  # a short day can leave weights that do not suit its own beginning
         likelihood, optimum = _climb(learnt, replay, unknowns.init())
-    optimum = debiased(likelihood, optimum)
+    if settings["method"] == "wake" or settings.get("debiased", True):  # else dreams have already shown no bias
+        optimum = debiased(likelihood, optimum)
     pruned = None
     if prune and unknowns.prunable.any():
         pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)

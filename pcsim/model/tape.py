@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from pcsim.model.algebra import ONE, Graph, Sum, register_of
+from pcsim.model.algebra import ONE, Graph, Node, Sum, register_of
 from pcsim.model.operations import BINARY, MULTIPLY, NAMES, apply
 
 
@@ -104,6 +104,26 @@ class Function:
         rows, columns = (np.array([entry[k] for entry in self._entries], np.int64) for k in (0, 1))
         outputs = self.outputs + [entry[2] for entry in self._entries]
         return Slopes(compile_tape(self.graph, self.arguments, outputs), rows, columns)
+
+    def fixed(self, last: np.ndarray) -> "Function":
+        """With these numbers folded in for its last arguments, which it then ignores. It has fewer nodes to run."""
+        graph, free = Graph(), len(self.arguments) - len(last)
+        symbols = list(graph.symbols(len(self.arguments)))
+        known: dict[int, Sum | float] = {
+            ONE: 1.0,
+            **dict(zip(map(register_of, self.arguments), symbols[:free] + last.tolist())),
+        }
+
+        def copied(item: Sum) -> Sum:
+            return graph.total([known[register] for register in item.terms], list(item.terms.values()))
+
+        for register, node in self._nodes:
+            known[register] = graph.apply(node.operation, copied(node.a), copied(node.b))
+        return Function(graph, symbols, list(map(copied, self.outputs)), self.varied)
+
+    @cached_property
+    def _nodes(self) -> list[tuple[int, Node]]:
+        return self.graph.needed(self.outputs)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values (..., output) at points (..., argument)."""

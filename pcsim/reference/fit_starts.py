@@ -32,17 +32,18 @@ def best_optimum(
                 best = likelihood, optimum
         except NumericalError as failure:
             failures.append(failure)
-        if count == starts or (starts is None and best and not _doubtful(best[1], count)):
+        if count == starts or (starts is None and best and not _doubtful(*best, count)):
             break
     if best is None:
         raise failures[0]
     return best
 
 
-def _doubtful(optimum: Optimum, climbs: int) -> bool:
+def _doubtful(likelihood: TrialsLikelihood, optimum: Optimum, climbs: int) -> bool:
     model = optimum.unknowns.model
     learnt = optimum.unknowns.quantities
-    if climbs == 1 and not model.linear and any(f"{v.name}.noise" not in learnt for v in model.having("state")):
+    quiet = not model.linear and any(f"{v.name}.noise" not in learnt for v in model.having("state"))
+    if climbs == 1 and quiet and not likelihood.straight:
         return True
     residuals = whiteness(model, optimum.score.errors)
     return not residuals.white or bool((residuals.rms > 1.5).any())
