@@ -32,6 +32,13 @@ class Builder:
         self.weights, self._values = self.graph.symbols(len(weights)), weights
         self._units: dict[int, tuple[Port, int]] = {ONE: (TONIC, 0)}
 
+    @classmethod
+    def continuing(cls, circuit: Circuit) -> "Builder":
+        """One that starts with a circuit's populations and projections."""
+        builder = cls(np.empty(0))
+        builder.populations, builder.projections = dict(circuit.populations), dict(circuit.projections)
+        return builder
+
     def add(self, population: Population) -> str:
         self.populations[population.name] = population
         return population.name

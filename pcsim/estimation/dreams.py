@@ -6,6 +6,7 @@ measured on dreams, and subtracted.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -15,7 +16,6 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.scoring import FLAT, Optimum, maximise
 from pcsim.gaussian.filtered import FilteredTrials, Tilt
 from pcsim.gaussian.score import Score
-from pcsim.model.model import Model
 from pcsim.progress import track
 from pcsim.result.whiteness import whiteness
 
@@ -26,7 +26,7 @@ _FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
 _ROUNDS, _ITERATIONS = 4, 40
 _OUTLYING = 2.0  # times the dreams' median distance from their median
 _RUNAWAY = 3.0  # times the step that the curvature foretold
-_UNLIKE = 15.0  # by how much more the data's residuals may fail to be white than a dream's, in log probability
+_COLOURED = 1e-8  # the chance that the residuals are white, below which dreams are too unlike the data
 
 
 def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
@@ -34,7 +34,8 @@ def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
 
     If no tilted optimum settles, the bias that is left becomes the likelihood's `doubt`.
     """
-    if optimum.unknowns.model.linear or not optimum.blocks:
+    model = optimum.unknowns.model
+    if model.linear or not optimum.blocks or (whiteness(model, optimum.score.errors).p_value < _COLOURED).any():
         return optimum
     kept = optimum.kept
     for _ in range(_ROUNDS):
@@ -45,9 +46,12 @@ def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
         likelihood.doubt[kept] = np.linalg.solve(_ridged(precision), (bias + (before.slope if before else 0))[kept])
         expected = likelihood.doubt[kept] @ precision @ likelihood.doubt[kept]
         likelihood.tilt = Tilt(-bias, optimum.vector)
-        moved = maximise(likelihood, optimum.unknowns, optimum.vector, kept, likelihood.tolerance, _ITERATIONS)
-        step = (moved.vector - optimum.vector)[kept]
-        if not moved.converged or step @ precision @ step > _RUNAWAY**2 * expected + 1:
+        fenced = partial(_fenced, likelihood, optimum, _RUNAWAY**2 * expected + 1)
+        try:
+            moved = maximise(fenced, optimum.unknowns, optimum.vector, kept, likelihood.tolerance, _ITERATIONS)
+        except _RanAway:
+            moved = replace(optimum, converged=False)
+        if not moved.converged:
             likelihood.tilt = before
             break
         optimum = replace(moved, iterations=optimum.iterations + moved.iterations)
@@ -57,11 +61,23 @@ def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
     return optimum
 
 
-def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
-    """The mean slope (entry,), shrunk for its own noise.
+class _RanAway(Exception):
+    """A tilt has no top near the old one."""
 
-    None if none is shown, if the model cannot run free, or if its dreams are plainly unlike the data.
-    """
+
+def _fenced(likelihood: FilteredTrials, start: Optimum, limit: float, vector: np.ndarray) -> Score:
+    """The score, unless it is a gain more than `limit` squared posterior s.d. from `start`."""
+    score, step = likelihood(vector), (vector - start.vector)[start.kept]
+    if (
+        step @ start.precisions[0] @ step > limit
+        and replace(start, vector=vector, score=score).log_joint > start.log_joint
+    ):
+        raise _RanAway
+    return score
+
+
+def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
+    """The mean slope (entry,), shrunk for its own noise; None if none is shown, or the model cannot run free."""
     unknowns, slopes, failures = optimum.unknowns, list[np.ndarray](), 0
     entries = np.arange(unknowns.size)
     root = np.linalg.cholesky(_ridged(optimum.score.curvature([entries])[0] + np.diag(unknowns.precision + FLAT)))
@@ -70,8 +86,6 @@ def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
             try:
                 with np.errstate(all="ignore"):
                     score = likelihood.dreamt(optimum.vector, len(slopes) + failures)(optimum.vector)
-                    if not slopes and _colour(unknowns.model, optimum.score) > _colour(unknowns.model, score) + _UNLIKE:
-                        return None
                     slopes.append(score.gradient(entries))
             except NumericalError:
                 failures += 1
@@ -85,11 +99,6 @@ def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
                 if not chance < _CHANCES[len(slopes)] or (1 - 1 / ratio) * (rows.mean(0) ** 2).mean() < _SLIGHT**2:
                     return None
     return (1 - 1 / ratio) * root @ rows.mean(0)
-
-
-def _colour(model: Model, score: Score) -> float:
-    """Minus the log of the least chance that a channel's errors are white."""
-    return -float(np.log(np.nan_to_num(whiteness(model, score.errors).p_value, nan=1).min() + 1e-300))
 
 
 def _ridged(precision: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.gaussian.score import Score, ScoreFunction
 from pcsim.model.unknowns import Unknowns
 from pcsim.progress import track
+from pcsim.result.whiteness import whiteness
 
 ITERATIONS = 300
 ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood
@@ -69,6 +70,12 @@ class Optimum:
         prior = np.where(self.unknowns.precision > 0, self.unknowns.precision, FLAT)
         curvatures = self.score.curvature(self.blocks)
         return [matrix + np.diag(prior[block]) for block, matrix in zip(self.blocks, curvatures)]
+
+    @property
+    def fits(self) -> bool:
+        """Whether the residuals are white, and not too large."""
+        residuals = whiteness(self.unknowns.model, self.score.errors)
+        return residuals.white and not (residuals.rms > 1.5).any()
 
     @cached_property
     def log_evidence(self) -> float:

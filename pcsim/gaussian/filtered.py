@@ -91,8 +91,9 @@ class FilteredTrials:
     @property
     def tolerance(self) -> float:
         """How near the optimum is worth getting, in posterior s.d."""
-        if self.straight or self.unknowns.model.dynamics.jumps:  # the gradient is no nearer than this
-            return 0.1
+        model = self.unknowns.model
+        if self.straight or model.dynamics.jumps or (self.replay and not model.linear):
+            return 0.1  # the gradient is no nearer than this
         return 0.02 if self.method == "sweep" or self.replay else 2e-4
 
     @property
@@ -188,7 +189,7 @@ class FilteredTrials:
         trial, clock, anchor = self.trials[k], self._clocks[k], self.anchors[k]
         latents = Latents(model, clock.tick, self.order)
         start = anchor.start(latents)[0] if anchor else first_sample(latents, trial, self._start)
-        errors = self.replay(model, trial, self.order, start).errors
+        errors = self.replay(model, trial, self.order, start, self.manner).errors
         if anchor:
             return anchor.released(anchor.narrow(latents, trial, clock, self.manner)._replace(errors=errors))[0].errors
         return errors

@@ -31,7 +31,7 @@ class TrialsLikelihood(FilteredTrials):
         dynamics = unknowns.model.dynamics
         self._order_is_free = options.get("order") is None and self._chained
         self._may_bend, self._anchorings = not dynamics.linear_flow, 0
-        self._may_iterate = not dynamics.linear_outputs and not options.get("resume")
+        self._may_iterate = not dynamics.linear_outputs and "iterated" not in (options.get("resume") or {})
 
     def prepare(self, vector: np.ndarray) -> None:
         """Before a climb from near the top, take the filter that `revise` would come to."""
@@ -97,7 +97,7 @@ class TrialsLikelihood(FilteredTrials):
             if not abs(self._value(vector, self.order, finer) - log_likelihood) < _SAME / 10 + slack:
                 self.manner = finer
                 return True
-        if self.manner.bent and not converged and not self.replay:  # as where points straddle a jump in the flow
+        if self.manner.bent and not converged:  # as where points straddle a jump in the flow
             self.manner, self._may_bend = self.manner._replace(bent=False), False
             return True
         if self._lengthen(vector, log_likelihood, slack):

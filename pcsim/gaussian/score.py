@@ -2,12 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-
-from pcsim.data.trial import Trial
-from pcsim.model.model import Model
 
 
 class Score(ABC):
@@ -56,5 +53,6 @@ class Replayed(NamedTuple):
 
 
 # Takes the model at the present values, a trial, the order of the noise chains, and the start: the latents'
-# mean, root and flat directions, or else their mean and the `SettledGains` that follow from it.
-Replay = Callable[[Model, Trial, int, Any], Replayed]
+# mean, root and flat directions, or else their mean and the `SettledGains` that follow from it. With the
+# former it also takes the filter's `Manner`.
+Replay = Callable[..., Replayed]

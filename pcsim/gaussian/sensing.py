@@ -9,7 +9,7 @@ from pcsim.gaussian.bending import HALVINGS, orthonormalise
 from pcsim.gaussian.kalman import Update, update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.roots import add_scaled, beside, dot, narrow, product
-from pcsim.model.tape import Slopes, Tape, run
+from pcsim.model.tape import Slopes, Tape, run, workspace
 
 # A standard normal on even points, which follow a kink better than Gauss's would.
 _POINTS = np.linspace(-4.2, 4.2, 15)
@@ -108,6 +108,23 @@ def _over_spread(
                 break
             reach /= 2
     return narrow(wide)
+
+
+@njit(cache=True, error_model="numpy")
+def line_over_prior(
+    senses: Senses, known: np.ndarray, prior: np.ndarray, root: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The outputs' mean less their value at `prior`, their best slope, and the sensor's root with their scatter.
+
+    `known` is [inputs, time, weights].
+    """
+    registers, channels = workspace(senses.observe.tape), len(senses.sensor)
+    for i in range(len(known)):
+        registers[1 + len(senses.arguments) + i] = known[i]
+    nothing, excess = np.zeros(channels), np.zeros(channels)
+    slope = _view(senses, registers, prior, nothing, np.empty(channels))
+    sensor = _over_spread(senses, registers, nothing, prior, root, slope, excess)
+    return -excess, slope, sensor
 
 
 @njit(cache=True, error_model="numpy")

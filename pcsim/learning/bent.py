@@ -16,8 +16,7 @@ from pcsim.learning.gains import PlasticPathGains
 
 def with_bend(circuit: Circuit, latents: Latents) -> Circuit:
     """The circuit with a synapse "bend" onto each state's unit, which takes its input as the hold begins."""
-    builder, states = Builder(np.empty(0)), [f"{name}.prediction" for name in latents.model.dynamics.states]
-    builder.populations, builder.projections = dict(circuit.populations), dict(circuit.projections)
+    builder, states = Builder.continuing(circuit), [f"{name}.prediction" for name in latents.model.dynamics.states]
     for name in states:
         population = circuit.populations[name]
         builder.add(replace(population, on_enter={**population.on_enter, "hold": "value = value + bend"}))

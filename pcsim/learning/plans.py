@@ -14,6 +14,7 @@ from pcsim.gaussian.varying import VaryingSystem
 from pcsim.learning.activity import Ports
 from pcsim.learning.bent import BentGains, with_bend
 from pcsim.learning.gains import BlockGains, PlasticPathGains
+from pcsim.learning.latched import BentLatchedGains, LatchedGains, with_latch
 from pcsim.learning.plasticity import Learner, Plasticity
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
@@ -21,12 +22,14 @@ from pcsim.result.estimate import Estimate
 
 SMALL = 120  # latents: past this, gains settle sooner, chains are shorter and more samples are pooled
 _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
+_PATH_GAINS = ((PlasticPathGains, LatchedGains), (BentGains, BentLatchedGains))
 
 
 class PrunedPlan(SampledPlan):
     """A plan without the synapses of weights that are not `kept`, which keeps its `readings` of `ports.all`.
 
     `start` is the belief before the first sample, if not the model's own. If `bent`, it allows for a curved flow.
+    Unless `iterated`, nonlinear outputs are taken over the prior's spread, and not at their mode.
     """
 
     rule: Any
@@ -38,6 +41,7 @@ class PrunedPlan(SampledPlan):
         kept: np.ndarray,
         start: Carried | None = None,
         bent: bool = True,
+        iterated: bool = True,
         **settings: Any,
     ) -> None:
         super().__init__(model, trial, 0, **settings)
@@ -51,7 +55,9 @@ class PrunedPlan(SampledPlan):
         else:
             if bent := bent and not model.dynamics.linear_flow:
                 self.circuit = with_bend(self.circuit, self.latents)
-            self.rule = (BentGains if bent else PlasticPathGains)(*self._parts)
+            if latched := not iterated and not model.dynamics.linear_outputs:
+                self.circuit = with_latch(self.circuit, self.latents)
+            self.rule = _PATH_GAINS[bent][latched](*self._parts)
             self.rule.follow(VaryingSystem(self.latents), trial)
             self.rule.retune(self.latents)
         self.constants = np.zeros(len(trial))
@@ -76,13 +82,6 @@ class PrunedPlan(SampledPlan):
         return Estimate(*np.empty((2, len(self.trial), 0)))
 
 
-class _Skipping(Plasticity):
-    """It learns only as a sample begins, so within one it is as idle as its gains."""
-
-    def next_step(self, step: int) -> int:
-        return self.gains.next_step(step) if isinstance(self.gains, PlasticPathGains) else step + 1
-
-
 class WakingPlan(PrunedPlan):
     """Its rule is plastic. A plan that wraps it may point `rule.ports` at other units that hold the same,
     and must end by passing the last hold's values of them to `rule.hear`."""
@@ -102,7 +101,7 @@ class WakingPlan(PrunedPlan):
             gains = BlockGains(*self._parts)
             gains.tolerance = 1e-6 if self.latents.size <= SMALL else 3e-3
             gains.retune(self.latents)
-        self.rule = _Skipping(learner, gains, self.synapses, self.ports, trial)
+        self.rule = Plasticity(learner, gains, self.synapses, self.ports, trial)
 
     def excuse(self) -> None:
         if isinstance(self.rule.gains, PlasticPathGains):

@@ -131,6 +131,10 @@ class Plasticity:
     def idle_until(self, sample: int) -> int:
         return sample
 
+    def next_step(self, step: int) -> int:
+        """It learns only as a sample begins, so within one it is as idle as its gains."""
+        return self.gains.next_step(step) if isinstance(self.gains, PlasticPathGains) else step + 1
+
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
         if step or not sample or not self.gains.schedule.departs[sample]:
             return self.gains(sample, step, read)

@@ -12,6 +12,7 @@ from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.schedule import sweep_steps
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
+from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.kalman import Update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.score import Replayed
@@ -26,6 +27,7 @@ from pcsim.running import run_plan
 
 _QUICK_TAU = 0.008  # seconds: halves the hold's steps, and leaves large networks' units right to 1e-4
 _MOST_STEPS = 20_000
+_REFINED_RUNS = 8  # replays for which finer steps are kept, since one wild set of weights may have asked for them
 
 
 class Replayer:
@@ -37,22 +39,24 @@ class Replayer:
 
     def __init__(self, unknowns: Unknowns, engine: str) -> None:
         self.unknowns, self.engine, self.samples = unknowns, engine, 0
+        self._runs = 0
         self._refined: dict[str, Any] = {}
         self._wired: dict[tuple, PrunedPlan] = {}
 
-    def __call__(self, model: Model, trial: Trial, order: int, start: Any) -> Replayed:
+    def __call__(self, model: Model, trial: Trial, order: int, start: Any, manner: Manner | None = None) -> Replayed:
         """`start` is the latents' mean, root and flat directions; or their mean and `SettledGains`."""
-        plans = []
+        plans, (_, iterated, bent) = [], manner or Manner(0, True, True)
 
         def fresh(trial: Trial, **settings: Any) -> PrunedPlan:
-            plans.append(PrunedPlan(model, trial, model.weights != 0, start, order=order, **settings))
+            plans.append(PrunedPlan(model, trial, model.weights != 0, start, bent, iterated, order=order, **settings))
             return _checked(plans[-1])
 
         if isinstance(start[1], SettledGains):
             plans.append(_checked(self._with_gains(trial, order, start[0], start[1])))
             run_plan(plans[-1], self.engine, trial.time, False)
         else:
-            refined = dict(self._refined)
+            self._runs += 1
+            refined = dict(self._refined) if self._runs % _REFINED_RUNS else {}
             run_refined(fresh, trial, self.engine, False, 1, refined)
             self._refined = refined
         self.samples += len(trial)

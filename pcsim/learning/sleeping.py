@@ -1,6 +1,7 @@
 """Sleep: replay what was stored, prune the synapses that it does not support, and regrow others."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -47,10 +48,7 @@ def sleep(
     engine = one_of("engine", engine, ENGINES)
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    try:
-        likelihood, optimum = _climb(learnt, replay, learnt.vector)
-    except NumericalError:  # a short day can leave weights that do not suit its own beginning
-        likelihood, optimum = _climb(learnt, replay, unknowns.init())
+    likelihood, optimum = _best_climb(learnt, replay)
     if settings["method"] == "wake" or settings.get("debiased", True):  # else dreams have already shown no bias
         optimum = debiased(likelihood, optimum)
     pruned = None
@@ -66,12 +64,23 @@ def sleep(
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
 
 
+def _best_climb(learnt: Learnt, replay: Replayer | None) -> tuple[TrialsLikelihood, Optimum]:
+    """From the learnt weights; and from the model's own if that fails, or waking may have found a poor optimum."""
+    try:
+        first = _climb(learnt, replay, learnt.vector)
+    except NumericalError:  # a short day can leave weights that do not suit its own beginning
+        return _climb(learnt, replay, learnt.unknowns.init())
+    if learnt.settings["method"] == "wake" and not learnt.parent.linear and not first[1].fits:
+        with suppress(NumericalError):
+            return max(first, _climb(learnt, replay, learnt.unknowns.init()), key=lambda climb: climb[1].log_joint)
+    return first
+
+
 def _climb(learnt: Learnt, replay: Replayer | None, vector: np.ndarray) -> tuple[TrialsLikelihood, Optimum]:
     resume = learnt.settings if "order" in learnt.settings else {}
-    dynamics = learnt.parent.dynamics
     if replay and not learnt.parent.linear:
-        # The traces must suit a circuit that integrates finely, bends, and whose units descend to the mode.
-        resume = {"substeps": 4} | resume | {"iterated": not dynamics.linear_outputs, "bent": not dynamics.linear_flow}
+        # The traces must suit a circuit that integrates finely, and a rougher first climb would save nothing.
+        resume = {"substeps": 4, "bent": not learnt.parent.dynamics.linear_flow} | resume
     likelihood = TrialsLikelihood(learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
     likelihood.anchor(vector)
     return likelihood, converge(likelihood, vector, learnt.present)

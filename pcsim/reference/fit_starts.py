@@ -10,7 +10,6 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.scoring import Optimum, converge, maximise
 from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.model.unknowns import Unknowns
-from pcsim.result.whiteness import whiteness
 
 _DRAWS, _CHEAP_SECONDS = 4, 0.02  # starts drawn from the prior, if a step costs less than this
 _BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
@@ -43,10 +42,7 @@ def _doubtful(likelihood: TrialsLikelihood, optimum: Optimum, climbs: int) -> bo
     model = optimum.unknowns.model
     learnt = optimum.unknowns.quantities
     quiet = not model.linear and any(f"{v.name}.noise" not in learnt for v in model.having("state"))
-    if climbs == 1 and quiet and not likelihood.straight:
-        return True
-    residuals = whiteness(model, optimum.score.errors)
-    return not residuals.white or bool((residuals.rms > 1.5).any())
+    return (climbs == 1 and quiet and not likelihood.straight) or not optimum.fits
 
 
 def _starts(likelihood: TrialsLikelihood, vector: np.ndarray, starts: int | None, seed: int) -> Iterator[np.ndarray]:

@@ -121,7 +121,7 @@ def test_replayed_errors_stand_in_for_the_filters(decay, method):
     model, y = decay
     unknowns, trials = Unknowns(model), as_trials(model, {"y": y})
 
-    def silent(model, trial, order, start):
+    def silent(model, trial, order, start, *manner):
         return Replayed(np.zeros((len(trial), 1)), np.zeros((len(trial), 1)))
 
     options = {"method": method, "resume": {"order": 2}}
