@@ -1,28 +1,32 @@
-"""How a spiking circuit's error falls with neurons and with spikes, on Friston's convolution model.
+"""How a spiking circuit's error falls with neurons and with spikes, beside a tuned Nengo network's.
 
-The error is the distance from the rate circuit that was converted, so it is due to the spikes alone.
+Both have error and state populations, and solve the same inference on Friston's convolution model. The
+task and the Nengo network are those of the benchmarks, so this script runs from a checkout.
 """
 
-import matplotlib.pyplot as plt
-import numpy as np
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
-import pcsim
+import matplotlib.pyplot as plt
+
 from pcsim.plot.style import BLUE, VERMILION
 
 SIZES = (250, 500, 1000, 2000, 4000)
-SAMPLES, SETTLED = 32, 10
 
 
-def measure(model, data, neurons):
-    spiking = pcsim.infer(model, data, solver="spiking", neurons=neurons, seed=0, record=False)
-    own, rate = (np.hstack([each.mean["x"], each.mean["v"]])[SETTLED:] for each in (spiking, spiking.rate))
-    percent = 100 * np.mean(np.linalg.norm(own - rate, axis=0) / np.linalg.norm(rate, axis=0))
-    seconds = SAMPLES * spiking.facts["sample_seconds"]
-    return {"neurons": neurons, "spikes": len(spiking.spikes), "percent": percent, "seconds": seconds}
+def main():
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    task = import_module("benchmarks.nengo_task")
+    problem = task.problem(seed=0)
+    curves = {"pcsim": [task.run(problem, neurons) for neurons in SIZES]}
+    if find_spec("nengo"):
+        peer = import_module("benchmarks.nengo_baseline")
+        curves["Nengo"] = [peer.run(problem, "two", neurons) for neurons in SIZES]
+    else:
+        print("Nengo is not installed, so its curve is left out. Get it with: pip install nengo")
 
-
-def report(curves, seconds, path):
-    """Print and draw each named curve: what `measure` gives at each of SIZES, in `seconds` of neural time."""
     figure, axes = plt.subplots(1, 2, figsize=(8, 3.4), layout="constrained", sharey=True)
     for (name, rows), colour, marker in zip(curves.items(), (BLUE, VERMILION), "os"):
         for row in rows:
@@ -31,7 +35,7 @@ def report(curves, seconds, path):
         axes[0].loglog(SIZES, errors, color=colour, marker=marker, label=name)
         axes[1].loglog([row["spikes"] / 1000 for row in rows], errors, color=colour, marker=marker)
     axes[0].set(xlabel="Neurons", ylabel="Error (% of signal RMS)")
-    axes[1].set(xlabel=f"Spikes in {seconds:g} s (thousands)")
+    axes[1].set(xlabel="Spikes in 3.2 s (thousands)")
     axes[0].legend(frameon=False)
     for axis in (axes[0].yaxis, axes[1].xaxis):
         axis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
@@ -40,14 +44,7 @@ def report(curves, seconds, path):
     for ax in axes:
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=200)
-
-
-def main():
-    model = pcsim.load_model("convolution")
-    data = pcsim.simulate(model, SAMPLES, seed=0)
-    rows = [measure(model, data, neurons) for neurons in SIZES]
-    report({"pcsim": rows}, rows[0]["seconds"], "spiking_scaling.png")
+    figure.savefig("spiking_scaling.png", dpi=200)
 
 
 if __name__ == "__main__":

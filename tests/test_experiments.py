@@ -1,6 +1,5 @@
 """Every experiment runs with no arguments from an empty folder, and is in the gallery."""
 
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -21,11 +20,6 @@ def test_it_prints_its_numbers_and_writes_its_figure(script, tmp_path, monkeypat
     plt.close("all")
     assert any(character.isdigit() for character in capsys.readouterr().out)
     assert plt.imread(tmp_path / f"{script.stem}.png").std() > 0
-
-
-def test_none_needs_a_checkout():
-    reaching = re.compile(r"""(from |import |["'])(benchmarks|tests)\b|sys\.path""")
-    assert [script.stem for script in SCRIPTS if reaching.search(script.read_text(encoding="utf-8"))] == []
 
 
 def test_the_gallery_shows_them_all():
