@@ -30,7 +30,8 @@ class Problem(NamedTuple):
 
 def _model(equations: str, noise: float, parameters: dict[str, Any], outputs: int = 1, **hidden: Any) -> pcsim.Model:
     output = {"columns": [f"y{k}" for k in range(outputs)], "noise": noise}
-    return pcsim.Model(equations=equations, time="t", variables=hidden | {"y": output}, parameters=parameters)
+    clock: dict[str, Any] = {"time": "t"} if "/dt" in equations else {}
+    return pcsim.Model(equations=equations, **clock, variables=hidden | {"y": output}, parameters=parameters)
 
 
 def _state(noise: Any, start: Any, start_sd: float) -> dict[str, Any]:
@@ -65,6 +66,8 @@ def problems() -> dict[str, Problem]:
         "dx/dt = g * tanh(v) - a * x\nv = 0\ny = x", 0.1, {"g": 2, "a": 0.5},
         x=_state(0.1, 0, 1), v={"noise": 1.5, "smoothness": 0.5},
     )  # fmt: skip
+    factor = _model("v = 0\ny = tanh(w * v + b)", 0.2, {"w": [1, -0.7, 1.5], "b": [0, 0.5, -0.3]}, 3, v={"noise": 1})
+    friction = _model("dx/dt = -a * sign(x) - b * x\ny = x", 0.2, {"a": 1, "b": 0.2}, x=_state(1, 0, 1))
     return {
         "lorenz": Problem(lorenz, np.arange(200.0), chaos),
         "lorenz_tight": Problem(lorenz.updated({"x.start_sd": 0.01}), np.arange(200.0), chaos),
@@ -96,5 +99,10 @@ def problems() -> dict[str, Problem]:
         "saturating_output": Problem(
             _model(decay + "y = tanh(x)", 0.1, seen, x=_state(0.6, 0, 1)), 0.5 * np.arange(600), seeing
         ),
+        "rectified_output": Problem(
+            _model(decay + "y = max(x, 0)", 0.1, seen, x=_state(0.8, 0, 1)), 0.5 * np.arange(600), seeing
+        ),
+        "factor": Problem(factor, np.arange(300.0), {"w": _normal([0.5, -0.5, 0.5], 1), "b": _normal(np.zeros(3), 1)}),
+        "friction": Problem(friction, 0.2 * np.arange(800), {"a": _normal(0.5, 1), "b": _normal(0.5, 0.5)}),
         "saturating_cause": Problem(steered, 0.5 * np.arange(400), {"g": _normal(1, 1), "a": _normal(1, 0.5)}),
     }

@@ -1,0 +1,42 @@
+"""The circuit's allowances for curved flows and outputs, against the reference's filter."""
+
+import numpy as np
+import pytest
+
+import pcsim
+from benchmarks.nonlinear_problems import problems
+from pcsim.data.trials import as_trials
+from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.learning.replay import Replayer
+from pcsim.model.unknowns import Unknowns
+
+PROBLEMS = problems()
+
+
+@pytest.mark.parametrize(
+    ("engine", "iterated", "samples"), [("native", True, 30), ("native", False, 30), ("brian2", False, 4)]
+)
+def test_the_error_units_carry_the_second_order_filters_innovations(engine, iterated, samples):
+    problem = PROBLEMS["pendulum"]
+    time = 0.1 * np.delete(np.arange(samples + 3), [2, 3, 4])  # one interval takes two sweeps
+    y = pcsim.simulate(problem.world, time)["position"].values.copy()
+    y[1, 0] = np.nan
+    unknowns = Unknowns(problem.learner)
+    trials = as_trials(problem.learner, {"t": time, "position": y})
+
+    def errors(replay, bent):
+        manner = {"substeps": 8, "iterated": iterated, "bent": bent}
+        return TrialsLikelihood(unknowns, trials, replay=replay, resume=manner)(unknowns.mean).errors[0]
+
+    replayed = errors(Replayer(unknowns, engine), True)
+    assert np.nanmax(np.abs(replayed - errors(None, True))) < 2e-3
+    assert np.nanmax(np.abs(replayed - errors(None, False))) > 2e-2
+
+
+@pytest.mark.parametrize("name", ["lorenz", "neuron", "rectified_output"])
+def test_sleep_ends_where_the_reference_does(name):
+    problem = PROBLEMS[name]._replace(times=PROBLEMS[name].times[:200])
+    data = problem.record(1)
+    slept, fitted = pcsim.sleep(pcsim.wake(problem.learner, data)), pcsim.fit(problem.learner, data)
+    assert np.abs((slept.vector - fitted.vector) / fitted.entry_sd).max() < 0.5
+    assert np.abs(problem.z_scores(slept)).max() < 3.3
