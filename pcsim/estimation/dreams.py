@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.special import fdtrc
 
 from pcsim.errors import NumericalError
@@ -25,6 +24,7 @@ _SLIGHT = 0.15  # posterior s.d. (RMS over entries), below which a bias is not w
 _FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
 _ROUNDS, _ITERATIONS = 4, 40
 _OUTLYING = 2.0  # times the dreams' median distance from their median
+_SHARPER = 2.5  # times the data's information
 _RUNAWAY = 3.0  # times the step that the curvature foretold
 _COLOURED = 1e-8  # the chance that the residuals are white, below which dreams are too unlike the data
 
@@ -39,9 +39,11 @@ def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
         return optimum
     kept = optimum.kept
     for _ in range(_ROUNDS):
+        likelihood.doubt = None
         if (bias := _bias(likelihood, optimum)) is None:
             break
-        before, (precision,) = likelihood.tilt, optimum.precisions
+        # A noise that the data leave free must not lend its doubt to the weights.
+        before, precision = likelihood.tilt, optimum.precisions[0] + np.diag(optimum.unknowns.logarithmic[kept])
         likelihood.doubt = np.zeros(len(bias))
         likelihood.doubt[kept] = np.linalg.solve(_ridged(precision), (bias + (before.slope if before else 0))[kept])
         expected = likelihood.doubt[kept] @ precision @ likelihood.doubt[kept]
@@ -77,24 +79,33 @@ def _fenced(likelihood: FilteredTrials, start: Optimum, limit: float, vector: np
 
 
 def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
-    """The mean slope (entry,), shrunk for its own noise; None if none is shown, or the model cannot run free."""
+    """The mean slope (entry,), shrunk for its own noise.
+
+    None if none is shown, if the model cannot run free, or if the dreams are no guide because they tell far more
+    than the data did: they know their start, which states with little noise never forget.
+    """
     unknowns, slopes, failures = optimum.unknowns, list[np.ndarray](), 0
     entries = np.arange(unknowns.size)
     root = np.linalg.cholesky(_ridged(optimum.score.curvature([entries])[0] + np.diag(unknowns.precision + FLAT)))
+    whiten, informations = np.linalg.inv(root), []
     with track("Dreaming", None) as advance:
         while len(slopes) < max(_CHANCES):
             try:
                 with np.errstate(all="ignore"):
                     score = likelihood.dreamt(optimum.vector, len(slopes) + failures)(optimum.vector)
-                    slopes.append(score.gradient(entries))
+                    slope, (fisher,) = score.gradient(entries), score.curvature([entries])
             except NumericalError:
                 failures += 1
                 if failures > 1 + len(slopes) // 6:  # those that are left are no fair sample
                     return None
                 continue
             advance()
+            slopes.append(slope)
+            informations.append(np.diag(whiten @ fisher @ whiten.T))
+            if np.median(informations, 0).max() > _SHARPER and len(slopes) > 1:
+                return None
             if len(slopes) in _CHANCES:
-                rows = _drawn_in(solve_triangular(root, np.transpose(slopes), lower=True).T)
+                rows = _drawn_in(np.array(slopes) @ whiten.T)
                 ratio, chance = _against_zero(rows)
                 if not chance < _CHANCES[len(slopes)] or (1 - 1 / ratio) * (rows.mean(0) ** 2).mean() < _SLIGHT**2:
                     return None

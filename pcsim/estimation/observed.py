@@ -4,7 +4,9 @@ With few samples or weakly known noise levels the two differ, and Fisher's inter
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
@@ -60,18 +62,27 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
 def allowing_for_tails(score: TraceScore, optimum: Optimum) -> list[np.ndarray]:
     """The precision, lowered wherever the samples' slopes scatter more than Gaussian errors would make them.
 
-    A nonlinear model's errors have heavier tails than its filter takes them to have.
+    A nonlinear model's errors have heavier tails than its filter takes them to have. The precision stays above
+    the prior's.
     """
-    (block,), (precision,) = optimum.blocks, optimum.precisions
-    prior = np.diag(optimum.unknowns.precision[block] + FLAT)
+    (block,), (observed,), (fisher,) = optimum.blocks, optimum.precisions, replace(optimum).precisions
+    prior = optimum.unknowns.precision[block]
     samples = sum(np.isfinite(errors).any(1).sum() for errors in score.errors)
-    try:
-        sizes, axes = eigh(score.scatter(block) + prior, precision)
-    except np.linalg.LinAlgError:
-        return [precision]
     by_chance = (1 + np.sqrt(2 * len(block) / max(samples, 1))) ** 2
-    pulls = precision @ axes[:, sizes > by_chance]
-    return [precision - pulls * (1 - 1 / sizes[sizes > by_chance]) @ pulls.T]
+    try:
+        scatter = score.scatter(block) + np.diag(np.where(prior > 0, prior, FLAT))
+        robust = _rescaled(fisher, scatter, lambda ratios: 1 / np.where(ratios > by_chance, ratios, 1))
+        wider = _rescaled(observed, robust, partial(np.minimum, 1))
+        return [_rescaled(wider, np.diag(prior), partial(np.maximum, 1))]
+    except np.linalg.LinAlgError:
+        return [observed]
+
+
+def _rescaled(precision: np.ndarray, other: np.ndarray, factors: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The precision times `factors` of the other's ratios to it, along the axes that the two share."""
+    ratios, axes = eigh(other, precision)
+    pulls = precision @ axes
+    return precision + pulls * (factors(ratios) - 1) @ pulls.T
 
 
 def widened_precisions(score: ScoreFunction, optimum: Optimum) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ In a linear model the anchor makes no difference.
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,6 @@ from pcsim.gaussian.kalman import update
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.roots import dot, paste, product
 from pcsim.gaussian.varying import VaryingSystem
-from pcsim.model.model import Model
 
 _HORIZON = 150  # samples that are enough to place a start
 _SHARES = (0.5, 0.1, 0.02, 0.004)
@@ -31,7 +31,10 @@ _DRAWS, _DRAWN_SHARE, _STEPS = 24, 0.15, 6
 
 
 class Anchor(NamedTuple):
-    """The filter starts at `place` (state,) with `share` of the start's spread; both are in units of `start_sd`."""
+    """The filter starts at `place` (state,) with `share` of the start's spread; both are in units of `start_sd`.
+
+    With a `share` of 0 the start is known, and there is nothing to integrate out.
+    """
 
     share: float
     place: np.ndarray
@@ -50,10 +53,12 @@ class Anchor(NamedTuple):
     def narrow(self, latents: Latents, trial: Trial, clock: Clock, manner: Manner) -> Innovations:
         """The innovations from the narrow start."""
         start, moves = self.start(latents)
-        return extended_innovations(latents, trial, clock, start, manner, moves)
+        return extended_innovations(latents, trial, clock, start, manner, moves if self.share else None)
 
     def released(self, narrow: Innovations) -> tuple[Innovations, np.ndarray]:
         """The innovations under the whole prior, from those of the narrow start; and the likeliest `place`."""
+        if not self.share:
+            return narrow, self.place
         errors, whiten, surprise = narrow.errors.copy(), narrow.whiten.copy(), narrow.surprise.copy()
         away = -self.rest * self.place
         _regress(errors, whiten, surprise, narrow.leans, away)
@@ -90,15 +95,15 @@ class _Tried(NamedTuple):
     likeliest: np.ndarray
 
 
-def find_anchor(model: Model, order: int, trial: Trial, manner: Manner, earlier: Anchor | None) -> Anchor | None:
-    """The anchor that best predicts a trial's first samples; None if the plain start does as well.
+def find_anchor(
+    latents: Latents, trial: Trial, clock: Clock, manner: Manner, near: np.ndarray
+) -> tuple[Anchor | None, np.ndarray]:
+    """The anchor that best predicts a trial's first samples, or None if the plain start does as well; and the
+    likeliest place.
 
-    If the errors stay too large near the `earlier` one, or the prior's mean, places all over the prior are tried.
+    If the errors stay too large `near` the place given, others all over the prior are tried.
     """
-    trial = trial.until(_HORIZON)
-    clock = Clock(trial.time)
-    latents = Latents(model, clock.tick, order)
-    near = earlier.place if earlier else np.zeros(latents.size - latents.states.start)
+    trial, clock = trial.until(_HORIZON), clock.part(slice(_HORIZON))
 
     def attempt(anchor: Anchor) -> _Tried:
         try:
@@ -134,16 +139,15 @@ def find_anchor(model: Model, order: int, trial: Trial, manner: Manner, earlier:
         places = np.random.default_rng(0).standard_normal((_DRAWS, len(near)))
         drawn = min((settled(Anchor(_DRAWN_SHARE, place), 2) for place in places), key=lambda tried: tried.cost)
         rungs += narrowed(drawn.anchor.place, _SHARES[1:])
-    least, narrowest = min(rung.surprise for rung in rungs), rungs[-1].surprise
+    best = min(rungs, key=lambda rung: rung.surprise)
+    least, narrowest, place = best.surprise, rungs[-1].surprise, best.anchor.place
     if narrowest < least + _PLAIN and not crossing(VaryingSystem(latents), 1.0, 1).modes.size:
         # With no noise on the states, a narrow start needs no filtering at all, and so is exact.
-        return next(rung.anchor for rung in rungs if abs(rung.surprise - narrowest) < _EXACT)
-    try:
+        return next(rung.anchor for rung in rungs if abs(rung.surprise - narrowest) < _EXACT), place
+    with suppress(NumericalError):
         if (
             math.isinf(least)
             or extended_innovations(latents, trial, clock, "diffuse", manner).surprise.sum() < least + _PLAIN
         ):
-            return None
-    except NumericalError:
-        pass
-    return max((rung.anchor for rung in rungs if rung.surprise < least + _SAME), key=lambda anchor: anchor.share)
+            return None, place
+    return max((rung.anchor for rung in rungs if rung.surprise < least + _SAME), key=lambda each: each.share), place

@@ -1,7 +1,6 @@
 """Records that a model makes up, quickly, with the noise chains and steps that its filter uses."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,18 +14,18 @@ from pcsim.gaussian.roots import dot
 from pcsim.gaussian.varying import VaryingSystem
 
 
-class Dream(NamedTuple):
-    """A trial, where its states began in units of `start_sd`, and those `states` (sample, state)."""
+def dream(
+    latents: Latents, like: Trial, clock: Clock, place: np.ndarray, substeps: int, random: np.random.Generator
+) -> tuple[Trial, np.ndarray]:
+    """A trial with the times, inputs and gaps of `like`, and its states (sample, state).
 
-    trial: Trial
-    place: np.ndarray
-    states: np.ndarray
-
-
-def dream(latents: Latents, like: Trial, clock: Clock, substeps: int, random: np.random.Generator) -> Dream:
-    """With the times, inputs and gaps of `like`."""
+    They begin at `place`, in units of `start_sd` from `start`.
+    """
     mean, root, _ = latents.given_start()
-    shocks, noise = random.standard_normal(latents.size), random.standard_normal(like.observed.shape)
+    shocks, noise = (
+        np.append(random.standard_normal(latents.states.start), place),
+        random.standard_normal(like.observed.shape),
+    )
     latent, hidden = mean + root @ shocks, np.empty((len(like), latents.size))
     now, begin, end = latents.drives(like)
     for rows, way in crossings(VaryingSystem(latents), clock, substeps):
@@ -36,7 +35,7 @@ def dream(latents: Latents, like: Trial, clock: Clock, substeps: int, random: np
     if not (np.abs(observed) < 1e150).all():
         raise NumericalError("the model diverges when it runs free. Check that its equations are stable.")
     observed = np.where(np.isnan(like.observed), np.nan, observed + noise @ latents.sensor.T)
-    return Dream(replace(like, observed=observed), shocks[latents.states], hidden[:, latents.states])
+    return replace(like, observed=observed), hidden[:, latents.states]
 
 
 @njit(cache=True)

@@ -71,6 +71,8 @@ class FilteredTrials:
         self.order: int = resume.get("order", self._least_order(model)) if order is None else order
         self.manner = Manner(resume.get("substeps", 2), resume.get("iterated", False), resume.get("bent", False))
         self.anchors: list[Anchor | None] = [None] * len(trials)
+        # Where each trial most likely began, as in `Anchor`.
+        self.places = [np.zeros(model.dynamics.parts["states"].stop)] * len(trials)
         self.tilt: Tilt | None = None
         self.doubt: np.ndarray | None = None  # (entry,), a bias of the optimum that no tilt could take out
         self._open = [state.name for state in model.having("state") if state.start_sd is None]
@@ -235,19 +237,22 @@ class FilteredTrials:
         """Each state's s.d. over a free run like the first trial; 0 if that diverges."""
         latents = Latents(self._model(vector), self._clocks[0].tick, self.order)
         try:
-            return dream(latents, self.trials[0], self._clocks[0], 8, np.random.default_rng(_DREAMS)).states.std(0)
+            random = np.random.default_rng(_DREAMS)
+            return dream(latents, self.trials[0], self._clocks[0], self.places[0], 8, random)[1].std(0)
         except NumericalError:
             return np.zeros(latents.size - latents.states.start)
 
     def dreamt(self, vector: np.ndarray, seed: int) -> Self:
-        """The same likelihood, untilted, of trials like these that a nonlinear model makes up at `vector`."""
+        """The same likelihood, untilted, of trials like these that a nonlinear model makes up at `vector`.
+
+        Each begins where its trial did, and its filter is told so: a vague prior would start it far from the data.
+        """
         model, random, other = self._model(vector), np.random.default_rng([_DREAMS, seed]), copy.copy(self)
         steps = max(2 * self.manner.substeps, 8)
         other.trials, other.anchors, other.tilt, other._steps = [], [], None, copy.deepcopy(self._steps)
-        for trial, clock, anchor in zip(self.trials, self._clocks, self.anchors):
-            record, place, _ = dream(Latents(model, clock.tick, self.order), trial, clock, steps, random)
-            other.trials.append(record)
-            other.anchors.append(anchor and anchor._replace(place=place))
+        for trial, clock, place in zip(self.trials, self._clocks, self.places):
+            other.trials.append(dream(Latents(model, clock.tick, self.order), trial, clock, place, steps, random)[0])
+            other.anchors.append(Anchor(0.0, place))
         return other
 
     def _least_order(self, model: Model) -> int:

@@ -1,5 +1,6 @@
 """The latent vector that makes a model Markov: the numbers that realise its noises, then its states."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,13 @@ class Clock:
             self.tick = float(gaps[regular].sum() / whole[regular].sum())
         self.lengths = np.concatenate([[0.0], np.where(regular, whole, gaps / self.tick)])
         self.ticks = np.cumsum(self.lengths)
+
+    def part(self, rows: slice) -> "Clock":
+        """These rows, in the same ticks. No time passes before the first."""
+        part = copy.copy(self)
+        part.lengths, part.ticks = self.lengths[rows].copy(), self.ticks[rows]
+        part.lengths[0] = 0
+        return part
 
 
 class Latents:

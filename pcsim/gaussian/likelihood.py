@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pcsim.data.trial import Trial
 from pcsim.gaussian.anchors import find_anchor
 from pcsim.gaussian.filtered import ORDERS, FilteredTrials
+from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.score import Score
 from pcsim.model.unknowns import Unknowns
 
@@ -54,7 +55,11 @@ class TrialsLikelihood(FilteredTrials):
         model, self._anchorings = self._model(vector), self._anchorings + 1
         before = self._value(vector, self.order, self.manner)
         with np.errstate(all="ignore"):
-            found = [find_anchor(model, self.order, t, self.manner, a) for t, a in zip(self.trials, self.anchors)]
+            searched = [
+                find_anchor(Latents(model, clock.tick, self.order), trial, clock, self.manner, place)
+                for trial, clock, place in zip(self.trials, self._clocks, self.places)
+            ]
+        found, self.places = [anchor for anchor, _ in searched], [place for _, place in searched]
         if not any(found) and not any(self.anchors):
             return False
         earlier, self.anchors = self.anchors, found

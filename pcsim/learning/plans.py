@@ -9,6 +9,7 @@ import numpy as np
 from pcsim.circuit.network import Probe
 from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.data.trial import Trial
+from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.innovations import Carried
 from pcsim.gaussian.varying import VaryingSystem
 from pcsim.learning.activity import Ports
@@ -28,8 +29,8 @@ _PATH_GAINS = ((PlasticPathGains, LatchedGains), (BentGains, BentLatchedGains))
 class PrunedPlan(SampledPlan):
     """A plan without the synapses of weights that are not `kept`, which keeps its `readings` of `ports.all`.
 
-    `start` is the belief before the first sample, if not the model's own. If `bent`, it allows for a curved flow.
-    Unless `iterated`, nonlinear outputs are taken over the prior's spread, and not at their mode.
+    `start` is the belief before the first sample, if not the model's own. `manner` is that of the filter which the
+    circuit is to match; by default it bends, and descends to the outputs' mode.
     """
 
     rule: Any
@@ -40,8 +41,7 @@ class PrunedPlan(SampledPlan):
         trial: Trial,
         kept: np.ndarray,
         start: Carried | None = None,
-        bent: bool = True,
-        iterated: bool = True,
+        manner: Manner | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(model, trial, 0, **settings)
@@ -53,6 +53,7 @@ class PrunedPlan(SampledPlan):
         if model.dynamics.invariant:
             self.rule = self.rule_for(trial, clock)
         else:
+            _, iterated, bent = manner or Manner(0, True, True)
             if bent := bent and not model.dynamics.linear_flow:
                 self.circuit = with_bend(self.circuit, self.latents)
             if latched := not iterated and not model.dynamics.linear_outputs:
@@ -94,7 +95,7 @@ class WakingPlan(PrunedPlan):
         kept = np.isin(np.arange(len(model.weights)), plastic)
         sweep_steps = sweep_steps or _LEAST_SWEEP * bool(model.dynamics.states)
         super().__init__(
-            model, trial, kept, bent=learner.bent, order=learner.order, sweep_steps=sweep_steps, **settings
+            model, trial, kept, manner=learner.manner, order=learner.order, sweep_steps=sweep_steps, **settings
         )
         gains: Any = self.rule
         if model.dynamics.invariant:

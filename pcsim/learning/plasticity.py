@@ -10,6 +10,7 @@ from pcsim.circuit.network import Changes, Reader
 from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
+from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity, Ports, as_activity
 from pcsim.learning.evidence import Evidence
@@ -37,10 +38,10 @@ class Learner:
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
         strain: the most that one change may add to any rate of the states, per usual interval.
-        bent: whether the circuit allows for a curved flow.
+        manner: how the circuit treats a curved flow and outputs.
     """
 
-    strain, bent = 0.5, True
+    strain, manner = 0.5, Manner(0, iterated=True)
 
     def __init__(
         self, evidence: Evidence, traces: Eligibility, order: int, share: float, least: int, youth: int, age: float

@@ -45,10 +45,10 @@ class Replayer:
 
     def __call__(self, model: Model, trial: Trial, order: int, start: Any, manner: Manner | None = None) -> Replayed:
         """`start` is the latents' mean, root and flat directions; or their mean and `SettledGains`."""
-        plans, (_, iterated, bent) = [], manner or Manner(0, True, True)
+        plans = []
 
         def fresh(trial: Trial, **settings: Any) -> PrunedPlan:
-            plans.append(PrunedPlan(model, trial, model.weights != 0, start, bent, iterated, order=order, **settings))
+            plans.append(PrunedPlan(model, trial, model.weights != 0, start, manner, order=order, **settings))
             return _checked(plans[-1])
 
         if isinstance(start[1], SettledGains):

@@ -1,6 +1,5 @@
 """Exact eligibility traces: how the circuit's beliefs would differ were each entry slightly larger."""
 
-import copy
 import math
 from contextlib import suppress
 from typing import Any
@@ -26,8 +25,8 @@ _STEP = 1e-6
 class TwinTraces:
     """The traces of `entries`. Each block of samples starts them from the prediction units."""
 
-    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, bent: bool) -> None:
-        self.unknowns, self.entries, self.order, self.bent = unknowns, entries, order, bent
+    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, manner: Manner) -> None:
+        self.unknowns, self.entries, self.order, self.manner = unknowns, entries, order, manner
         self._steps = _STEP * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
 
     def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None:
@@ -58,8 +57,8 @@ class TwinTraces:
         if self._roots:  # new lateral links change what the error units stand for
             self._behind += self._left_at - activity.before[0]
         self._left_at = activity.after[-1]
-        if not latents.model.dynamics.linear_outputs:
-            with suppress(NumericalError):  # where an output's mode is hard to find, its prediction will do
+        if self.manner.iterated and not latents.model.dynamics.linear_outputs:
+            with suppress(NumericalError):  # where an output's mode is hard to find, the prior's spread will do
                 return self._gather(activity, vector, latents, iterated=True)
         return self._gather(activity, vector, latents, iterated=False)
 
@@ -72,7 +71,7 @@ class TwinTraces:
         def run(twin: Latents, offset: np.ndarray | float, number: int) -> Innovations:
             start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
             if substeps:
-                return extended_innovations(twin, trial, clock, start, Manner(substeps, iterated, self.bent))
+                return extended_innovations(twin, trial, clock, start, Manner(substeps, iterated, self.manner.bent))
             return invariant_innovations(InvariantSystem(twin), trial, clock, start)
 
         base, caught_up = run(latents, 0.0, -1), run(latents, self._behind, -1)
@@ -96,12 +95,10 @@ class TwinTraces:
 
     def _stretch(self, rows: slice) -> tuple[Trial, Clock]:
         """These rows, led by the row before them with nothing seen and no time passing."""
-        whole, clock, lead = self._trial, copy.copy(self._clock), min(rows.start, 1)
+        whole, lead = self._trial, min(rows.start, 1)
         rows = slice(rows.start - lead, rows.stop)
-        observed, clock.lengths, clock.ticks = (
-            array[rows].copy() for array in (whole.observed, clock.lengths, clock.ticks)
-        )
-        observed[:lead], clock.lengths[0] = np.nan, 0
+        observed, clock = whole.observed[rows].copy(), self._clock.part(rows)
+        observed[:lead] = np.nan
         return Trial(whole.time[rows], observed, whole.inputs[rows], whole.log_jacobian[rows]), clock
 
     def _substeps(self, activity: Activity, latents: Latents) -> int:
@@ -112,5 +109,5 @@ class TwinTraces:
             if length := self._clock.lengths[row]:
                 ends = [np.append(self._trial.inputs[r], self._trial.time[r]) for r in (row - 1, row)]
                 moved = system.move(activity.before[k], Interval(0.0, length, *ends))
-                needed = max(needed, math.ceil(moved.substeps / length))
+                needed = max(needed, math.ceil(moved.substeps / (length if moved.substeps > 2 else max(length, 1))))
         return needed

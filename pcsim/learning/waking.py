@@ -14,6 +14,7 @@ from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
+from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.latents import Latents
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
@@ -74,8 +75,10 @@ def wake_circuit(
 
     kept = earlier.present if earlier else np.ones(unknowns.size, bool)
     vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
-    bent = not convert and not unknowns.model.dynamics.linear_flow  # spikes cannot carry a unit's jump
-    learner, kind = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, bent)
+    # Spikes cannot carry a unit's jump or latch. At a kink's flat side, descent would never leave the prior.
+    dynamics = unknowns.model.dynamics
+    manner = Manner(0, bool(convert) or not dynamics.kinked_outputs, not convert and not dynamics.linear_flow)
+    learner, kind = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, manner)
     if earlier and past.samples:
         learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
     learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
@@ -128,7 +131,7 @@ def _learner(
     samples: int,
     kind: str | None,
     order: int | None,
-    bent: bool,
+    manner: Manner,
 ) -> tuple[Learner, str]:
     """A learner that suits the model's size, and the kind of its traces."""
     model, entries = unknowns.model, np.flatnonzero(kept)
@@ -139,7 +142,7 @@ def _learner(
         kind = "exact" if size and len(entries) * (size + 8) ** 2 <= _EXACT_WORK else "local"
     exact = one_of("traces", kind, ("exact", "local")) == "exact"
     blocks = [entries] if exact or len(entries) <= _JOINT_ENTRIES else unknowns.blocks(kept)
-    traces: Eligibility = TwinTraces(unknowns, entries, order, bent) if exact else LocalTraces(unknowns, blocks)
+    traces: Eligibility = TwinTraces(unknowns, entries, order, manner) if exact else LocalTraces(unknowns, blocks)
     # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
     vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
     share, least, youth = (1 / 16, 1, 128) if not size else (1 / 8, 1, 128) if size <= SMALL else (1 / 5, 16, 256)
@@ -149,7 +152,7 @@ def _learner(
         youth = 0  # a linear regression's evidence never goes stale
     youth = min(youth, int(age + samples) // 4)
     learner = Learner(Evidence(unknowns, vector, blocks), traces, order, share, least, youth, age)
-    learner.bent = bent
+    learner.manner = manner
     return learner, "exact" if exact else "local"
 
 

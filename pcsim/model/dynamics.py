@@ -14,7 +14,7 @@ from pcsim.model.quantities import Parameter, Variable
 from pcsim.model.syntax import Equation, canonical
 from pcsim.model.tape import Function
 
-_JUMPING = ("sign", "step", "floor", "mod")
+_JUMPING, _KINKED = ("sign", "step", "floor", "mod"), ("max", "min", "abs")
 
 
 def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
@@ -134,9 +134,16 @@ class Dynamics:
     def jumps(self) -> bool:
         """Whether the flow or the outputs jump as a state, a noise or a learnt weight changes."""
         varied = [*self.arguments[: self.parts["noises"].stop], *self.arguments[self.parts["weights"]]]
-        nodes = self.graph.needed(self.flow.outputs + self.observe.outputs)
-        sides = [side for _, node in nodes if node.operation in _JUMPING for side in (node.a, node.b)]
-        return bool(sides) and self.graph.degree(sides, varied) > 0
+        return self._applies(_JUMPING, self.flow.outputs + self.observe.outputs, varied)
+
+    @cached_property
+    def kinked_outputs(self) -> bool:
+        """Whether the outputs have a corner or a jump in the states or noises."""
+        return self._applies(_JUMPING + _KINKED, self.observe.outputs, [*self.arguments[: self.parts["noises"].stop]])
+
+    def _applies(self, operations: tuple[str, ...], sums: list[Sum], symbols: list[Sum]) -> bool:
+        nodes = [node for _, node in self.graph.needed(sums) if node.operation in operations]
+        return bool(nodes) and self.graph.degree([side for node in nodes for side in (node.a, node.b)], symbols) > 0
 
     @cached_property
     def parents(self) -> dict[str, set[str]]:

@@ -12,6 +12,7 @@ from pcsim.gaussian.likelihood import TrialsLikelihood
 from pcsim.model.unknowns import Unknowns
 
 _DRAWS, _CHEAP_SECONDS = 4, 0.02  # starts drawn from the prior, if a step costs less than this
+_SHRUNK = 1.0  # in a noise's logarithm
 _BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
 
 
@@ -35,7 +36,27 @@ def best_optimum(
             break
     if best is None:
         raise failures[0]
-    return best
+    return (starts is None and _by_modes(make(), *best, vector)) or best
+
+
+def _by_modes(
+    fresh: TrialsLikelihood, likelihood: TrialsLikelihood, optimum: Optimum, first: np.ndarray
+) -> tuple[TrialsLikelihood, Optimum] | None:
+    """A better climb with the outputs at their modes, from the `first` noise levels, if there is one.
+
+    Over the prior's spread, an output's scatter can stand in for its noise, which then ends too low for its mode.
+    """
+    unknowns = optimum.unknowns
+    if unknowns.model.dynamics.linear_outputs or likelihood.manner.iterated:
+        return None
+    if not (optimum.vector < first - _SHRUNK)[unknowns.logarithmic].any():
+        return None
+    fresh.manner = likelihood.manner._replace(iterated=True)
+    with suppress(NumericalError):
+        other = converge(fresh, np.where(unknowns.logarithmic, first, optimum.vector), iterations=40)
+        if other.log_joint > optimum.log_joint + _BETTER:
+            return fresh, other
+    return None
 
 
 def _doubtful(likelihood: TrialsLikelihood, optimum: Optimum, climbs: int) -> bool:

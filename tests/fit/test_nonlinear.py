@@ -23,9 +23,10 @@ from pcsim.model.unknowns import Unknowns
 PROBLEMS = problems()
 
 
-def seen(equations, states, noise=0.3, outputs=1, **parameters):
+def seen(equations, states, noise=0.3, outputs=1, even=True, **parameters):
     variables = {"x": states, "y": {"columns": list(range(outputs)), "noise": noise}}
-    return pcsim.Model(equations=equations, dt=0.5, variables=variables, parameters=parameters)
+    clock = {"dt": 0.5} if even else {"time": "t"}
+    return pcsim.Model(equations=equations, **clock, variables=variables, parameters=parameters)
 
 
 def moved(model, mean, root):
@@ -135,3 +136,29 @@ def test_folding_the_weights_in_keeps_a_functions_values():
     points = np.hstack([np.ones((5, len(flow.arguments) - 10)), points])
     folded = flow.fixed(model.weights)
     assert folded(points) == pytest.approx(flow(points)) and len(folded.tape.codes) == 2
+
+
+def test_dreams_begin_where_the_data_did_however_vague_the_start():
+    priors = {"a": {"mean": 0.7, "sd": 0.5}, "b": {"mean": 0.7, "sd": 0.5}}
+    world = seen("dx/dt = -a * x\ny = exp(b * x)", {"noise": 1, "start": 0, "start_sd": 0.5}, 0.1, **priors)
+    trials = [pcsim.simulate(world, 40, seed) for seed in range(4)]
+    usual, vague = (pcsim.fit(world.updated({"x.start_sd": sd}), trials) for sd in (2, 100))
+    assert np.abs((vague.vector - usual.vector) / usual.entry_sd).max() < 0.5
+    assert vague.entry_sd == pytest.approx(usual.entry_sd, rel=0.2)
+
+
+@pytest.mark.parametrize("sd", [1, 1e4])
+def test_weights_that_only_count_as_a_sum_keep_their_prior_across_it(sd):
+    priors = {name: {"mean": 0.3, "sd": sd} for name in "ab"}
+    model = seen("dx/dt = -(a + b) * x - x^3\ny = x", {"noise": 1, "start": 0, "start_sd": 1}, **priors)
+    fitted = pcsim.fit(model, pcsim.simulate(model, 200))
+    assert fitted.entry_sd == pytest.approx(sd / np.sqrt(2), rel=0.05)
+
+
+def test_a_burst_of_close_samples_is_learnt_from_by_the_reference_and_the_circuit():
+    model = seen(
+        "dx/dt = -a * x - x^3\ny = x", {"noise": 1, "start": 0, "start_sd": 1}, even=False, a={"mean": 0.5, "sd": 0.5}
+    )
+    data = pcsim.simulate(model, np.append(1e-4 * np.arange(90), 0.3 * np.arange(1, 160)))
+    fitted, awake = pcsim.fit(model, data), pcsim.wake(model, data)
+    assert awake.mean["a"] == pytest.approx(fitted.mean["a"], abs=fitted.sd["a"])

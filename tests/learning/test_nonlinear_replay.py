@@ -40,3 +40,9 @@ def test_sleep_ends_where_the_reference_does(name):
     slept, fitted = pcsim.sleep(pcsim.wake(problem.learner, data)), pcsim.fit(problem.learner, data)
     assert np.abs((slept.vector - fitted.vector) / fitted.entry_sd).max() < 0.5
     assert np.abs(problem.z_scores(slept)).max() < 3.3
+
+
+def test_waking_learns_through_a_rectified_output_that_starts_flat():
+    problem = PROBLEMS["rectified_output"]
+    awake = pcsim.wake(problem.learner, problem.record(1))
+    assert awake.sd["a"] < 0.25 and np.abs(problem.z_scores(awake)).max() < 3.3

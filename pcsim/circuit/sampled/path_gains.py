@@ -140,6 +140,7 @@ class PathGains(Gains):
             response = move.matrix[states, states] @ before.held + move.held
             move = Move(move.mean, move.matrix @ before.matrix, noise, response, move.substeps)
         self._move: Move = move
+        self._departed = np.abs(latent)
 
     def _too_coarse(self, row: int, steps: int) -> Refine:
         return Refine(
@@ -159,7 +160,7 @@ class PathGains(Gains):
             noise = np.hstack([noise, extra])
         self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
-        stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.abs(latent) + 1e-12
+        stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.maximum(np.abs(latent), self._departed) + 1e-12
         if not self.lesioned and stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
         self._pending = row
