@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pcsim.data.trial import Trial
 from pcsim.errors import ModelError, NumericalError
 from pcsim.gaussian.anchors import Anchor
+from pcsim.gaussian.clipping import noise_floors
 from pcsim.gaussian.costs import filter_seconds
 from pcsim.gaussian.dreaming import dream
 from pcsim.gaussian.extended import Manner, extended_innovations
@@ -83,7 +84,7 @@ class FilteredTrials:
         costly = unknowns.size * self._seconds(model, 4) > _TRACE_SECONDS * (40 if model.static else 1)
         sweeps = model.dynamics.invariant and costly and unknowns.size > 12
         self.method = method or ("sweep" if sweeps else "traces")
-        self._steps = Steps.of(unknowns)
+        self._steps, self._floors = Steps.of(unknowns), noise_floors(unknowns, trials)
         self.straight: bool | None = None  # whether traces leave out the bending
 
     @property
@@ -111,6 +112,8 @@ class FilteredTrials:
         if np.abs(vector[self.unknowns.logarithmic]).max(initial=0) > 150:
             raise NumericalError("a noise or smoothness left the range of numbers. Give it a finite factor.")
         model = self.unknowns.at(vector)
+        if self._floors:
+            model = model.at({f"{k}.noise": np.hypot(model.variables[k].noise, v) for k, v in self._floors.items()})
         if self.start == "wide":
             return model.at({f"{name}.start_sd": 10 * self._scale for name in self._open})
         return model

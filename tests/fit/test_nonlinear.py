@@ -161,4 +161,12 @@ def test_a_burst_of_close_samples_is_learnt_from_by_the_reference_and_the_circui
     )
     data = pcsim.simulate(model, np.append(1e-4 * np.arange(90), 0.3 * np.arange(1, 160)))
     fitted, awake = pcsim.fit(model, data), pcsim.wake(model, data)
-    assert awake.mean["a"] == pytest.approx(fitted.mean["a"], abs=fitted.sd["a"])
+    assert awake.mean["a"] == pytest.approx(fitted.mean["a"], abs=fitted.sd["a"].item())
+
+
+def test_clipped_samples_do_not_drive_the_noise_to_nothing():
+    world = seen("dx/dt = a * (0.5 - x)\ny = x", {"noise": 0.7, "start": 0, "start_sd": 1}, 0.1, a=0.5)
+    y = np.maximum(pcsim.simulate(world, 300)["y"].values, 0)
+    learnt = {"a": {"mean": 1, "sd": 0.5}, "y.noise": {"about": 0.1, "factor": 10}}
+    fitted = pcsim.fit(world.updated({"equations": "dx/dt = a * (0.5 - x)\ny = max(x, 0)", **learnt}), {"y": y})
+    assert fitted.noise["y"] > 1e-4 and fitted.mean["a"] == pytest.approx(0.5, abs=3 * fitted.sd["a"].item())
