@@ -23,6 +23,7 @@ from pcsim.result.estimate import Estimate
 
 SMALL = 120  # latents: past this, gains settle sooner, chains are shorter and more samples are pooled
 _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
+_JUMPY_SWEEP = 64
 _PATH_GAINS = ((PlasticPathGains, LatchedGains), (BentGains, BentLatchedGains))
 
 
@@ -44,6 +45,8 @@ class PrunedPlan(SampledPlan):
         manner: Manner | None = None,
         **settings: Any,
     ) -> None:
+        if model.dynamics.jumps:
+            settings["sweep_steps"] = max(settings.get("sweep_steps", 0), _JUMPY_SWEEP)
         super().__init__(model, trial, 0, **settings)
         self.synapses = Synapses(self.wiring, model.weights, kept, self.wiring.basis)
         self.circuit, self.ports = self.synapses.circuit, Ports.of(model, self.wiring)

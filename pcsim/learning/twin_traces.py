@@ -19,7 +19,7 @@ from pcsim.gaussian.varying import Interval, VaryingSystem
 from pcsim.learning.activity import Activity
 from pcsim.model.unknowns import Unknowns
 
-_STEP = 1e-6
+_STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the slope across a jump
 
 
 class TwinTraces:
@@ -27,7 +27,8 @@ class TwinTraces:
 
     def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, manner: Manner) -> None:
         self.unknowns, self.entries, self.order, self.manner = unknowns, entries, order, manner
-        self._steps = _STEP * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
+        step = _LONG_STEP if unknowns.model.dynamics.jumps else _STEP
+        self._steps = step * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
 
     def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None:
         """Clear the traces for a new trial."""
@@ -103,7 +104,7 @@ class TwinTraces:
 
     def _substeps(self, activity: Activity, latents: Latents) -> int:
         """Runge-Kutta steps per tick: the most needed at a few of these samples."""
-        system, needed = VaryingSystem(latents, tolerance=1e-4), 1
+        system, needed = VaryingSystem(latents, tolerance=1e-3 if latents.model.dynamics.jumps else 1e-4), 1
         for k in range(0, len(activity.errors), max(1, len(activity.errors) // 4)):
             row = activity.first + k
             if length := self._clock.lengths[row]:

@@ -46,3 +46,12 @@ def test_waking_learns_through_a_rectified_output_that_starts_flat():
     problem = PROBLEMS["rectified_output"]
     awake = pcsim.wake(problem.learner, problem.record(1))
     assert awake.sd["a"] < 0.25 and np.abs(problem.z_scores(awake)).max() < 3.3
+
+
+def test_the_circuit_learns_the_time_of_a_jump():
+    variables = {"x": {"noise": 0.05, "start": 0, "start_sd": 0.1}, "y": {"columns": ["y"], "noise": 0.1}}
+    world = pcsim.Model(
+        equations="dx/dt = step(t - onset) - x\ny = x", dt=0.25, variables=variables, parameters={"onset": 10.3}
+    )
+    slept = pcsim.sleep(pcsim.wake(world.updated({"onset": {"mean": 9, "sd": 2}}), pcsim.simulate(world, 60)))
+    assert slept.mean["onset"] == pytest.approx(10.3, abs=0.3) and slept.sd["onset"] < 0.2

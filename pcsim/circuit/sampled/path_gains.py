@@ -50,6 +50,11 @@ class PathGains(Gains):
         self._descending = [*self.wiring.latents, *[PRIOR] * bool(len(self.wiring.support)), *self._errors[0]]
         self._landscapes: dict[bytes, Landscape] = {}
 
+    @property
+    def _exacting(self) -> bool:
+        """Whether a sweep that strays from the model's flow is refined."""
+        return not self.lesioned
+
     def _adopt(self, latents: Latents) -> None:
         super()._adopt(latents)
         self._landscapes = {}
@@ -129,7 +134,7 @@ class PathGains(Gains):
         start = self._start[row] + schedule.share[presentation] * change
         interval = Interval(0.0, schedule.lengths[presentation], start, start + change / schedule.pieces[presentation])
         move = self.system.move(latent, interval)
-        if not self.lesioned and move.substeps > 3 * self._sweep.steps:
+        if self._exacting and move.substeps > 3 * self._sweep.steps:
             raise self._too_coarse(row, move.substeps)
         if not schedule.arrives[presentation]:  # white causes are held until a sample
             held = self.latents.held
@@ -161,7 +166,7 @@ class PathGains(Gains):
         self._root, self._flat, self._lost = predict(belief.root, belief.flat, move.matrix, noise)
         spread = np.sqrt((self._root[: latents.size] ** 2).sum(1))
         stray = np.abs(latent - move.mean) > _STRAY * spread + 1e-5 * np.maximum(np.abs(latent), self._departed) + 1e-12
-        if not self.lesioned and stray.any() and not self._flat.any():
+        if self._exacting and stray.any() and not self._flat.any():
             raise self._too_coarse(row, 2 * self._sweep.steps)
         self._pending = row
 
