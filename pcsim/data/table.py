@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PREAMBLE = 200  # lines in which to look for the header
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?")
 
 
 def folded(name: object) -> str:
@@ -75,8 +76,20 @@ def read_table(path: PathLike, expected: Iterable[str] = ()) -> "pd.DataFrame":
                     f"{path.name}, line {line}: it has too few cells, and spaces do not show which is "
                     "missing. Write NaN there."
                 )
+    _refuse_summary(path, table)
     named = [k for k, name in enumerate(names) if name or table[k].notna().any()]
     return table[named].set_axis([names[k] for k in named], axis=1)
+
+
+def _refuse_summary(path: Path, table: "pd.DataFrame") -> None:
+    """A spreadsheet's closing totals would pass for a sample if their label stood in an unused column."""
+    for line, row in table.iloc[1:].tail(3).iterrows():
+        for column, cell in row.items():
+            if isinstance(cell, str) and _SUMMARY.fullmatch(folded(cell)) and (table[column] == cell).sum() == 1:
+                raise DataError(
+                    f'{path.name}, line {line}: "{cell}" looks like a summary of the rows above, not a sample. '
+                    "Remove that row, or rename the label."
+                )
 
 
 def _read_text(path: Path) -> str:

@@ -15,7 +15,7 @@ from pcsim.gaussian.integration import integrate, sensitivities
 from pcsim.gaussian.invariant import distinct_rows
 from pcsim.gaussian.latents import Clock
 from pcsim.gaussian.roots import add_scaled, cut, dot, paste
-from pcsim.gaussian.varying import VaryingSystem
+from pcsim.gaussian.varying import VaryingSystem, with_drive
 from pcsim.model.tape import Slopes, Tape
 
 _WORTH_FOLDING = 3000  # samples times nodes
@@ -98,15 +98,10 @@ def _recalled(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tu
 @njit(cache=True)
 def path_of(way: Crossing, given: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.ndarray:
     """[noises, inputs, time] at each node, `given` the noises' latents and any draws."""
-    nodes = 2 * way.steps + 1
-    noises = len(way.along) // nodes
-    path = np.empty((nodes, noises + len(begin)))
-    for node in range(nodes):
-        for i in range(noises):
-            path[node, i] = dot(given, way.along[node * noises + i])
-        for i in range(len(begin)):
-            path[node, noises + i] = begin[i] + (end[i] - begin[i]) * node / (nodes - 1)
-    return path
+    noises, nodes = np.empty(len(way.along)), 2 * way.steps + 1
+    for row in range(len(noises)):
+        noises[row] = dot(given, way.along[row])
+    return with_drive(noises.reshape(nodes, len(noises) // nodes), begin, end)
 
 
 @njit(cache=True, error_model="numpy")

@@ -140,7 +140,7 @@ class VaryingSystem:
 
     def along(self, noises: np.ndarray, interval: Interval, substeps: int) -> np.ndarray:
         """[noises, inputs, time] at each node of an interval, as `integrate` takes them."""
-        return _with_drive(noises.reshape(2 * substeps + 1, -1), interval.start, interval.end)
+        return with_drive(noises.reshape(2 * substeps + 1, -1), interval.start, interval.end)
 
     def failure(self, function: Function, point: np.ndarray) -> NumericalError:
         """The error for a function that is not finite at `point`."""
@@ -221,7 +221,8 @@ def _linearise(
 
 
 @njit(cache=True)
-def _with_drive(noises: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def with_drive(noises: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """The `noises` (node, channel) beside [inputs, time], which go straight from `start` to `end`."""
     nodes, channels = noises.shape
     along = np.empty((nodes, channels + len(start)))
     for node in range(nodes):
