@@ -195,7 +195,7 @@ class FilteredTrials:
         latents = Latents(model, clock.tick, self.order)
         start = anchor.start(latents)[0] if anchor else first_sample(latents, trial, self._start)
         errors = self.replay(model, trial, self.order, start, self.manner).errors
-        if anchor:
+        if anchor and anchor.share:
             return anchor.released(anchor.narrow(latents, trial, clock, self.manner)._replace(errors=errors))[0].errors
         return errors
 

@@ -53,7 +53,6 @@ class TrialsLikelihood(FilteredTrials):
         if model.linear or not model.dynamics.states or self._anchorings >= _MOST_ANCHORINGS:
             return False
         model, self._anchorings = self._model(vector), self._anchorings + 1
-        before = self._value(vector, self.order, self.manner)
         with np.errstate(all="ignore"):
             searched = [
                 find_anchor(Latents(model, clock.tick, self.order), trial, clock, self.manner, place)
@@ -62,6 +61,7 @@ class TrialsLikelihood(FilteredTrials):
         found, self.places = [anchor for anchor, _ in searched], [place for _, place in searched]
         if not any(found) and not any(self.anchors):
             return False
+        before = self._value(vector, self.order, self.manner)
         earlier, self.anchors = self.anchors, found
         change = self._value(vector, self.order, self.manner) - np.nan_to_num(before, nan=-np.inf)
         if not (changed := change > _SAME or -_WORSE < change < -_SAME):

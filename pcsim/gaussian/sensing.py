@@ -9,6 +9,7 @@ from pcsim.gaussian.bending import HALVINGS, orthonormalise
 from pcsim.gaussian.kalman import Update, update
 from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.roots import add_scaled, beside, dot, narrow, product
+from pcsim.gaussian.varying import linearise
 from pcsim.model.tape import Slopes, Tape, run, workspace
 
 # A standard normal on even points, which follow a kink better than Gauss's would.
@@ -39,9 +40,8 @@ class Senses(NamedTuple):
     @classmethod
     def of(cls, latents: Latents, iterated: bool) -> "Senses":
         dynamics, arguments = latents.model.dynamics, latents.arguments()
-        columns = dynamics.observe.slopes.columns
-        felt = np.unique(columns[columns < len(arguments) * (not dynamics.linear_outputs)])
-        return cls(dynamics.observe.tape, dynamics.observe.slopes, arguments, latents.sensor, iterated, arguments[felt])
+        felt = arguments[:0] if dynamics.linear_outputs else arguments[dynamics.felt]
+        return cls(dynamics.observe.tape, dynamics.observe.slopes, arguments, latents.sensor, iterated, felt)
 
 
 @njit(cache=True, error_model="numpy")
@@ -49,17 +49,10 @@ def _view(
     senses: Senses, registers: np.ndarray, latent: np.ndarray, sample: np.ndarray, miss: np.ndarray
 ) -> np.ndarray:
     """The outputs' slope at `latent`. The `sample` less their value goes in `miss`, or 0 where it is missing."""
-    observe, arguments, channels = senses.observe, senses.arguments, len(sample)
-    for i in range(len(arguments)):
-        registers[1 + i] = dot(arguments[i], latent)
-    values, slope = np.empty(channels + len(observe.rows)), np.zeros((channels, len(arguments)))
-    run(observe.tape, registers, values)
-    for c in range(channels):
+    values, slope = linearise(senses.observe, len(sample), senses.arguments, latent, registers)
+    for c in range(len(sample)):
         miss[c] = 0.0 if np.isnan(sample[c]) else sample[c] - values[c]
-    for i in range(len(observe.rows)):
-        if observe.columns[i] < len(arguments):
-            slope[observe.rows[i], observe.columns[i]] = values[channels + i]
-    return product(slope, arguments)
+    return slope
 
 
 @njit(cache=True, inline="always")
@@ -112,19 +105,18 @@ def _over_spread(
 
 @njit(cache=True, error_model="numpy")
 def line_over_prior(
-    senses: Senses, known: np.ndarray, prior: np.ndarray, root: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The outputs' mean less their value at `prior`, their best slope, and the sensor's root with their scatter.
+    senses: Senses, known: np.ndarray, prior: np.ndarray, root: np.ndarray, slope: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs' mean less their value at `prior`, and the sensor's root with their scatter.
 
-    `known` is [inputs, time, weights].
+    Their tangent `slope` becomes the best line's, in place. `known` is [inputs, time, weights].
     """
-    registers, channels = workspace(senses.observe.tape), len(senses.sensor)
+    registers, channels = workspace(senses.values), len(senses.sensor)
     for i in range(len(known)):
         registers[1 + len(senses.arguments) + i] = known[i]
-    nothing, excess = np.zeros(channels), np.zeros(channels)
-    slope = _view(senses, registers, prior, nothing, np.empty(channels))
-    sensor = _over_spread(senses, registers, nothing, prior, root, slope, excess)
-    return -excess, slope, sensor
+    miss = np.zeros(channels)
+    sensor = _over_spread(senses, registers, np.zeros(channels), prior, root, slope, miss)
+    return -miss, sensor
 
 
 @njit(cache=True, error_model="numpy")

@@ -131,7 +131,7 @@ class TraceScore(Score):
                 self._known[entry] = self._perturbed(entry, -step)
             size = np.linalg.norm(self._known[entry][1])
             self._steps[entry] = max(min(self._share / (size + 1e-300), self._largest[entry]), least)
-            if self._steps[entry] / step < (1e3 if self._share < 0.1 else 2) and self._steps[entry] / step > 1e-2:
+            if 1e-2 < self._steps[entry] / step < (1e3 if self._share < 0.1 else 2):
                 break
         return self._known[entry]
 

@@ -81,9 +81,7 @@ class VaryingSystem:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The value of `dynamics.observe` or `dynamics.readout` at a sample, and its slope in the latents."""
         arguments = self._arguments(ticks if self.latents.bumps else 0.0)
-        value, slope, finite = _linearise(
-            function.slopes, len(function.outputs), arguments, latent, drive, self.weights
-        )
+        value, slope, finite = _view(function.slopes, len(function.outputs), arguments, latent, drive, self.weights)
         if not finite:
             raise self.failure(function, np.concatenate([arguments @ latent, drive, self.weights]))
         return value, slope
@@ -201,20 +199,29 @@ class VaryingSystem:
 
 
 @njit(cache=True)
-def _linearise(
+def linearise(
+    slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, registers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs of a function's tape, and its slope in the latents. `registers` hold its other arguments."""
+    both, slope = np.empty(outputs + len(slopes.rows)), np.zeros((outputs, len(latent)))
+    for i in range(len(arguments)):
+        registers[1 + i] = dot(arguments[i], latent)
+    run(slopes.tape, registers, both)
+    for k in range(len(slopes.rows)):
+        if slopes.columns[k] < len(arguments):
+            add_scaled(slope[slopes.rows[k]], both[outputs + k], arguments[slopes.columns[k]])
+    return both, slope
+
+
+@njit(cache=True)
+def _view(
     slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, drive: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """A function's value and its slope in the latents, and whether both are finite."""
-    registers, both, first = workspace(slopes.tape), np.empty(outputs + len(slopes.rows)), len(arguments)
-    for i in range(first):
-        registers[1 + i] = dot(arguments[i], latent)
+    registers, total = workspace(slopes.tape), 0.0
     for i in range(len(drive) + len(weights)):
-        registers[1 + first + i] = drive[i] if i < len(drive) else weights[i - len(drive)]
-    run(slopes.tape, registers, both)
-    slope, total = np.zeros((outputs, len(latent))), 0.0
-    for k in range(len(slopes.rows)):
-        if slopes.columns[k] < first:
-            add_scaled(slope[slopes.rows[k]], both[outputs + k], arguments[slopes.columns[k]])
+        registers[1 + len(arguments) + i] = drive[i] if i < len(drive) else weights[i - len(drive)]
+    both, slope = linearise(slopes, outputs, arguments, latent, registers)
     for value in both:
         total += value
     return both[:outputs], slope, math.isfinite(total)

@@ -37,9 +37,9 @@ class LatchedGains(PlasticPathGains):
     def _begin_hold(self, row: int, read: Reader) -> Changes:
         latent, seen = self._latent(read), self.seen[row]
         self._arrive(row, latent)
-        self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])  # names an equation at fault
+        self._slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self._now[row])[1]
         known = np.append(self._now[row], self.system.weights)
-        excess, self._slope, sensor = line_over_prior(self._senses, known, latent, self._root)
+        excess, sensor = line_over_prior(self._senses, known, latent, self._root, self._slope)
         self._step = update(self._root, self._flat, self._slope, sensor, seen)
         self._agenda = [(self._sweep.steps + self._hold.steps // 2, 1.0)]
         weights = self._weights(self._step, self._slope, self._move.held, row)

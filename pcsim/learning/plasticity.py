@@ -41,12 +41,20 @@ class Learner:
         manner: how the circuit treats a curved flow and outputs.
     """
 
-    strain, manner = 0.5, Manner(0, iterated=True)
+    strain = 0.5
 
     def __init__(
-        self, evidence: Evidence, traces: Eligibility, order: int, share: float, least: int, youth: int, age: float
+        self,
+        evidence: Evidence,
+        traces: Eligibility,
+        order: int,
+        manner: Manner,
+        share: float,
+        least: int,
+        youth: int,
+        age: float,
     ) -> None:
-        self.evidence, self.traces, self.order = evidence, traces, order
+        self.evidence, self.traces, self.order, self.manner = evidence, traces, order, manner
         self.share, self.least, self.youth = share, least, youth
         self.age, self.remembered = age, 0.0 if evidence.unknowns.model.memory else age
 

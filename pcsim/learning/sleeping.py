@@ -49,7 +49,7 @@ def sleep(
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
     likelihood, optimum = _best_climb(learnt, replay)
-    if settings["method"] == "wake" or settings.get("debiased", True):  # else dreams have already shown no bias
+    if settings.get("debiased", True):  # else dreams have already shown no bias
         optimum = debiased(likelihood, optimum)
     pruned = None
     if prune and unknowns.prunable.any():

@@ -151,8 +151,7 @@ def _learner(
     if not size and degree <= 1 and unknowns.size == len(model.weights):
         youth = 0  # a linear regression's evidence never goes stale
     youth = min(youth, int(age + samples) // 4)
-    learner = Learner(Evidence(unknowns, vector, blocks), traces, order, share, least, youth, age)
-    learner.manner = manner
+    learner = Learner(Evidence(unknowns, vector, blocks), traces, order, manner, share, least, youth, age)
     return learner, "exact" if exact else "local"
 
 

@@ -131,6 +131,12 @@ class Dynamics:
         return self._degree([self.observe], "noises") <= 1
 
     @cached_property
+    def felt(self) -> np.ndarray:
+        """The places of the states and noises that the outputs use."""
+        columns = self.observe.slopes.columns
+        return np.unique(columns[columns < self.parts["noises"].stop])
+
+    @cached_property
     def jumps(self) -> bool:
         """Whether the flow or the outputs jump as a state, a noise or a learnt weight changes."""
         varied = [*self.arguments[: self.parts["noises"].stop], *self.arguments[self.parts["weights"]]]

@@ -36,11 +36,11 @@ def best_optimum(
             break
     if best is None:
         raise failures[0]
-    return (starts is None and _by_modes(make(), *best, vector)) or best
+    return (starts is None and _by_modes(make, *best, vector)) or best
 
 
 def _by_modes(
-    fresh: TrialsLikelihood, likelihood: TrialsLikelihood, optimum: Optimum, first: np.ndarray
+    make: Callable[[], TrialsLikelihood], likelihood: TrialsLikelihood, optimum: Optimum, first: np.ndarray
 ) -> tuple[TrialsLikelihood, Optimum] | None:
     """A better climb with the outputs at their modes, from the `first` noise levels, if there is one.
 
@@ -51,6 +51,7 @@ def _by_modes(
         return None
     if not (optimum.vector < first - _SHRUNK)[unknowns.logarithmic].any():
         return None
+    fresh = make()
     fresh.manner = likelihood.manner._replace(iterated=True)
     with suppress(NumericalError):
         other = converge(fresh, np.where(unknowns.logarithmic, first, optimum.vector), iterations=40)

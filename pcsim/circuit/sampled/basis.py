@@ -44,8 +44,7 @@ class Basis:
         self._senses: Blocks = []
         self._white_size = latents.white.shape[1]
 
-        arguments, columns = latents.arguments(), dynamics.observe.slopes.columns
-        felt = arguments[np.unique(columns[columns < len(arguments)])].any(0)
+        felt = latents.arguments()[dynamics.felt].any(0)
         for variable, form, _, span in latents.sources:
             if variable.lateral:
                 self._to_units.append((span, self._link(variable, form.size, 1.0)[0]))
