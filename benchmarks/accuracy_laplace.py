@@ -3,8 +3,9 @@
 import numpy as np
 
 import pcsim
+from benchmarks.accuracy_nonlinear import NEW_CASES
 from tests.oracles.grid import mild_model, mild_posterior
-from tests.oracles.nonlinear import golden_case, song, swing, three_levels, tuned_kalman
+from tests.oracles.nonlinear import golden_case, tuned_kalman
 
 LOOKAHEAD, FIRST = 3, 32
 
@@ -40,17 +41,12 @@ def spm_cases() -> None:
             error = rms((result.mean[variable].values - truth[variable])[FIRST:])
             print(f"SPM's {name}, {variable}: RMSE {error:.3f} (at most {target})")
     model, data, truth = golden_case("double_well")
-    found = pcsim.infer(model, data, solver="reference", lookahead=3).mean["x"].values
-    error = np.sqrt(np.mean((np.abs(found) - np.abs(truth["x"])) ** 2))
+    error = rms(np.abs(reference(model, data).mean["x"].values) - np.abs(truth["x"]))
     print(f"SPM's double_well, |x|: RMSE {error:.3f} (at most 0.83)")
 
 
 def new_cases() -> None:
-    for draw, names in (
-        (song, ["fast", "control"]),
-        (swing, ["angle", "velocity"]),
-        (three_levels, ["low", "middle", "drift"]),
-    ):
+    for draw, names in NEW_CASES.items():
         cases = [draw(seed) for seed in range(20)]
         peer, results = tuned_kalman(cases, names, LOOKAHEAD, FIRST), [reference(*case) for case in cases]
         for name in names:

@@ -118,16 +118,12 @@ def problem(seed=0, n=6, log_obs=8, log_state=16, dt=1e-3, bins=32):
 
 
 def score(P, estimate):
-    """Mean RMSE of x1, x2 and v after the first bin, and RMSE over all whitened coordinates."""
+    """Mean RMSE of x1, x2 and v after the first bin."""
     keep = P.t >= 1
     miss = (estimate - P.z)[keep]
     rmse = np.sqrt(((miss @ P.readout.T) ** 2).mean(0))
     rms = np.sqrt(((P.z[keep] @ P.readout.T) ** 2).mean(0))
-    return {
-        "percent": 100 * np.mean(rmse / rms),
-        "in_sd": np.mean(rmse / np.linalg.norm(P.readout, axis=1)),
-        "all_in_sd": np.sqrt((miss**2).mean()),
-    }
+    return {"percent": 100 * np.mean(rmse / rms)}
 
 
 class TaskPlan(Plan):

@@ -1,7 +1,7 @@
 """What a scheme hands to an engine, and how it reads the answer back from the units."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,36 @@ class Plan(ABC):
 
     def excuse(self) -> None:  # noqa: B027
         """The circuit is about to be lesioned: do not `Refine` it for failing to follow its model."""
+
+
+class Following(Plan):
+    """A plan that presents, reads and answers as `plan` does, but for what a subclass changes."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.circuit, self.inputs, self.rule = plan, plan.circuit, plan.inputs, plan.rule
+        self.probes, self.trace_steps = list(plan.probes), plan.trace_steps
+        self.rows, self.shown = plan.rows, plan.shown
+        self._points = np.arange(len(plan.trace_steps))
+
+    def renumber(self, new: Callable[[int], int]) -> None:
+        """Move the probes to the `new` numbers of their steps."""
+        self.probes = [probe._replace(steps=tuple(map(new, probe.steps))) for probe in self.probes]
+        steps, self._points = np.unique(list(map(new, self.trace_steps)), return_index=True)
+        self.trace_steps = tuple(steps.tolist())
+
+    def excuse(self) -> None:
+        self.plan.excuse()
+
+    def diverged(self, presentation: int) -> None:
+        self.plan.diverged(presentation)
+
+    def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
+        return self.plan.read(presentations, recorded[: len(self.plan.probes)])[:, self._points]
+
+    def estimate(self) -> Estimate:
+        estimate = self.plan.estimate()
+        self.constants = self.plan.constants
+        return estimate
 
 
 class Refine(NumericalError):

@@ -3,8 +3,7 @@
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
-from pcsim.circuit.plan import Plan
-from pcsim.circuit.spiking.plan import Following
+from pcsim.circuit.plan import Following, Plan
 
 
 class Altered(Following):

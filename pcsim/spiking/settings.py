@@ -6,6 +6,7 @@ from pcsim import limits
 from pcsim.checks import number, whole_number
 from pcsim.circuit.spiking.code import Biology
 from pcsim.errors import InputError
+from pcsim.planning import check_settings
 
 DEFAULTS: dict[str, Any] = {
     "neurons": 1000,
@@ -34,8 +35,7 @@ class Settings(NamedTuple):
 def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
     if scheme != "sampled":
         raise InputError(f'scheme: only "sampled" runs in spikes, not "{scheme}". Leave it out, or use solver="rate".')
-    for name in given.keys() - DEFAULTS.keys():
-        raise InputError(f"{name}: the spiking solver has no such setting. Its settings are: {', '.join(DEFAULTS)}.")
+    check_settings(given, list(DEFAULTS), "the spiking solver")
     every = DEFAULTS | given
     source = every["calibrate"]
     named = isinstance(source, str) and source in ("recording", "model")

@@ -71,11 +71,11 @@ class UnitGain(FlowRule):
         slowest = sizes[sizes > 1e-7 * sizes.max(initial=0)].min(initial=np.inf) ** 2
         return self._rate * self.patience * _FOLDS / slowest if sizes.any() else 0.0
 
-    def _steps_for(self, kind: int) -> float:
+    def _steps_for(self, kind: int, gain: float | None = None) -> float:
         """An error unit and the units that it corrects ring at the root of their curvature over τ."""
         sizes = np.linalg.svd(self.error_slopes(self._precision(kind)), compute_uv=False)
         speed = self.seconds / self.wiring.tau
-        ringing = sizes.max(initial=0) * math.sqrt(self._gain(kind) * speed)
+        ringing = sizes.max(initial=0) * math.sqrt((self._gain(kind) if gain is None else gain) * speed)
         return max(speed / 3.2, ringing / 2.5, 2 * self.fastest() * self.shown.windows[kind].length)
 
     def _make_flow(self, kind: int) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +135,8 @@ class UnitGain(FlowRule):
     def _pace_descent(self, sample: int, units: np.ndarray, signals: np.ndarray) -> dict[str, float]:
         """A static model has no clock, so its descent goes as fast as the steps and the curvature allow."""
         kind, self.slopes = self.shown.kinds[sample], self.slopes_at(sample, units, signals)
-        gain = self._gain(kind) * min(1.0, self.integration_steps / self._steps_for(kind)) ** 2
+        gain = self._gain(kind)
+        gain *= min(1.0, self.integration_steps / self._steps_for(kind, gain)) ** 2
         ascent = gain * self.error_slopes(self._precision(kind)).T
         return {"rate": gain * self.trust(ascent, self._precision(kind), sample, units, signals) / self.seconds}
 

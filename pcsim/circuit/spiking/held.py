@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Changes, Port, Probe, Reader
+from pcsim.circuit.plan import Following
 from pcsim.circuit.sampled.basis import Basis
 from pcsim.circuit.sampled.gains import Gains
 from pcsim.circuit.sampled.path_gains import PathGains
 from pcsim.circuit.spiking.code import FAST_TRACE, Pools
 from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, ECHO, HOLD_SECONDS, REPORT, wire_held
-from pcsim.circuit.spiking.plan import Following
 from pcsim.circuit.spiking.ranges import START_UP, stages
 from pcsim.gaussian.kalman import predict
 from pcsim.result.estimate import Estimate

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.circuit.network import Port, Probe
-from pcsim.circuit.plan import Plan
+from pcsim.circuit.plan import Following, Plan
 from pcsim.circuit.spiking.code import FAST_TRACE, SLOW_TRACE, TOP_RATE, Pools, coded, integrates
-from pcsim.circuit.spiking.plan import Following
 from pcsim.errors import InputError
 
 START_UP = 8  # samples that may have coarser quanta of their own
