@@ -16,9 +16,9 @@ import numpy as np
 import pcsim
 from benchmarks.harness import Timing, best_time
 from pcsim.circuit.network import Port, Probe
-from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.data.trials import as_trials
 from pcsim.engines import native
+from pcsim.schemes.sampled.plan import SampledPlan
 
 
 def standalone(circuit, inputs, port):

@@ -9,7 +9,7 @@ from statsmodels.tsa.statespace import kalman_smoother
 
 import pcsim
 from benchmarks.harness import SPM_LOOKAHEAD, Timing, best_time, golden
-from pcsim.gaussian.exponential import discretise
+from pcsim.discretisation.exponential import discretise
 from tests.oracles.linear import golden_convolution
 from tests.oracles.nonlinear import golden_case
 

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pcsim.checks import check_model, one_of, whole_number
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.errors import within_memory
 from pcsim.model.model import Model
-from pcsim.planning import SCHEMES, check_no_circuit, check_settings, checked_interventions, checked_record, planner
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
+from pcsim.run.planning import SCHEMES, check_no_circuit, check_settings, checked_interventions, checked_record, planner
+from pcsim.support.checks import check_model, one_of, whole_number
 
 if TYPE_CHECKING:
     from pcsim.circuit.network import Circuit
-    from pcsim.circuit.plan import Plan
     from pcsim.engines.brian import BrianCircuit
-    from pcsim.running import Recorded
+    from pcsim.run.running import Recorded
+    from pcsim.schemes.plan import Plan
 
 SOLVERS = ("rate", "spiking", "reference")
 
@@ -63,8 +63,8 @@ def infer(
         chosen |= settings
         estimates = reference_estimates(model, trials, lookahead, settings, done)
     else:
-        from pcsim.refining import run_intervened, run_refined
-        from pcsim.running import ENGINES
+        from pcsim.run.refining import run_intervened, run_refined
+        from pcsim.run.running import ENGINES
 
         chosen |= {"scheme": one_of("scheme", scheme, SCHEMES), "engine": one_of("engine", engine, ENGINES), **settings}
         if chosen["solver"] == "spiking":

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim import limits
-from pcsim.checks import check_model, whole_number
-from pcsim.compiling import compiled
+from pcsim._kernels import dot
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_dataset, as_time, input_values, joined
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.routes import Interval
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError, within_memory
-from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import block_length
-from pcsim.gaussian.roots import dot
-from pcsim.gaussian.routes import Interval
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.model import Model
-from pcsim.progress import track
+from pcsim.support import limits
+from pcsim.support.checks import check_model, whole_number
+from pcsim.support.compiling import compiled
+from pcsim.support.progress import track
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from pcsim.checks import one_of
 from pcsim.errors import InputError, within_memory
 from pcsim.learning.waking import wake_circuit
 from pcsim.model.model import Model
-from pcsim.planning import checked_record
 from pcsim.result.learnt import Learnt
-from pcsim.running import Recorded
+from pcsim.run.planning import checked_record
+from pcsim.run.running import Recorded
+from pcsim.support.checks import one_of
 
 _SPIKING = {"neurons", "headroom", "delay", "membrane_noise", "killed", "step", "calibrate"}
 

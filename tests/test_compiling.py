@@ -9,9 +9,9 @@ ROOT = Path(__file__).parents[1]
 SOURCES = {
     "__init__": "",
     "constants": "SCALE = 2\n",
-    "inner": "from pcsim.compiling import compiled\nfrom toy import constants\n"
+    "inner": "from pcsim.support.compiling import compiled\nfrom toy import constants\n"
     "@compiled()\ndef scaled(x):\n    return constants.SCALE * x\n",
-    "outer": "from pcsim.compiling import compiled\nfrom toy.inner import (\n    scaled,\n)\n"
+    "outer": "from pcsim.support.compiling import compiled\nfrom toy.inner import (\n    scaled,\n)\n"
     "@compiled()\ndef shifted(x):\n    return scaled(x) + 1\n",
     "unrelated": "",
 }

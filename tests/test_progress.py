@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from pcsim import progress
+from pcsim.support import progress
 
 
 class Terminal(io.StringIO):

@@ -41,7 +41,7 @@ def test_imports_run_one_way(part, never):
 
 
 def test_model_reduction_stands_alone():
-    assert ours("bmr") == {"compiling", "errors"}
+    assert ours("bmr") == {"support", "errors"}
 
 
 @pytest.mark.parametrize(("library", "homes"), [("brian2", {"engines"}), ("matplotlib", {"plot", "report", "cli"})])

@@ -7,7 +7,7 @@ way. The last axis of each array runs over the models decided so far; a new swit
 
 import numpy as np
 
-from pcsim.compiling import compiled
+from pcsim.support.compiling import compiled
 
 
 @compiled(error_model="numpy", fastmath={"contract"})

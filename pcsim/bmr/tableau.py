@@ -14,8 +14,8 @@ from scipy.linalg import blas, lapack
 
 from pcsim.bmr.matrices import cholesky, log_determinant
 from pcsim.bmr.switches import TIE
-from pcsim.compiling import compiled
 from pcsim.errors import NumericalError
+from pcsim.support.compiling import compiled
 
 PANEL = 64  # rank-one updates wait, and reach the table together in one matrix product
 PATIENCE = 150  # moves that a walk makes without finding a better model

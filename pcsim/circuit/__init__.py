@@ -1,1 +1,1 @@
-"""From a model to a circuit: named populations, their equations and their projections."""
+"""A circuit as plain data: named populations, their equations and their projections."""

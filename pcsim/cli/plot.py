@@ -32,12 +32,12 @@ def run(
 
     from pcsim import plot
     from pcsim.data.export import checked_suffix
-    from pcsim.files import replacing
     from pcsim.plot import activity, beliefs, panels, wiring
     from pcsim.plot.spikes import spike_axes
     from pcsim.result.learnt import Learnt
     from pcsim.result.result import Result
     from pcsim.result.storage import load_result
+    from pcsim.support.files import replacing
 
     out = out or result.with_suffix(".png")
     checked_suffix(out, (".png", ".pdf", ".svg"))

@@ -72,7 +72,7 @@ def even_design(
     """The times to simulate, their interval, and any known inputs' values at rest."""
     import numpy as np
 
-    from pcsim import limits
+    from pcsim.support import limits
 
     samples = samples or SAMPLES
     if model.time is None:

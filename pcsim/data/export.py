@@ -12,8 +12,8 @@ from pcsim.data.labels import Labels
 from pcsim.data.netcdf import write_netcdf
 from pcsim.data.recording import EVERY_ROLE, read_recording
 from pcsim.errors import InputError, within_memory
-from pcsim.files import PathLike, replacing
 from pcsim.model.model import Model
+from pcsim.support.files import PathLike, replacing
 
 TABLES = {".csv": ",", ".tsv": "\t"}
 

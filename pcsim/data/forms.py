@@ -22,7 +22,7 @@ from pcsim.data.netcdf import read_netcdf
 from pcsim.data.source import Source
 from pcsim.data.table import read_table
 from pcsim.errors import DataError
-from pcsim.files import existing
+from pcsim.support.files import existing
 
 _UNREAD = {
     'Save the sheet as "CSV UTF-8".': ".xlsx .xlsm .xls .ods",

@@ -8,7 +8,7 @@ import h5py
 import xarray as xr
 
 from pcsim.errors import DataError
-from pcsim.files import PathLike, existing, replacing
+from pcsim.support.files import PathLike, existing, replacing
 
 FORMAT = 1
 

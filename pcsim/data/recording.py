@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pcsim.checks import check_model
 from pcsim.data import clock
 from pcsim.data.binding import Binding, Columns, check_lengths
 from pcsim.data.forms import open_sources
@@ -17,6 +16,7 @@ from pcsim.data.source import Source, as_text, first_row
 from pcsim.errors import DataError, within_memory
 from pcsim.model.model import Model
 from pcsim.model.quantities import Role, Variable
+from pcsim.support.checks import check_model
 
 EVERY_ROLE: tuple[Role, ...] = ("state", "cause", "output", "input")
 _IGNORE = 'ignore it with columns={"trial": None} (--columns trial=none)'

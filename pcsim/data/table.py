@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pcsim import limits
 from pcsim.data.cells import MISSING, NO_NUMBER, folded, unescaped
 from pcsim.errors import DataError
-from pcsim.files import PathLike
+from pcsim.support import limits
+from pcsim.support.files import PathLike
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PREAMBLE = 200  # lines in which to look for the header

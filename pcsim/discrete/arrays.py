@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pcsim import limits
 from pcsim.errors import InputError
+from pcsim.support import limits
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

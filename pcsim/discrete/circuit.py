@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import one_of
 from pcsim.circuit.builder import Builder
 from pcsim.circuit.network import Circuit, Phase, Population, Port, Probe
 from pcsim.discrete.arrays import Floats, check_size, log
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.errors import DataError, within_memory
-from pcsim.running import ENGINES
+from pcsim.run.running import ENGINES
+from pcsim.support.checks import one_of
 
 # Error units four times as fast as prediction units damp the loop critically, with a double pole
 # at 200 per second. In 120 ms that leaves 1e-9 of a jump.

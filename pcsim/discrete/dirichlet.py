@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import digamma
 
 from pcsim.bmr.families import log_gamma_change
-from pcsim.checks import number, whole_number
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import TINY, Floats, Parts
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.errors import within_memory
+from pcsim.support.checks import number, whole_number
 
 ITERATIONS = 2000
 TOLERANCE = 1e-8

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from pcsim.compiling import compiled
 from pcsim.discrete.arrays import Floats, log
 from pcsim.discrete.checks import as_distributions
 from pcsim.discrete.hmm import HMM
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.errors import InputError
+from pcsim.support.compiling import compiled
 
 
 class Potentials(NamedTuple):

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pcsim.checks import one_of
-from pcsim.compiling import compiled
 from pcsim.discrete import exact, recursions
 from pcsim.discrete.arrays import Floats, check_size
 from pcsim.discrete.factors import Factorised, Factors, Forward, Pairwise, Potentials, Reversed, potentials
@@ -15,6 +13,8 @@ from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.recursions import log_normalise, look_back
 from pcsim.errors import DataError, within_memory
+from pcsim.support.checks import one_of
+from pcsim.support.compiling import compiled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pcsim import limits
 from pcsim.bmr.checks import agreed_names, axis_labels
-from pcsim.checks import number, whole_number
 from pcsim.discrete import exact, recursions
 from pcsim.discrete.arrays import Floats, Integers, Parts, check_size
 from pcsim.discrete.checks import as_distributions, as_names
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.stationary import recurrent_states, stationary_distribution
 from pcsim.errors import ModelError, within_memory
+from pcsim.support import limits
+from pcsim.support.checks import number, whole_number
 
 STATIONARY = "stationary"
 MOST_AHEAD = 10**15  # steps; far beyond, the rounding in a row's sum overflows

@@ -18,7 +18,7 @@ from pcsim.discrete.observations import encode
 from pcsim.discrete.online import MOST_COUPLED, learn_online
 from pcsim.discrete.point import find_start, fit
 from pcsim.errors import DataError
-from pcsim.files import PathLike
+from pcsim.support.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,7 @@ from pcsim.discrete.hmm import HMM
 from pcsim.discrete.observations import MISSING, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.errors import DataError, InputError, ModelError
-from pcsim.files import PathLike, replacing
+from pcsim.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
     import pandas as pd

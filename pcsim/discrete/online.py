@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import whole_number
 from pcsim.discrete import stream
 from pcsim.discrete.arrays import TINY, Floats, check_positive, check_size, log
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.logits import Layout
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.errors import within_memory
+from pcsim.support.checks import whole_number
 
 MOST_COUPLED = 1000  # entries; a larger model keeps only the diagonal of their covariance
 MOST_TRACES = 10_000_000  # states times entries

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import xlogy
 
-from pcsim.checks import number, whole_number
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import Floats, Parts, normalise
 from pcsim.discrete.hmm import HMM, as_hmm
@@ -13,6 +12,7 @@ from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.discrete.stationary import start_as_moves, stationary_distribution
 from pcsim.errors import InputError, within_memory
+from pcsim.support.checks import number, whole_number
 
 # Only sleep removes an entry: one that EM drives towards zero stops here.
 LEAST_PROBABILITY = 1e-40

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pcsim import bmr
-from pcsim.checks import number, one_of
 from pcsim.discrete.arrays import Parts
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet, settle
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.errors import DataError, within_memory
+from pcsim.support.checks import number, one_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ underflow could change an answer, and the passes on logarithms take over.
 import numpy as np
 from numba import njit
 
-from pcsim.compiling import compiled
 from pcsim.discrete.arrays import Floats, Integers
+from pcsim.support.compiling import compiled
 
 # Underflow loses under 1e-308 of a term. Dividing by both of these leaves that below 1e-58.
 LEAST_SCALE = 1e-100

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
 from pcsim.discrete.arrays import Floats, Integers
 from pcsim.discrete.recursions import log_normalise, look_back
+from pcsim.support.compiling import compiled
 
 BELIEF_RATE = 0.25  # of a natural-gradient step on the belief's logits; 1 would jump to the optimum
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
 from pcsim.model.operations import DIVIDE, MAX, MIN, apply
+from pcsim.support.compiling import compiled
 
 # Instructions are (kind, size, target, a, b), with a factor and an operation. All but COPY add to the target.
 COPY, SCALED, PRODUCT, APPLY, SYNAPSES, SINGLES = range(6)

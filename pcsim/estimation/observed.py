@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from pcsim.errors import NumericalError
+from pcsim.estimation.perturbed import TraceScore
+from pcsim.estimation.score import ScoreFunction
 from pcsim.estimation.scoring import FLAT, Optimum
-from pcsim.gaussian.score import ScoreFunction
-from pcsim.gaussian.traces import TraceScore
 
 _STEP, _LONG = 0.01, 1.0  # posterior s.d.
 _PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.

@@ -9,8 +9,8 @@ from scipy.special import betaln, logit
 
 from pcsim import bmr
 from pcsim.errors import NumericalError
+from pcsim.estimation.score import ScoreFunction
 from pcsim.estimation.scoring import FLAT, Optimum, blocks_of, maximise
-from pcsim.gaussian.score import ScoreFunction
 
 _ROUNDS = 50
 _SINGLE_MOVES = 3

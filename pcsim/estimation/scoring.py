@@ -11,11 +11,11 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from pcsim.errors import NumericalError
-from pcsim.gaussian.likelihood import TrialsLikelihood
-from pcsim.gaussian.score import Score, ScoreFunction
+from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.score import Score, ScoreFunction
 from pcsim.model.unknowns import Unknowns
-from pcsim.progress import track
 from pcsim.result.whiteness import whiteness
+from pcsim.support.progress import track
 
 ITERATIONS = 300
 ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.observed import allowing_for_tails, widened_precisions, with_observed_curvature
+from pcsim.estimation.perturbed import TraceScore
 from pcsim.estimation.pruning import Pruned
 from pcsim.estimation.scoring import Optimum, maximise
-from pcsim.gaussian.likelihood import TrialsLikelihood
-from pcsim.gaussian.traces import TraceScore
 from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
 

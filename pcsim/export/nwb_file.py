@@ -15,9 +15,9 @@ from pynwb.misc import Units as UnitsTable
 from pcsim.data.export import checked_suffix
 from pcsim.errors import InputError
 from pcsim.export.signals import Signal, Stretch, TimeUnit, Units, even_interval, provenance, stretches
-from pcsim.files import PathLike, replacing
 from pcsim.result.result import Result
 from pcsim.result.storage import to_json
+from pcsim.support.files import PathLike, replacing
 
 _GROUPS = {
     "data": "The data as the solver saw them.",

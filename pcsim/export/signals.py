@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.checks import number, one_of
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result
 from pcsim.result.storage import to_json
+from pcsim.support.checks import number, one_of
 
 TimeUnit = str | float | None
 Units = Mapping[str, str] | None

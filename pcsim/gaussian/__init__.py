@@ -1,1 +1,1 @@
-"""The only discretisation, and the only square-root predict, update and smooth steps."""
+"""Gaussian filtering and smoothing, in square-root form."""

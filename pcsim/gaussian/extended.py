@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
+from pcsim._kernels import add_scaled, dot, paste, product
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.routes import Interval
+from pcsim.discretisation.transition import Crossing, cross, crossings, cuts_of, path_of, piece_of
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
-from pcsim.gaussian.bending import bend
-from pcsim.gaussian.crossing import Crossing, cross, crossings, cuts_of, path_of, piece_of
 from pcsim.gaussian.innovations import Carried, Innovations, Start, first_sample
 from pcsim.gaussian.kalman import predict
-from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.roots import add_scaled, dot, paste, product
-from pcsim.gaussian.routes import Interval
+from pcsim.gaussian.second_order import bend
 from pcsim.gaussian.sensing import Senses, sense
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.tape import workspace
+from pcsim.support.compiling import compiled
 
 
 class Manner(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pcsim.data.trial import Trial
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
-from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.passes import first_belief, forward
 from pcsim.gaussian.record import block_length
 

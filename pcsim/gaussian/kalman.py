@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
-from pcsim.gaussian.roots import ZERO, across, cut, exact_product, paste, product
-from pcsim.gaussian.sheet import move, new_sheet, observe, root_and_flat
+from pcsim._kernels import ZERO, across, cut, exact_product, move, new_sheet, observe, paste, product, root_and_flat
+from pcsim.support.compiling import compiled
 
 
 class Update(NamedTuple):

@@ -8,21 +8,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
-from pcsim.gaussian.roots import FAST, ZERO, across, add_scaled, clear, copy_columns, dot, padded_zeros, paste, spreads
-from pcsim.gaussian.sheet import (
+from pcsim._kernels import (
+    FAST,
+    ZERO,
     Sheet,
+    across,
+    add_scaled,
     as_noted,
+    clear,
     conclude,
+    copy_columns,
+    dot,
     move,
     new_sheet,
     note,
     observe,
+    padded_zeros,
+    paste,
     root_and_flat,
     shift,
     show,
     spend,
+    spreads,
 )
+from pcsim.support.compiling import compiled
 
 
 class Steps(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from pcsim import limits
+from pcsim._kernels import narrow
 from pcsim.errors import InputError
 from pcsim.gaussian.passes import (
     Belief,
@@ -16,8 +16,8 @@ from pcsim.gaussian.passes import (
     forward,
     last_deviation,
 )
-from pcsim.gaussian.roots import narrow
-from pcsim.progress import track
+from pcsim.support import limits
+from pcsim.support.progress import track
 
 _BLOCK_BYTES = 100_000_000
 _KEPT_BYTES = 500_000_000

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
-from pcsim.gaussian.bending import HALVINGS, orthonormalise
+from pcsim._kernels import add_scaled, beside, dot, narrow, product
+from pcsim.discretisation.latents import Latents
+from pcsim.discretisation.varying import linearise
 from pcsim.gaussian.kalman import Update, update
-from pcsim.gaussian.latents import Latents
-from pcsim.gaussian.roots import add_scaled, beside, dot, narrow, product
-from pcsim.gaussian.varying import linearise
+from pcsim.gaussian.second_order import HALVINGS, orthonormalise
 from pcsim.model.tape import Slopes, Tape, run, workspace
+from pcsim.support.compiling import compiled
 
 # A standard normal on even points, which follow a kink better than Gauss's would.
 _POINTS = np.linspace(-4.2, 4.2, 15)

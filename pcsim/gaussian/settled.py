@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.gaussian.kalman import predict, update
 
 SETTLED = 1e-6  # the change in one step, relative to each latent's spread

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
-from pcsim.circuit.plan import Following, Plan
+from pcsim.schemes.plan import Following, Plan
 
 
 class Altered(Following):

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.plan import Plan
 from pcsim.errors import InputError, NumericalError
 from pcsim.lab.interventions import Intervention
 from pcsim.lab.lesions import lesioned
 from pcsim.lab.precision import Switched, regimes
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
+from pcsim.schemes.plan import Plan
 
 _RUNAWAY = 1000  # times the largest value and s.d. of a variable in the intact circuit
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import number
 from pcsim.errors import InputError
+from pcsim.support.checks import number
 
 
 def window(start: float | None, stop: float | None) -> dict[str, float]:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pcsim import limits
-from pcsim.checks import chosen, number
 from pcsim.errors import InputError, within_memory
 from pcsim.lab.choices import rounding
 from pcsim.lab.stimuli import as_table
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
+from pcsim.support import limits
+from pcsim.support.checks import chosen, number
 
 _DIMS = ("event", "latency", "unit")
 _OF_UNITS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import number, one_of
 from pcsim.errors import InputError
 from pcsim.lab.choices import check_covers, window
+from pcsim.support.checks import number, one_of
 
 Intervention = dict[str, Any]
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from pcsim import limits
-from pcsim.checks import chosen
 from pcsim.circuit.network import Changes, Circuit, Population, Port, Projection, Reader
-from pcsim.circuit.plan import Plan
 from pcsim.errors import InputError
 from pcsim.lab.altered import Altered
 from pcsim.lab.choices import during
 from pcsim.lab.interventions import Intervention
 from pcsim.model.syntax import parse_equations
+from pcsim.schemes.plan import Plan
+from pcsim.support import limits
+from pcsim.support.checks import chosen
 
 Synapses = dict[str, np.ndarray]  # by projection, a mask over its synapses
 

@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pcsim.checks import chosen
 from pcsim.circuit.network import Changes, Circuit, Phase, Reader
-from pcsim.circuit.plan import Plan, Refine
 from pcsim.errors import InputError
 from pcsim.lab.altered import Altered
 from pcsim.lab.choices import during
@@ -16,6 +14,8 @@ from pcsim.lab.interventions import Intervention
 from pcsim.model.model import Model
 from pcsim.model.schema import LogNormal
 from pcsim.result.estimate import Estimate
+from pcsim.schemes.plan import Plan, Refine
+from pcsim.support.checks import chosen
 
 _PAUSE = Phase("pause", 0.0, 1)
 

@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pcsim import limits
-from pcsim.checks import chosen, number, whole_number
 from pcsim.data.labels import TRIAL_TIME
 from pcsim.data.source import Source
 from pcsim.errors import InputError, within_memory
 from pcsim.lab.choices import check_covers, during, window
+from pcsim.support import limits
+from pcsim.support.checks import chosen, number, whole_number
 
 _MOST_EVENTS = 10_000_000
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.circuit.network import Port
-from pcsim.circuit.sampled.basis import Basis
-from pcsim.circuit.sampled.wiring import Wiring
 from pcsim.model.model import Model
+from pcsim.schemes.sampled.basis import Basis
+from pcsim.schemes.sampled.wiring import Wiring
 
 
 class Activity(NamedTuple):

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from pcsim.bmr.tables import Tabulated
-from pcsim.checks import whole_number
-from pcsim.circuit.sampled.wiring import wire_sampled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, within_memory
-from pcsim.gaussian.latents import Latents
-from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
+from pcsim.schemes.sampled.wiring import wire_sampled
+from pcsim.support.checks import whole_number
 
 _GAINS = ("precision", "explained", "gain")
 _INFERENCE_ORDER = 8

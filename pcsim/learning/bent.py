@@ -8,9 +8,9 @@ import numpy as np
 
 from pcsim.circuit.builder import TONIC, Builder
 from pcsim.circuit.network import Changes, Circuit, Port, Reader
-from pcsim.gaussian.crossing import crossing
+from pcsim.discretisation.latents import Latents
+from pcsim.discretisation.transition import crossing
 from pcsim.gaussian.extended import carry
-from pcsim.gaussian.latents import Latents
 from pcsim.learning.gains import PlasticPathGains
 
 

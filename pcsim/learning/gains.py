@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
+from pcsim._kernels import narrow
 from pcsim.circuit.network import Changes, Reader
-from pcsim.circuit.plan import Refine
-from pcsim.circuit.sampled.gains import Gains, LinearGains, Loop
-from pcsim.circuit.sampled.path_gains import PathGains
-from pcsim.gaussian.invariant import InvariantSystem
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Latents
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.gaussian.kalman import Update
-from pcsim.gaussian.latents import Latents
-from pcsim.gaussian.roots import narrow
-from pcsim.gaussian.varying import VaryingSystem
+from pcsim.schemes.plan import Refine
+from pcsim.schemes.sampled.gains import Gains, LinearGains, Loop
+from pcsim.schemes.sampled.path_gains import PathGains
 
 
 class BlockGains(LinearGains):

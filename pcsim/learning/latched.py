@@ -10,8 +10,8 @@ import numpy as np
 
 from pcsim.circuit.builder import TONIC, Builder
 from pcsim.circuit.network import Changes, Circuit, Port, Reader
+from pcsim.discretisation.latents import Latents
 from pcsim.gaussian.kalman import update
-from pcsim.gaussian.latents import Latents
 from pcsim.gaussian.sensing import Senses, line_over_prior
 from pcsim.learning.bent import BentGains
 from pcsim.learning.gains import PlasticPathGains

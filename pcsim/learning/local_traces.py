@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
 from pcsim.gaussian.kalman import update
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity
 from pcsim.model.algebra import Sum
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
+from pcsim.schemes.sampled.gains import Loop
 
 _PARTS = 2  # patterns of error per unit
 _LAGS = 32  # samples that a kernel may last

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Probe
-from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.data.trial import Trial
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.innovations import Carried
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.learning.activity import Ports
 from pcsim.learning.bent import BentGains, with_bend
 from pcsim.learning.gains import BlockGains, PlasticPathGains
@@ -20,6 +19,7 @@ from pcsim.learning.plasticity import Learner, Plasticity
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
+from pcsim.schemes.sampled.plan import SampledPlan
 
 SMALL = 120  # latents: past this, gains settle sooner, chains are shorter and more samples are pooled
 _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt

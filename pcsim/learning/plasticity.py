@@ -7,15 +7,15 @@ from typing import Protocol
 import numpy as np
 
 from pcsim.circuit.network import Changes, Reader
-from pcsim.circuit.sampled.gains import Loop
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import Manner
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.learning.activity import Activity, Ports, as_activity
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.gains import BlockGains, PlasticPathGains
 from pcsim.learning.synapses import Synapses
+from pcsim.schemes.sampled.gains import Loop
 
 _LONGEST_POOL = 256  # samples
 

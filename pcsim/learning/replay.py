@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Changes, Probe, Reader
-from pcsim.circuit.sampled.basis import Basis
-from pcsim.circuit.sampled.gains import Gains
-from pcsim.circuit.sampled.schedule import sweep_steps
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import NumericalError
+from pcsim.estimation.score import Replayed
 from pcsim.gaussian.extended import Manner
 from pcsim.gaussian.kalman import Update
-from pcsim.gaussian.latents import Latents
-from pcsim.gaussian.score import Replayed
 from pcsim.gaussian.settled import SettledGains
 from pcsim.learning.activity import as_activity
 from pcsim.learning.plans import PrunedPlan
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
-from pcsim.refining import run_refined
-from pcsim.running import run_plan
+from pcsim.run.refining import run_refined
+from pcsim.run.running import run_plan
+from pcsim.schemes.sampled.basis import Basis
+from pcsim.schemes.sampled.gains import Gains
+from pcsim.schemes.sampled.schedule import sweep_steps
 
 _QUICK_TAU = 0.008  # seconds: halves the hold's steps, and leaves large networks' units right to 1e-4
 _MOST_STEPS = 20_000

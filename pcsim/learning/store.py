@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim import limits
 from pcsim.data.trial import Trial
+from pcsim.support import limits
 
 _FAINTEST = 0.02  # a trial whose weight falls below this is dropped
 

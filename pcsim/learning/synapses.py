@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from pcsim.circuit.network import Circuit
-from pcsim.circuit.sampled.basis import Basis
-from pcsim.circuit.sampled.wiring import Wiring
-from pcsim.gaussian.latents import Latents
+from pcsim.discretisation.latents import Latents
+from pcsim.schemes.sampled.basis import Basis
+from pcsim.schemes.sampled.wiring import Wiring
 
 
 class Synapses:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.sampled.gains import Loop
+from pcsim._kernels import narrow
 from pcsim.data.trial import Trial
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.routes import Interval
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
+from pcsim.estimation.perturbed import Traces
 from pcsim.gaussian.extended import Manner, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
-from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.roots import narrow
-from pcsim.gaussian.routes import Interval
-from pcsim.gaussian.traces import Traces
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.learning.activity import Activity
 from pcsim.model.unknowns import Unknowns
+from pcsim.schemes.sampled.gains import Loop
 
 _STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the slope across a jump
 

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pcsim.checks import check_model, number, one_of, whole_number
-from pcsim.circuit.plan import Plan
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.gaussian.extended import Manner
-from pcsim.gaussian.latents import Latents
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
 from pcsim.learning.plans import SMALL, WakingPlan
@@ -24,13 +22,15 @@ from pcsim.learning.store import Store
 from pcsim.learning.twin_traces import TwinTraces
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
-from pcsim.planning import checked_interventions
-from pcsim.refining import run_refined
 from pcsim.result.estimate import Estimate
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
 from pcsim.result.whiteness import whiteness
-from pcsim.running import ENGINES, Recorded
+from pcsim.run.planning import checked_interventions
+from pcsim.run.refining import run_refined
+from pcsim.run.running import ENGINES, Recorded
+from pcsim.schemes.plan import Plan
+from pcsim.support.checks import check_model, number, one_of, whole_number
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim import limits
 from pcsim.errors import ModelError
 from pcsim.model import operations
+from pcsim.support import limits
 
 ONE = 0  # the register that holds the number 1
 

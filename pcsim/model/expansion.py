@@ -8,11 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from pcsim import limits
 from pcsim.errors import ModelError
 from pcsim.model import operations
 from pcsim.model.algebra import Graph, Sum, as_objects
 from pcsim.model.syntax import too_deep
+from pcsim.support import limits
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pcsim.errors import ModelError, within_memory
-from pcsim.files import PathLike
+from pcsim.support.files import PathLike
 
 if TYPE_CHECKING:
     from pcsim.model.model import Model

@@ -11,14 +11,14 @@ import numpy as np
 import tomli_w
 from numpy.typing import ArrayLike
 
-from pcsim import limits
 from pcsim.errors import ModelError, within_memory
-from pcsim.files import PathLike, replacing
 from pcsim.model.dynamics import Dynamics
 from pcsim.model.expansion import suggestion
 from pcsim.model.quantities import Role, Variable, make_parameter, make_variable
 from pcsim.model.schema import FORMAT, ModelTable, check_keys
 from pcsim.model.syntax import Equation, canonical, check_name, parse_equations
+from pcsim.support import limits
+from pcsim.support.files import PathLike, replacing
 
 
 class Model:

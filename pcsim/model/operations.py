@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pcsim.compiling import compiled
+from pcsim.support.compiling import compiled
 
 NAMES = (
     "multiply", "divide", "power", "mod", "min", "max", "atan2",

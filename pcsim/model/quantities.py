@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from pcsim import limits
 from pcsim.errors import ModelError
 from pcsim.model.schema import LogNormal, ModelTable, Normal, VariableTable
 from pcsim.model.syntax import Equation
+from pcsim.support import limits
 
 Role = Literal["state", "cause", "output", "input"]
 

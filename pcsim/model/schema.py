@@ -18,9 +18,9 @@ from pydantic import (
     model_validator,
 )
 
-from pcsim import limits
 from pcsim.errors import ModelError
 from pcsim.model.expansion import suggestion
+from pcsim.support import limits
 
 FORMAT = 1
 

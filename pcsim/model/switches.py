@@ -9,12 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from pcsim import limits
-from pcsim.compiling import compiled
 from pcsim.errors import NumericalError
 from pcsim.model.algebra import ONE, Node, Sum, register_of
 from pcsim.model.dynamics import Dynamics
 from pcsim.model.tape import Function, Slopes, run, workspace
+from pcsim.support import limits
+from pcsim.support.compiling import compiled
 
 # What a change of zone means. A jump needs a step to end on either side, and a corner on it. A factor's root only
 # guides the search. The rest are smooth, and need steps to end only where they are steep.

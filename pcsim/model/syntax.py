@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pcsim import limits
 from pcsim.errors import ModelError
+from pcsim.support import limits
 
 RESERVED = ("t", "time")
 # As word processors and papers print them.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
 from pcsim.model.algebra import ONE, Graph, Node, Sum, register_of
 from pcsim.model.operations import BINARY, MULTIPLY, NAMES, apply
+from pcsim.support.compiling import compiled
 
 
 class Tape(NamedTuple):

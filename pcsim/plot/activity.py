@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from pcsim.checks import chosen
 from pcsim.plot.hierarchy import heights
 from pcsim.plot.panels import ALL, Results, dots, grid, legend_above, listed, rows_of, styled, time_label, trial_index
 from pcsim.plot.style import COLOURS, GREY, axes, plain
 from pcsim.result.result import Result
+from pcsim.support.checks import chosen
 
 MOST_UNITS = 24  # drawn from one population
 MOST_LEVELS = 8

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from pcsim.checks import chosen
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.plot.panels import ALL, Results, grid, legend_above, listed, rows_of, styled, time_label, trial_index
 from pcsim.plot.style import BLUE, GREY, axes, plain
 from pcsim.result.result import Result
 from pcsim.result.scores import LEVEL, check_comparable, informative, truth
+from pcsim.support.checks import chosen
 
 MOST_PANELS = 8
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from pcsim.bmr.checks import real_array
-from pcsim.checks import chosen
 from pcsim.errors import InputError
 from pcsim.plot.panels import legend_above, time_label
 from pcsim.plot.style import BLUE, COLOURS, GREEN, GREY, VERMILION, axes, plain
 from pcsim.result.learnt import Learnt
+from pcsim.support.checks import chosen
 
 _MOST_LINES, _MOST_ARROWS, _MOST_LABELS = 200, 150, 40
 

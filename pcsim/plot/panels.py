@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pcsim.checks import chosen
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.plot.style import COLOURS, plain
 from pcsim.result.result import Result
+from pcsim.support.checks import chosen
 
 Results = Result | Sequence[Result]
 ALL = slice(None)

@@ -11,9 +11,9 @@ from scipy.special import ndtri
 from pcsim import bmr
 from pcsim.bmr.checks import real_array
 from pcsim.bmr.distribution import Distribution
-from pcsim.checks import whole_number
 from pcsim.errors import InputError
 from pcsim.plot.style import BLUE, GREY, VERMILION, axes, plain
+from pcsim.support.checks import whole_number
 
 __all__ = ["inclusion", "model_probabilities", "parameters"]
 

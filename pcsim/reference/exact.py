@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from pcsim.data.trial import Trial
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
-from pcsim.gaussian.invariant import InvariantSystem
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import condition
 from pcsim.model.model import Model

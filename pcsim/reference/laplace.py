@@ -8,12 +8,12 @@ from pcsim.data.trial import Trial
 from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import condition, stacked_steps
 from pcsim.model.model import Model
-from pcsim.progress import track
 from pcsim.reference.path import Problem
 from pcsim.reference.recovery import RecoveringWindow
 from pcsim.reference.static import static_posterior
 from pcsim.reference.window import not_converged, summarise
 from pcsim.result.estimate import Estimate
+from pcsim.support.progress import track
 
 Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, channel), and surprises
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.data.trial import Trial
-from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.routes import Interval, Route
-from pcsim.gaussian.varying import VaryingSystem
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.routes import Interval, Route
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.model.model import Model
 from pcsim.reference.curvature import Curvature
 

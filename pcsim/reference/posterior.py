@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.checks import number, one_of, whole_number
 from pcsim.data.trial import Trial
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
+from pcsim.support.checks import number, one_of, whole_number
 
 
 class Settings(NamedTuple):

@@ -4,10 +4,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from pcsim.progress import track
 from pcsim.reference.mode import MOST_ITERATIONS
 from pcsim.reference.path import Problem
 from pcsim.reference.window import not_converged
+from pcsim.support.progress import track
 
 _BATCH_ENTRIES = 2_000_000
 _TOLERANCE = 1e-7  # posterior s.d.

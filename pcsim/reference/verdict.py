@@ -9,16 +9,16 @@ from contextlib import suppress
 import numpy as np
 
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import Manner, extended_innovations
-from pcsim.gaussian.latents import Clock, Latents
 from pcsim.model.model import Model
 from pcsim.reference.fallback import AGREED, NEARBY, fall_back
 from pcsim.reference.laplace import laplace_posterior
 from pcsim.reference.particles.ensemble import MEMORY
 from pcsim.reference.particles.runs import Particles, Runs
 from pcsim.result.estimate import Estimate
-from pcsim.threads import one_thread
+from pcsim.support.threads import one_thread
 
 _EVIDENCE_AGREED = 0.2  # the standard error within which the runs agree, in nats per root sample
 _FEW_ROWS = 10  # rows' worth of the `AGREED` error that nearby rows may overspend before a second method is asked

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcsim import __version__
-from pcsim.files import PathLike, replacing
+from pcsim.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,14 +11,14 @@ from scipy.special import ndtri
 
 from pcsim.bmr import Gaussian
 from pcsim.bmr.tables import Tabulated
-from pcsim.checks import number
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
-from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.result import NotGivenError, Result, current_versions
 from pcsim.result.whiteness import Whiteness
+from pcsim.support.checks import number
+from pcsim.support.files import PathLike
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -10,12 +10,12 @@ import xarray as xr
 from pcsim.data.export import checked_suffix, write_table
 from pcsim.data.netcdf import write_netcdf
 from pcsim.data.trial import Trial
-from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.learnt import Learnt
 from pcsim.result.storage import to_json
 from pcsim.result.whiteness import Whiteness
+from pcsim.support.files import PathLike
 
 _TRIAL_DIMS = {"observed": ("sample", "channel"), "inputs": ("sample", "input")}
 

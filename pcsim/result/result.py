@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.checks import chosen
 from pcsim.data.labels import Labels, channel_dim, labelled, padded
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError, within_memory
-from pcsim.extras import require
-from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.result.estimate import PROBABILITIES, Estimate
+from pcsim.support.checks import chosen
+from pcsim.support.extras import require
+from pcsim.support.files import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,10 +13,10 @@ from pcsim.data.labels import Parts, labelled, times_of, unlabelled
 from pcsim.data.netcdf import read_netcdf, stored_kind, write_netcdf
 from pcsim.data.trial import Trial
 from pcsim.errors import DataError, InputError, within_memory
-from pcsim.files import PathLike
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result
+from pcsim.support.files import PathLike
 
 # Each kind of stored result, and the "module:function" that makes it from the file's groups.
 READERS = {"inference": "pcsim.result.storage:from_groups", "learnt": "pcsim.result.learnt_storage:from_groups"}

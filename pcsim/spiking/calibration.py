@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim import simulation
-from pcsim.circuit.spiking.code import Pools
-from pcsim.circuit.spiking.held import Held
-from pcsim.circuit.spiking.ranges import Demand, Gauged, pools_for, share_out
-from pcsim.circuit.spiking.shares import held_claims
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import ModelError
-from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.model import Model
+from pcsim.spiking.code import Pools
+from pcsim.spiking.held import Held
+from pcsim.spiking.ranges import Demand, Gauged, pools_for, share_out
+from pcsim.spiking.shares import held_claims
 
 _SPARE = 1.2  # a pool of n pairs keeps this many times √n in reserve, if it is not tiny
 _RUNS, _SAMPLES = 10, 3000  # simulated runs, or fewer once they hold this many samples

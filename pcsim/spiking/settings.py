@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from pcsim import limits
-from pcsim.checks import number, whole_number
-from pcsim.circuit.spiking.code import Biology
 from pcsim.errors import InputError
-from pcsim.planning import check_settings
+from pcsim.run.planning import check_settings
+from pcsim.spiking.code import Biology
+from pcsim.support import limits
+from pcsim.support.checks import number, whole_number
 
 _LONGEST_DELAY = 0.003
 DEFAULTS: dict[str, Any] = {

@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import whole_number
-from pcsim.circuit.plan import Plan
-from pcsim.circuit.sampled.plan import SampledPlan
-from pcsim.circuit.spiking.code import Pools
-from pcsim.circuit.spiking.held import HeldInference
-from pcsim.circuit.spiking.held_wiring import DESCENT_STEP, chain_order, slowness_for, sweep_for
-from pcsim.circuit.spiking.plan import SpikingPlan
-from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.model.model import Model
-from pcsim.refining import run_intervened, run_refined
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
-from pcsim.running import Recorded, run_plan
+from pcsim.run.refining import run_intervened, run_refined
+from pcsim.run.running import Recorded, run_plan
+from pcsim.schemes.plan import Plan
+from pcsim.schemes.sampled.plan import SampledPlan
 from pcsim.spiking.calibration import Survey, imagined
+from pcsim.spiking.code import Pools
+from pcsim.spiking.held import HeldInference
+from pcsim.spiking.held_wiring import DESCENT_STEP, chain_order, slowness_for, sweep_for
+from pcsim.spiking.plan import SpikingPlan
+from pcsim.spiking.ranges import Gauged
 from pcsim.spiking.settings import Settings, check_size, checked
 from pcsim.spiking.verdict import check_followed, describe, widened
+from pcsim.support.checks import whole_number
 
 
 def infer_spiking(

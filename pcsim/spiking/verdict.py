@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pcsim.circuit.spiking.code import Pools
-from pcsim.circuit.spiking.held import HeldInference
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
+from pcsim.spiking.code import Pools
+from pcsim.spiking.held import HeldInference
 from pcsim.spiking.settings import Settings
 
 _ASTRAY_SHARE, _ASTRAY_SDS = 0.25, 3  # an estimate is astray past both: of the signal's spread, and its s.d.s

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.checks import check_model
-from pcsim.circuit.plan import Plan
-from pcsim.circuit.spiking.held import Held
-from pcsim.circuit.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
-from pcsim.circuit.spiking.plan import SpikingPlan
-from pcsim.circuit.spiking.ranges import Gauged
 from pcsim.data.trials import as_trials
 from pcsim.errors import InputError, NumericalError
 from pcsim.learning.plans import WakingPlan
 from pcsim.learning.waking import wake_circuit
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
+from pcsim.schemes.plan import Plan
 from pcsim.spiking.calibration import Survey
+from pcsim.spiking.held import Held
+from pcsim.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
+from pcsim.spiking.plan import SpikingPlan
+from pcsim.spiking.ranges import Gauged
 from pcsim.spiking.settings import Settings, check_size, checked
 from pcsim.spiking.verdict import describe
+from pcsim.support.checks import check_model
 
 _ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
 

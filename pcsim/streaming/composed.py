@@ -6,13 +6,31 @@ import numpy as np
 from numba import types
 from numba.experimental import structref
 
-from pcsim.circuit.sampled.gains import InvariantGains
-from pcsim.compiling import compiled
-from pcsim.gaussian.lanes import WIDTH, load, mix, store
-from pcsim.gaussian.roots import FAST, across, add_scaled, dot, padded_zeros, whole_lanes
-from pcsim.gaussian.sheet import as_noted, conclude, move, new_sheet, note, observe, root_and_flat, show, spend
+from pcsim._kernels import (
+    FAST,
+    WIDTH,
+    across,
+    add_scaled,
+    as_noted,
+    conclude,
+    dot,
+    load,
+    mix,
+    move,
+    new_sheet,
+    note,
+    observe,
+    padded_zeros,
+    root_and_flat,
+    show,
+    spend,
+    store,
+    whole_lanes,
+)
+from pcsim.schemes.sampled.gains import InvariantGains
 from pcsim.streaming.response import measure_response
 from pcsim.streaming.window import WindowPlan
+from pcsim.support.compiling import compiled
 
 _HUGE = 1e100  # past this a sample is stepped, so that any divergence is named
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.sampled.gains import InvariantGains
 from pcsim.engines.composition import worth_composing
 from pcsim.gaussian.kalman import Update
+from pcsim.schemes.sampled.gains import InvariantGains
 from pcsim.streaming.window import WindowPlan
 
 _LARGE = 2.0**100  # a sample at which constant terms cost no digits

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from pcsim import limits
-from pcsim.checks import check_model, number, whole_number
 from pcsim.circuit.network import Diverged
-from pcsim.circuit.plan import Refine
-from pcsim.circuit.sampled.gains import Gains, InvariantGains
-from pcsim.circuit.sampled.schedule import LONGEST
 from pcsim.errors import DataError, InputError, NumericalError, within_memory
 from pcsim.model.model import Model
-from pcsim.planning import scheme_with
-from pcsim.refining import REFINEMENTS
-from pcsim.running import explained
+from pcsim.run.planning import scheme_with
+from pcsim.run.refining import REFINEMENTS
+from pcsim.run.running import explained
+from pcsim.schemes.plan import Refine
+from pcsim.schemes.sampled.gains import Gains, InvariantGains
+from pcsim.schemes.sampled.schedule import LONGEST
 from pcsim.streaming.composed import Composed
 from pcsim.streaming.reading import Reading, Taken
 from pcsim.streaming.response import worth_measuring
 from pcsim.streaming.samples import SampleReader
 from pcsim.streaming.settled import Settled
 from pcsim.streaming.window import WindowPlan, same_interval
+from pcsim.support import limits
+from pcsim.support.checks import check_model, number, whole_number
 
 _RECENT = 15  # intervals from which the usual one is judged
 _OPTIMISM = 8  # an interval is expected to hold for this many times as long as it has so far

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Port, Probe
-from pcsim.circuit.sampled.gains import Gains
-from pcsim.circuit.sampled.plan import SampledPlan
-from pcsim.circuit.sampled.schedule import Schedule
 from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock
 from pcsim.engines.native import Machine
 from pcsim.errors import InputError
-from pcsim.gaussian.latents import Clock
 from pcsim.model.model import Model
+from pcsim.schemes.sampled.gains import Gains
+from pcsim.schemes.sampled.plan import SampledPlan
+from pcsim.schemes.sampled.schedule import Schedule
 
 
 class _GivenClock(Clock):

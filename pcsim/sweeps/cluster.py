@@ -18,7 +18,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, Security, as_completed
 
 from pcsim.errors import Error, InputError
-from pcsim.extras import require
+from pcsim.support.extras import require
 from pcsim.sweeps.specification import Outcome, Specification
 
 _LOOPBACK = "127.0.0.1"

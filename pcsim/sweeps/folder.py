@@ -7,8 +7,8 @@ from typing import Any
 
 from pcsim.data.netcdf import read_netcdf, write_netcdf
 from pcsim.errors import DataError
-from pcsim.files import replacing
 from pcsim.result.storage import to_json
+from pcsim.support.files import replacing
 from pcsim.sweeps.specification import Outcome, Specification
 
 FORMAT = 1

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from pcsim.errors import InputError
-from pcsim.extras import require
 from pcsim.inference import infer
 from pcsim.result.result import Result
 from pcsim.result.scores import compare
+from pcsim.support.extras import require
 
 Score = Callable[[Result, xr.Dataset], Mapping[str, Any]]
 

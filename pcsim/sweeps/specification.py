@@ -15,9 +15,9 @@ from pcsim.model.model import Model
 from pcsim.result.result import Result, current_versions
 from pcsim.result.storage import to_json
 from pcsim.simulation import simulate
+from pcsim.support.threads import one_thread
 from pcsim.sweeps import grid
 from pcsim.sweeps.scores import Score, as_numbers, default_scores
-from pcsim.threads import one_thread
 
 Outcome = dict[str, Any]  # "scores", or else "failure" and whether the input was "refused"
 

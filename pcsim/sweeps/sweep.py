@@ -11,18 +11,19 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pcsim import __version__, limits
-from pcsim.checks import check_model, whole_number
+from pcsim import __version__
 from pcsim.data.export import write_table
 from pcsim.data.recording import read_data
 from pcsim.data.trials import as_dataset, as_time, input_values
 from pcsim.errors import InputError, within_memory
-from pcsim.extras import require
-from pcsim.files import PathLike
 from pcsim.model.model import Model
-from pcsim.progress import track
 from pcsim.result.result import Result
 from pcsim.result.storage import to_json
+from pcsim.support import limits
+from pcsim.support.checks import check_model, whole_number
+from pcsim.support.extras import require
+from pcsim.support.files import PathLike
+from pcsim.support.progress import track
 from pcsim.sweeps import folder as disk
 from pcsim.sweeps import grid
 from pcsim.sweeps.scores import Score, fingerprint

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcsim
-from pcsim.circuit.continuous.plan import ContinuousPlan, LocalPlan
 from pcsim.circuit.network import Port
 from pcsim.data.trials import as_trials
 from pcsim.engines import kernel
 from pcsim.engines.native import Machine
+from pcsim.schemes.generalised.plan import ContinuousPlan, LocalPlan
 from tests.oracles import flows
 from tests.oracles.dense_posterior import random_model
 from tests.oracles.linear import as_model

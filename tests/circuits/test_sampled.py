@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcsim
-from pcsim import running
-from pcsim.circuit.sampled.plan import SampledPlan
 from pcsim.data.trials import as_trials
 from pcsim.engines import native
+from pcsim.run import running
+from pcsim.schemes.sampled.plan import SampledPlan
 from tests.oracles import dense_posterior as dense
 from tests.oracles.dense_chain import chain_estimator, surprise
 from tests.oracles.linear import as_data, as_model, golden_convolution, roll_rate_score

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
 import pcsim
-from pcsim.circuit.sampled import path_gains
+from pcsim.schemes.sampled import path_gains
 from tests.circuits.test_sampled import gap
 from tests.oracles.nonlinear import golden_case, song, swing, three_levels, tuned_kalman
 

@@ -91,7 +91,7 @@ def test_text_that_is_not_utf8_is_refused(tmp_path):
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("pcsim.limits.TABLE_BYTES", 10)
+    monkeypatch.setattr("pcsim.support.limits.TABLE_BYTES", 10)
     with pytest.raises(pcsim.DataError, match="limit of 10 bytes"):
         read_table(saved(tmp_path, CLEAN))
 
@@ -104,7 +104,7 @@ def test_compressed_text_loads_unless_cut_short_or_too_long(ending, library, tim
         pcsim.read_data(path, timed)
     path.write_bytes(packed)
     assert pcsim.read_data(path, timed)["u"].values.tolist() == [[3], [4], [5]]
-    monkeypatch.setattr("pcsim.limits.TABLE_BYTES", 500)
+    monkeypatch.setattr("pcsim.support.limits.TABLE_BYTES", 500)
     with pytest.raises(pcsim.DataError, match="limit of 500 bytes"):
         pcsim.read_data(path, timed)
 

@@ -12,7 +12,7 @@ from scipy.linalg import expm
 
 from pcsim.circuit.network import SPIKE, Circuit, Diverged, Firing, Phase, Population, Port, Probe, Projection
 from pcsim.engines import native
-from pcsim.running import ENGINES
+from pcsim.run.running import ENGINES
 
 STEP, STEPS = 1e-3, 50
 each_engine = pytest.mark.parametrize("engine", ENGINES)

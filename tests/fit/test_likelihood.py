@@ -9,9 +9,9 @@ from scipy.stats import multivariate_normal
 
 import pcsim
 from pcsim.data.trials import as_trials
+from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.score import Replayed
 from pcsim.gaussian import settled
-from pcsim.gaussian.likelihood import TrialsLikelihood
-from pcsim.gaussian.score import Replayed
 from pcsim.model.spectral import spectral_chain
 from pcsim.model.unknowns import Unknowns
 

@@ -11,12 +11,12 @@ from scipy.stats import norm
 import pcsim
 from benchmarks.nonlinear_problems import problems
 from pcsim.data.trials import as_trials
-from pcsim.gaussian.anchors import Anchor
-from pcsim.gaussian.crossing import crossing
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.varying import VaryingSystem
+from pcsim.estimation.anchors import Anchor
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.gaussian.extended import Manner, carry, extended_innovations
-from pcsim.gaussian.latents import Clock, Latents
-from pcsim.gaussian.likelihood import TrialsLikelihood
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.unknowns import Unknowns
 
 PROBLEMS = problems()

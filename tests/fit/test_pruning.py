@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 
 import pcsim
 from benchmarks import networks
-from pcsim.gaussian.swept import SweptScore
+from pcsim.estimation.adjoint.score import SweptScore
 
 
 def test_the_best_regression_is_found_with_its_exact_evidence(regression):

@@ -9,9 +9,9 @@ from scipy.integrate import quad, solve_ivp
 from scipy.stats import norm
 
 import pcsim
-from pcsim import limits
 from pcsim.data.trials import as_trials
 from pcsim.reference.laplace import laplace_posterior
+from pcsim.support import limits
 
 TIME = np.arange(9.0)
 

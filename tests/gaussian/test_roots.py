@@ -4,8 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.linalg import expm, solve_continuous_lyapunov
 
-from pcsim.gaussian.exponential import discretise
-from pcsim.gaussian.roots import triangularise
+from pcsim._kernels import triangularise
+from pcsim.discretisation.exponential import discretise
 
 
 @given(st.integers(0, 9), st.integers(0, 9), st.integers(0, 4), st.floats(0, 1), st.integers(0, 999))

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import pcsim
-from pcsim import refining
 from pcsim.data.trials import as_trials
-from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning import replay
 from pcsim.model.unknowns import Unknowns
-from pcsim.running import run_plan
+from pcsim.run import refining
+from pcsim.run.running import run_plan
 
 PAIR = np.array([[0, 0.6, 0], [0.6, 0, 0], [0, 0, 0]])
 

@@ -6,7 +6,7 @@ import pytest
 import pcsim
 from benchmarks.nonlinear_problems import problems
 from pcsim.data.trials import as_trials
-from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
 

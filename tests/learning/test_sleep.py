@@ -5,13 +5,14 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import pcsim
-from pcsim import limits, refining
 from pcsim.data.trials import as_trials
 from pcsim.engines import native
-from pcsim.gaussian.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
-from pcsim.running import run_plan
+from pcsim.run import refining
+from pcsim.run.running import run_plan
+from pcsim.support import limits
 
 
 def test_it_finds_the_wiring_and_agrees_with_the_reference(network, day, slept, chain):

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import pcsim
-from pcsim import limits
+from pcsim.support import limits
 
 A = np.array([[1.0, 2.0], [3.0, 5.0]])
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
+from pcsim.support.compiling import compiled
 
 _BINS, _TRIED_AXES, _DEEPEST = 24, 3, 5
 _LEAF = 6  # distinct particles in a neighbourhood

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.data.trial import Trial
-from pcsim.gaussian.latents import Clock
+from pcsim.discretisation.latents import Clock
 from pcsim.model.model import Model
 from pcsim.model.noise import Held
 from pcsim.reference.particles.cells import Cloud, cloud_of, jitter_cell

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
 from pcsim.model.operations import DIVIDE, MAX, MIN, MULTIPLY, POWER, apply
 from pcsim.model.tape import Tape
+from pcsim.support.compiling import compiled
 
 _BLOCK = 128  # particles that share their steps
 _SHORTEST = 1e-7  # of a stretch: a particle that needs shorter steps has diverged, or left the equations' domain

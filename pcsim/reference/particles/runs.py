@@ -14,10 +14,10 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
-from pcsim.progress import track
 from pcsim.reference.particles.ensemble import Ensemble, State
 from pcsim.reference.particles.filtering import JITTERS, ParticleFilter
 from pcsim.reference.particles.summary import Row, unknown_row
+from pcsim.support.progress import track
 
 # At effort 1, in particles times the arithmetic of their steps: what a sample usually gets; the reserve for
 # hard stretches; and what each sample adds to it.

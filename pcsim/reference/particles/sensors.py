@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import block_diag
 
-from pcsim.gaussian.exponential import discretise
-from pcsim.gaussian.latents import per_channel
+from pcsim.discretisation.exponential import discretise
+from pcsim.discretisation.latents import per_channel
 from pcsim.model.noise import Chain, Held
 from pcsim.reference.particles.space import Space
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcsim.discretisation.latents import Latents, Source, per_channel
+from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
-from pcsim.gaussian.latents import Latents, Source, per_channel
-from pcsim.gaussian.varying import VaryingSystem
 from pcsim.model.algebra import Sum
 from pcsim.model.model import Model
 from pcsim.model.noise import Chain, Held

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.compiling import compiled
+from pcsim.support.compiling import compiled
 
 # The effective share of the particles that a whole likelihood must leave, and that a stage does.
 _WHOLE, _STAGE = 0.1, 0.25

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim import limits
-from pcsim.gaussian.routes import too_many_steps
-from pcsim.gaussian.segments import chain_maps
+from pcsim.discretisation.routes import too_many_steps
+from pcsim.discretisation.segments import chain_maps
 from pcsim.model.noise import Chain
 from pcsim.model.switches import Switches
 from pcsim.model.tape import Tape
 from pcsim.reference.particles.flow import Route, follow
 from pcsim.reference.particles.space import Space
+from pcsim.support import limits
 
 _MOST_PIECES = 32  # in one stretch; a longer interval has several stretches
 # Leaving out every other node may move the states by this share of what the noise does in all. Simpson's rule

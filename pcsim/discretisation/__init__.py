@@ -1,0 +1,1 @@
+"""From a model in continuous time to its steps between samples."""

@@ -1,0 +1,180 @@
+"""Carrying a belief across one interval of any flow, in a fixed number of Runge-Kutta steps.
+
+Steps that are the same at all values of the weights, or that move with a switch, keep a likelihood smooth in them.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pcsim._kernels import add_scaled, cut, dot, paste
+from pcsim.discretisation.grids import even_edges, lay_out, step_edges
+from pcsim.discretisation.integration import integrate, sensitivities
+from pcsim.discretisation.invariant import distinct_rows
+from pcsim.discretisation.latents import Clock
+from pcsim.discretisation.routes import too_many_steps
+from pcsim.discretisation.segments import PART_STEPS, dense
+from pcsim.discretisation.varying import VaryingSystem
+from pcsim.model.tape import Slopes, Tape
+from pcsim.support import limits
+from pcsim.support.compiling import compiled
+
+# A gap longer than this is crossed in short pieces, however fine the steps. In long ones a bent belief hops about,
+# and the likelihood with it.
+_GAP_TICKS, _PIECE_TICKS = 16, 2
+_STRETCH_STEPS = 32  # between two cuts, enough for the pulse or wave itself
+_WORTH_FOLDING = 3000  # samples times nodes
+_KEPT_MODELS, _KEPT_VALUES = 12, 1_000_000
+_KEPT: WeakKeyDictionary[Clock, dict[tuple, list]] = WeakKeyDictionary()
+_KEPT_CUTS: WeakKeyDictionary[Clock, tuple[tuple, tuple[np.ndarray, np.ndarray]]] = WeakKeyDictionary()
+
+
+class Crossing(NamedTuple):
+    """An interval of a model whose noises are chains, as equal `pieces` of even `steps`. With none, no time passes.
+
+    Attributes:
+        rates, slopes: the flow, alone and with its Jacobian. The first may have its `weights` folded in.
+        substeps: steps per tick.
+        even: the steps' edges, if it is one piece with no cuts.
+        along, after: as in `Segment`, for one piece.
+        held: the latents of white causes, which last until the final piece has ended.
+        modes: (driving noise channel, column of `along`), the part of each that moves the states most.
+        shares: (mode,), the variance that a channel gives the states within a piece, over its mode's.
+        start_sd: (state,).
+    """
+
+    rates: Tape
+    slopes: Slopes
+    weights: np.ndarray
+    pieces: int
+    steps: int
+    substeps: int
+    duration: float
+    even: np.ndarray
+    noise_nodes: int
+    along: np.ndarray
+    after: np.ndarray
+    held: np.ndarray
+    modes: np.ndarray
+    shares: np.ndarray
+    start_sd: np.ndarray
+
+
+def crossing(system: VaryingSystem, length: float, substeps: int) -> Crossing:
+    """For `length` ticks, at `substeps` per tick."""
+    latents, flow, segments = system.latents, system.dynamics.flow, system.segments
+    steps, most = math.ceil(substeps * length - 1e-9), min(PART_STEPS, 4 * segments.most_steps)
+    pieces = max(math.ceil(length / _PIECE_TICKS) * (length > _GAP_TICKS), math.ceil(steps / most)) if steps else 0
+    if pieces > 1:
+        steps = 4 * math.ceil(steps / pieces / 4)
+    along, after, count = np.zeros((latents.noise_channels, 0)), np.zeros((latents.states.start, 0)), 1
+    if pieces:
+        segment = segments.at((), length / pieces, segments.steps(length / pieces, steps), True)
+        along, after, count = *map(np.ascontiguousarray, map(dense, (segment.along, segment.after))), segment.nodes
+    nodes = along.reshape(count, latents.noise_channels, along.shape[1])
+    simpson = np.where(np.arange(len(nodes)) % 2, 4.0, 2.0)
+    simpson[0] = 1
+    driving = nodes.any((0, 2))
+    # A Brownian path's first principal component, which holds 8/π² of its variance.
+    modes = np.einsum("n,ncs->cs", simpson * np.cos(np.linspace(0, np.pi / 2, len(nodes))), nodes[:, driving])
+    shares = np.where((latents.white[driving] != 0).any(1), np.pi**2 / 8, 1.0)
+    start_sd = latents.given_start()[1].diagonal()[latents.states].copy()
+    parts = even_edges(steps or 1), count, along, after, latents.held, np.ascontiguousarray(modes), shares, start_sd
+    return Crossing(flow.tape, flow.slopes, system.weights, pieces, steps, substeps, length * latents.tick, *parts)
+
+
+def cuts_of(system: VaryingSystem, clock: Clock, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Switches.each` for a trial, kept while only other weights change."""
+    switches = system.switches
+    if not switches.possible:
+        return switches.each(begin, end)
+    key = (system.dynamics, switches.felt.tobytes(), hash(begin.tobytes()), hash(end.tobytes()))
+    if _KEPT_CUTS.get(clock, (None,))[0] != key:
+        _KEPT_CUTS[clock] = key, switches.each(begin, end)
+    return _KEPT_CUTS[clock][1]
+
+
+def crossings(system: VaryingSystem, time: np.ndarray, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
+    """Each run of samples at equal intervals, with that interval."""
+    flow, weights = system.dynamics.flow, system.weights
+    if substeps * clock.lengths.max() > limits.INTEGRATION_STEPS:
+        row = clock.lengths.argmax()
+        raise too_many_steps(*time[row - 1 : row + 1])
+    own: dict[str, Any] = {"weights": weights}
+    if len(clock.lengths) * len(flow.tape.codes) > _WORTH_FOLDING and len(clock.lengths) > 100:
+        own |= {"rates": flow.fixed(weights).tape}
+    for rows, way in _recalled(system, clock, substeps):
+        yield rows, way._replace(**own)
+
+
+def _recalled(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
+    """Uneven times need a crossing for every sample, so they are kept for models that differ only in weights."""
+    latents, kept = system.latents, _KEPT.setdefault(clock, {})
+    noises = [(s.span.stop, s.variable.smoothness, s.mixing.tobytes()) for s in latents.sources]
+    key = (system.dynamics, substeps, latents.white.tobytes(), latents.given_start()[1].tobytes(), *noises)
+    if key in kept:
+        yield from kept[key]
+        return
+    made, size = [], 0
+    edges = np.flatnonzero(np.diff(distinct_rows(clock.lengths[:, None])[1], prepend=-1, append=-1))
+    for first, last in zip(edges, edges[1:]):
+        run = slice(first, last), crossing(system, clock.lengths[first], substeps)
+        if (size := size + run[1].along.size + 200) < _KEPT_VALUES:
+            made.append(run)
+        yield run
+    if size < _KEPT_VALUES:
+        kept[key] = made
+        if len(kept) > _KEPT_MODELS:
+            del kept[next(iter(kept))]
+
+
+@compiled()
+def piece_of(way: Crossing, piece: int, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A piece's edges, and its `after`."""
+    shares = min(way.substeps, max(_STRETCH_STEPS, way.steps * way.pieces // (1 + len(cuts))))
+    edges, after = step_edges(piece / way.pieces, (piece + 1) / way.pieces, way.steps, cuts, shares), way.after.copy()
+    if piece < way.pieces - 1:
+        for i in way.held:
+            for j in range(after.shape[1]):
+                after[i, j] = i == j
+    return edges, after
+
+
+@compiled()
+def path_of(
+    along: np.ndarray, noise_nodes: int, edges: np.ndarray, given: np.ndarray, begin: np.ndarray, end: np.ndarray
+) -> np.ndarray:
+    """[noises, inputs, time] at each node of a piece, `given` the noises' latents and any draws."""
+    noises = np.empty((noise_nodes, len(along) // noise_nodes))
+    for node in range(noise_nodes):
+        for i in range(noises.shape[1]):
+            noises[node, i] = dot(given, along[node * noises.shape[1] + i])
+    return lay_out(noises, edges, begin, end)
+
+
+@compiled(error_model="numpy")
+def cross(
+    way: Crossing, edges: np.ndarray, after: np.ndarray, mean: np.ndarray, path: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the latents `mean` end along their `path` over a piece, and the slopes of that in them and in the draws."""
+    size, chains, flow = len(mean), len(after), way.slopes
+    states, noises = size - chains, len(way.along) // way.noise_nodes
+    state, _, stages, _ = integrate(
+        flow.tape, states + len(flow.rows), mean[chains:].copy(), path, way.weights, edges, way.duration
+    )
+    on_state, on_noise = sensitivities(stages, flow.rows, flow.columns, noises, way.noise_nodes, edges, way.duration)
+    prior, lean = np.empty(size), np.zeros((size, after.shape[1]))
+    paste(lean, 0, 0, after)
+    for i in range(size):
+        prior[i] = dot(mean[:chains], after[i]) if i < chains else state[i - chains]
+    for row in range(len(way.along)):
+        for i in range(states):
+            if on_noise[row, i] != 0:
+                add_scaled(lean[chains + i], on_noise[row, i], way.along[row])
+    matrix = np.zeros((size, size))
+    paste(matrix, 0, 0, cut(lean, 0, 0, size, chains))
+    paste(matrix, chains, chains, on_state.T)
+    return prior, matrix, cut(lean, 0, chains, size, lean.shape[1] - chains)

@@ -1,0 +1,153 @@
+"""A wide start, filtered from where the trial turns out to have begun.
+
+A filter that starts wide linearises its first samples in the wrong place, and if the states have little noise
+it never forgets that. So the start's prior is split in two. The filter runs from the narrow part, set at an
+anchor. The wide part is integrated out afterwards, by regressing the errors on how they lean on the anchor.
+In a linear model the anchor makes no difference.
+"""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim._kernels import dot, paste, product
+from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.varying import VaryingSystem
+from pcsim.errors import NumericalError
+from pcsim.gaussian.extended import Manner, extended_innovations
+from pcsim.gaussian.innovations import Carried, Innovations
+from pcsim.gaussian.kalman import update
+from pcsim.support.compiling import compiled
+
+_HORIZON = 150  # samples that are enough to place a start
+_SHARES = (0.5, 0.1, 0.02, 0.004)
+# Nats within which the plain start is taken, and the wider of two shares. They bear more change in the weights.
+_PLAIN, _SAME, _EXACT = 4.0, 1.0, 0.05
+_DRAWS, _DRAWN_SHARE, _STEPS = 24, 0.15, 6
+
+
+class Anchor(NamedTuple):
+    """The filter starts at `place` (state,) with `share` of the start's spread; both are in units of `start_sd`.
+
+    With a `share` of 0 the start is known, and there is nothing to integrate out.
+    """
+
+    share: float
+    place: np.ndarray
+
+    @property
+    def rest(self) -> float:
+        return math.sqrt(1 - self.share**2)
+
+    def start(self, latents: Latents) -> tuple[Carried, np.ndarray]:
+        """The narrow start, and how a unit of each wide direction moves it (latent, state)."""
+        mean, root, flat = latents.given_start()
+        moves = self.rest * root[:, latents.states]
+        root[:, latents.states] *= self.share
+        return (mean + moves @ (self.rest * self.place), root, flat), moves
+
+    def narrow(self, latents: Latents, trial: Trial, clock: Clock, manner: Manner) -> Innovations:
+        """The innovations from the narrow start."""
+        start, moves = self.start(latents)
+        return extended_innovations(latents, trial, clock, start, manner, moves if self.share else None)
+
+    def released(self, narrow: Innovations) -> tuple[Innovations, np.ndarray]:
+        """The innovations under the whole prior, from those of the narrow start; and the likeliest `place`."""
+        if not self.share:
+            return narrow, self.place
+        errors, whiten, surprise = narrow.errors.copy(), narrow.whiten.copy(), narrow.surprise.copy()
+        away = -self.rest * self.place
+        _regress(errors, whiten, surprise, narrow.leans, away)
+        return Innovations(errors, whiten, narrow.slot, surprise), self.place + away / self.rest
+
+
+@compiled()
+def _regress(errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray, leans: np.ndarray, away: np.ndarray) -> None:
+    """Filter a constant with mean `away` and unit variance, which the errors see through `leans`. All in place."""
+    channels = errors.shape[1]
+    root, flat, unit = np.eye(len(away)), np.zeros((len(away), 0)), np.eye(channels)
+    seen, miss = np.empty(channels, np.bool_), np.empty(channels)
+    for k in range(len(errors)):
+        for c in range(channels):
+            seen[c], miss[c] = whiten[k, c, c] > 0, errors[k, c] - dot(leans[k, c], away)
+            surprise[k] -= 0.5 * (errors[k, c] ** 2 + seen[c] * np.log(2 * np.pi))
+        step = update(root, flat, leans[k], unit, seen)
+        for c in range(channels):
+            errors[k, c] = dot(step.whiten[c], miss)
+        surprise[k] += step.constant + 0.5 * dot(errors[k], errors[k])
+        paste(whiten[k], 0, 0, product(step.whiten, whiten[k]))
+        for i in range(len(away)):
+            away[i] += dot(step.gain[i], errors[k])
+        root = step.root
+
+
+class _Tried(NamedTuple):
+    """`cost` is of the start and samples together, and `surprise` of the samples alone, in nats."""
+
+    anchor: Anchor
+    cost: float
+    surprise: float
+    fits: bool
+    likeliest: np.ndarray
+
+
+def find_anchor(
+    latents: Latents, trial: Trial, clock: Clock, manner: Manner, near: np.ndarray
+) -> tuple[Anchor | None, np.ndarray]:
+    """The anchor that best predicts a trial's first samples, or None if the plain start does as well; and the
+    likeliest place.
+
+    If the errors stay too large `near` the place given, others all over the prior are tried.
+    """
+    trial, clock = trial.until(_HORIZON), clock.part(slice(_HORIZON))
+
+    def attempt(anchor: Anchor) -> _Tried:
+        try:
+            narrow = anchor.narrow(latents, trial, clock, manner)
+        except NumericalError:
+            return _Tried(anchor, math.inf, math.inf, False, anchor.place)
+        whole, likeliest = anchor.released(narrow)
+        cost = narrow.surprise.sum() + 0.5 * anchor.rest**2 * anchor.place @ anchor.place
+        count = np.count_nonzero(whole.errors)
+        fits = (whole.errors**2).sum() <= count + 4 * math.sqrt(2 * count)
+        return _Tried(anchor, cost, whole.surprise.sum(), fits, likeliest)
+
+    def settled(anchor: Anchor, steps: int = _STEPS) -> _Tried:
+        """Gauss-Newton steps, each shortened until it pays."""
+        best, length = attempt(anchor), 1.0
+        for _ in range(steps):
+            step = length * (best.likeliest - best.anchor.place)
+            if np.abs(step).max() < 0.03 * anchor.share:
+                break
+            tried = attempt(Anchor(anchor.share, best.anchor.place + step))
+            best, length = (tried, 1.0) if tried.cost < best.cost else (best, length / 3)
+        return best
+
+    def narrowed(place: np.ndarray, shares: tuple[float, ...]) -> list[_Tried]:
+        rungs = []
+        for share in shares:
+            rungs.append(settled(Anchor(share, place)))
+            place = rungs[-1].anchor.place
+        return rungs
+
+    rungs = narrowed(near, _SHARES[1:] if near.any() else _SHARES)
+    if not min(rungs, key=lambda rung: rung.surprise).fits:
+        places = np.random.default_rng(0).standard_normal((_DRAWS, len(near)))
+        drawn = min((settled(Anchor(_DRAWN_SHARE, place), 2) for place in places), key=lambda tried: tried.cost)
+        rungs += narrowed(drawn.anchor.place, _SHARES[1:])
+    best = min(rungs, key=lambda rung: rung.surprise)
+    least, narrowest, place = best.surprise, rungs[-1].surprise, best.anchor.place
+    if narrowest < least + _PLAIN and not crossing(VaryingSystem(latents), 1.0, 1).modes.size:
+        # With no noise on the states, a narrow start needs no filtering at all, and so is exact.
+        return next(rung.anchor for rung in rungs if abs(rung.surprise - narrowest) < _EXACT), place
+    with suppress(NumericalError):
+        if (
+            math.isinf(least)
+            or extended_innovations(latents, trial, clock, "diffuse", manner).surprise.sum() < least + _PLAIN
+        ):
+            return None, place
+    return max((rung.anchor for rung in rungs if rung.surprise < least + _SAME), key=lambda each: each.share), place

@@ -1,0 +1,1 @@
+"""Running a circuit on an engine, and recording it."""

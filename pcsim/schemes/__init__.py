@@ -1,0 +1,1 @@
+"""The ways to turn a model into a circuit, one to a folder."""

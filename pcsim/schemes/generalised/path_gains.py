@@ -1,0 +1,76 @@
+"""The `continuous` scheme's gain for models whose slopes depend on the circuit's own path, or on time."""
+
+import math
+
+import numpy as np
+
+from pcsim._kernels import narrow
+from pcsim.circuit.network import Changes, Reader
+from pcsim.schemes.generalised.gains import Gains
+from pcsim.schemes.generalised.precision import MeasuredError
+from pcsim.schemes.generalised.stimulus import Stimulus
+from pcsim.schemes.generalised.wiring import Wiring
+from pcsim.schemes.sampled.forgetting import Forgetting
+
+
+class PathGains(Gains):
+    """Linearises where the units stand at every refresh."""
+
+    def __init__(self, wiring: Wiring, stimulus: Stimulus, steps: int, patience: int) -> None:
+        super().__init__(wiring, stimulus, steps, patience)
+        self._measured = MeasuredError(self.noise, self.shown, stimulus.trial.observed)
+        forgets = wiring.heads.any() and not wiring.model.linear
+        self._forgetting = Forgetting(np.linalg.norm(self.root[wiring.heads], axis=1)) if forgets else None
+        self._open: int | None = None
+
+    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+        (units, signals), changes = self.read_units(read), {}
+        if step == 0:
+            self._listen(read)
+            self.end(units, signals)
+            self._open, changes = sample, self.begin(sample, self._measured(sample))
+            units, signals = self.units if self.wiring.model.static else units, self.stimulus.signals[sample]
+        self.slopes = self.slopes_at(sample, units, signals)
+        if step == 0 and self.length:
+            self.radius, self.precision = self.fastest(), self.precision._replace(wobble=self._wobble())
+            if (turns := self.radius * self.length) > self.integration_steps:
+                problem = "the states move too fast for the circuit to follow. Check the equations and the start."
+                self.refine(sample, problem, steps=math.ceil(4 * turns))
+        self.linearise()
+        if self.length:
+            gain = self.advance(*self._widening(units[self.wiring.heads]))
+        else:
+            gain = self.settle()
+            gain = gain * self.trust(gain, self.precision, sample, units, signals)
+        return changes | {"gain": self.wiring.gain_weights(gain)}
+
+    def _listen(self, read: Reader) -> None:
+        """Tell the forgetting how far the last sample's values were from their predictions."""
+        if self._forgetting and self._open is not None:
+            errors = np.concatenate([self.wiring.whitened(port, read(port)) for port in self.wiring.sensory])
+            values = np.s_[:: self.wiring.orders]
+            squares = (errors**2 / self.precision.shares)[values]
+            self._forgetting.hear(squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values])))
+
+    def _wobble(self) -> np.ndarray:
+        """The outputs' wobble, passed to the states by Kalman's gain."""
+        states, values = self.root[self.wiring.heads], np.s_[:: self.wiring.orders]
+        whiten = self.precision.whiten[values, values] / np.sqrt(self.precision.shares[values, None])
+        seen = whiten @ self.slopes.outputs[values, self.wiring.heads] @ states
+        return states @ seen.T @ np.linalg.solve(np.eye(len(seen)) + seen @ seen.T, whiten @ self.precision.wobble)
+
+    def _widening(self, states: np.ndarray) -> list[np.ndarray]:
+        if not (self._forgetting and self._forgetting.rate):
+            return []
+        extra, heads = np.zeros_like(self.root), self.wiring.heads
+        extra[heads] = self._forgetting.widening(states, self.root[heads])
+        return [extra * math.sqrt(self.length / len(self.steps))]
+
+    def end(self, units: np.ndarray, signals: np.ndarray) -> None:
+        if self._open is not None:
+            rows, states = self.rows(self._open, self._open + 1), narrow(self.root[self.wiring.heads])
+            self.slopes = self.slopes_at(self._open, units, signals)
+            # P lacks half of what the errors of the moment say.
+            sd = self.laplace_sd(self.precision, states, 0.5 if self.length else 0.0)
+            self.sd[rows] = np.hypot(sd, self.wiring.unheard(units, signals))
+            self.close(rows)

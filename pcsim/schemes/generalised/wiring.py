@@ -1,0 +1,328 @@
+"""The populations and projections of the `continuous` and `local` schemes.
+
+    τ dξ/dt = -ξ + L ε(μ, ỹ)
+      dμ/dt = Dμ + G ξ,        G = K Wᵀ,  W = -L ∂ε/∂μ
+
+`continuous` has a synapse for each entry of G. In `local`, errors return along the model's own links.
+The error units of a noise with `lateral` are not whitened across channels: they pass on (I - Γ) ξ.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcsim.circuit.builder import Builder
+from pcsim.circuit.network import Circuit, Phase, Population, Port
+from pcsim.discretisation.latents import per_channel
+from pcsim.model.algebra import Sum
+from pcsim.model.model import Model
+from pcsim.model.tape import Function
+from pcsim.schemes.generalised.equations import Equations, Table, as_redrawn, generalise, is_redrawn
+from pcsim.schemes.generalised.noises import Noise, Shape, hidden_noises
+from pcsim.schemes.links import SHARED, Blocks, candidates, mixed, sharing, wire_links
+from pcsim.schemes.sampled.wiring import READOUT, error_population
+
+SECONDS = 0.2  # of neural time for each sample
+_SIGNAL = "dvalue/dt = pace * next"
+_PREDICTION = "value = drive + own\ndown/dt = pace * motion + rate * gain"
+_ERROR = "dvalue/dt = (drive - value) / tau"
+
+
+class Slopes(NamedTuple):
+    """Jacobians in the free units of the weighted hidden errors, the outputs, D and what is reported."""
+
+    hidden: np.ndarray
+    outputs: np.ndarray
+    motion: np.ndarray
+    report: np.ndarray
+
+
+class Wiring:
+    """A circuit, and what its rule needs to know of it. The free units are those with a state of their own.
+
+    Attributes:
+        signals: the ports that carry known inputs and time.
+        free: where the free units lie among `own`, the prediction units' states end to end.
+        heads: which free units are the states' values; each of the rest has one hidden error unit.
+        shares: by hidden error unit, the independent values per tick that weigh its square in F.
+        lower: the pattern of the "precision" synapses.
+
+    `seen` is the trial's (sample, output channel) mask of what is not missing.
+    """
+
+    def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool, seen: np.ndarray) -> None:
+        self.model, self.tick, self.shape, self.tau, self.local = model, tick, shape, tau, local
+        self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
+        self._builder = Builder(np.empty(0))
+        self.noises = hidden_noises(model, tick, shape)
+        self.shares = self.by_error([1.0 if local else noise.share for noise in self.noises.values()])
+        self.redrawn = any(map(is_redrawn, self.noises.values()))
+        self.signals: list[Port] = []
+        self.hidden: list[Port] = []
+        self.hidden_scales = np.empty(0)
+        self._drives: list[Sum] = []  # of the hidden error units
+        self._whitening: dict[Port, np.ndarray] = {}  # for linked error units, a triangular root of I - Γ
+
+        graph, (known, lines) = self._builder.graph, self._add_signals()
+        own = self._add_predictions()
+        equations = generalise(model, graph, tick, self.noises, own, known, None if local else lines)
+        self._wire_predictions(equations)
+        hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
+        self._add_senses(seen)
+        self._colour_senses, self._colour = map(self._colouring, (self.sensory, self.sensory + self.hidden))
+        values = {name: equations.drives[name] + np.where(equations.free[name], own[name], 0) for name in own}
+        outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
+        symbols = list(_joined(own)[self.free])
+        if local:
+            self._return_errors(self._drives, outputs, symbols)
+        else:
+            self._add_gain(len(hidden) + len(outputs))
+
+        report = self._report(equations, values, own | known)
+        parts = [hidden, outputs, list(_joined(equations.motions)[self.free]), report]
+        self._ends = np.cumsum([len(part) for part in parts])[:-1]
+        # The last argument is unused; it gives one to a model with nothing to infer.
+        arguments = [*symbols, *self._signal_symbols, *graph.symbols(1)]
+        self._function = Function(graph, arguments, [item for part in parts for item in part], len(symbols))
+        self._unweighted = Function(graph, arguments, list(_joined(equations.errors)))
+        self._unheard = self._by_draws(equations, own | known, arguments) if self.redrawn and not shape.ahead else None
+
+    def _by_draws(self, equations: Equations, units: Table, arguments: list[Sum]) -> tuple[Function, int]:
+        """The report, with slopes in the white causes' standard draws for the coming interval; and their number."""
+        graph, errors = self._builder.graph, dict(equations.errors)
+        draws: list[Sum] = []
+        for name, noise in self.noises.items():
+            if is_redrawn(noise):
+                draws += list(own := graph.symbols(len(noise.channels)))
+                errors[name] = np.full(errors[name].shape, graph.constant(0))
+                errors[name][:, 0] = [graph.total(own, row) for row in noise.mixing]
+        report = list(_joined(as_redrawn(self.model, graph, self.noises, errors, units, 1)))
+        return Function(graph, [*draws, *arguments], report, len(draws)), len(draws)
+
+    def _wire_predictions(self, equations: Equations) -> None:
+        self.own = [Port(f"{name}.prediction", "own") for name in equations.free]
+        self.free = np.flatnonzero(_joined(equations.free))
+        heads = {name: np.zeros_like(free) for name, free in equations.free.items()}
+        for name, head in heads.items():
+            head[:, 0] = name in self.model.dynamics.states
+            for port, sums in (("drive", equations.drives[name]), ("motion", equations.motions[name])):
+                self._builder.wire(f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name)
+        self.heads = _joined(heads)[self.free]
+
+    def _report(self, equations: Equations, values: Table, units: Table) -> list[Sum]:
+        """The reported channels. Where a white cause shows late, read-out units hold them."""
+        if not self.redrawn:
+            noiseless = values | {name: equations.drives[name] for name in self.model.dynamics.observed}
+            return [item for table in noiseless.values() for item in table[:, 0]]
+        graph, ahead = self._builder.graph, self.shape.ahead
+        report = list(_joined(as_redrawn(self.model, graph, self.noises, equations.errors, units, ahead)))
+        self._add(READOUT.population, len(report), "readout", "value = drive", "")
+        self._builder.wire("readout", [READOUT._replace(variable="drive")], report)
+        return report
+
+    def _add_gain(self, errors: int) -> None:
+        pattern = np.zeros((sum(self._builder.populations[port.population].size for port in self.own), errors))
+        pattern[self.free] = 1
+        gains = [port._replace(variable="gain") for port in self.own]
+        self._builder.connect("gain", self._passed_on(self.sensory + self.hidden), gains, 0 * pattern, pattern)
+
+    def _link(self, port: Port, links: np.ndarray, pattern: np.ndarray, whitening: np.ndarray) -> None:
+        """Have error units inhibit each other by Γ, at every order."""
+        units = self._builder.populations[port.population]
+        self._builder.add(replace(units, equations=units.equations + sharing()))
+        variable, each = self.model.variables[units.variable], np.eye(units.orders)
+        wire_links(self._builder, variable, port, per_channel(-links, each), per_channel(pattern, each))
+        self._whitening[port] = whitening
+
+    def _passed_on(self, errors: list[Port]) -> list[Port]:
+        return [port._replace(variable=SHARED) if port in self._whitening else port for port in errors]
+
+    def _colouring(self, errors: list[Port]) -> Blocks:
+        """From whitened errors to the values of these units, end to end."""
+        ends = np.cumsum([0] + [self._builder.populations[port.population].size for port in errors])
+        spans = zip(errors, map(slice, ends, ends[1:]))
+        return [(span, np.linalg.inv(self._whitening[port])) for port, span in spans if port in self._whitening]
+
+    def whitened(self, errors: Port, values: np.ndarray) -> np.ndarray:
+        """The whitened errors that these values (..., unit) of an error population stand for."""
+        return mixed(values.T, [(slice(None), self._whitening[errors])]).T if errors in self._whitening else values
+
+    def precision_weights(self, whiten: np.ndarray) -> np.ndarray:
+        """The matrix of the "precision" synapses, which leave to the links what they can of `whiten`."""
+        return mixed(whiten, self._colour_senses)
+
+    def gain_weights(self, gain: np.ndarray) -> np.ndarray:
+        """The "gain" synapses for G, (free unit, whitened error)."""
+        return mixed(gain.T, self._colour).T.ravel()
+
+    def units_of(self, names: list[str]) -> np.ndarray:
+        """Which free units serve these variables."""
+        own = [self._builder.populations[port.population] for port in self.own]
+        return np.repeat([units.variable in names for units in own], [units.size for units in own])[self.free]
+
+    def by_error(self, values: list[float]) -> np.ndarray:
+        """A value for each noise, repeated for each of its error units."""
+        return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)
+
+    def _add(self, name: str, size: int, role: str, equations: str, variable: str, **more: Any) -> Port:
+        if role == "error":
+            more |= {"constants": {"tau": self.tau}, "on_enter": {"flow": "value = 0"} if self.model.static else {}}
+        return Port(self._builder.add(Population(name, size, role, equations, variable, **more)))
+
+    def _add_signal(self, name: str, size: int, orders: int, variable: str, more: str = "") -> Port:
+        """Units that are given a polynomial as each presentation begins, and carry it forward."""
+        events = {"flow": "value = sample"}
+        port = self._add(
+            name, size * orders, "sense", _SIGNAL + more, variable, orders=orders, held=("sample",), on_enter=events
+        )
+        if orders > 1:
+            shift = per_channel(np.eye(size), np.eye(orders, k=1))
+            self._builder.connect(f"{name}.shift", [port], [port._replace(variable="next")], shift)
+        return port
+
+    def _add_signals(self) -> tuple[Table, Table]:
+        self._signal_symbols: list[Sum] = []
+
+        def add(name: str, size: int, orders: int, variable: str) -> np.ndarray:
+            port = self._add_signal(name, size, orders, variable)
+            symbols = self._builder.symbols(port)
+            self.signals.append(port)
+            self._signal_symbols += list(symbols)
+            return symbols.reshape(size, orders)
+
+        inputs = self.model.having("input")
+        known = {v.name: add(f"{v.name}.input", v.size, max(2, self.carried), v.name) for v in inputs}
+        lined = inputs if self.model.dynamics.states and not self.local else []
+        lines = {v.name: add(f"{v.name}.line", v.size, 2, v.name) for v in lined}
+        if any("t" in equation.uses for equation in self.model.dynamics.equations.values()):
+            known["t"] = lines["t"] = add("clock", 1, 2, "")
+        return known, lines
+
+    def _add_predictions(self) -> Table:
+        own = {}
+        afresh = {"held": ("origin",), "on_enter": {"flow": "own = origin"}} if self.model.static else {}
+        for v in self.model.having("state", "cause", "output"):
+            orders = self.orders + (v.role == "state")
+            port = self._add(
+                f"{v.name}.prediction", v.size * orders, "prediction", _PREDICTION, v.name, orders=orders, **afresh
+            )
+            own[v.name] = self._builder.symbols(port._replace(variable="own")).reshape(v.size, orders)
+        return own
+
+    def _add_errors(self, noise: Noise, equations: Equations) -> list[Sum]:
+        name, graph = noise.variable.name, self._builder.graph
+        errors, unmix = equations.errors[name].ravel(), np.tril(np.linalg.inv(noise.mixing))
+
+        def weighted(across: np.ndarray) -> tuple[list[Sum], np.ndarray]:
+            weights = per_channel(across, np.tril(np.linalg.inv(noise.root)))
+            weights *= 1.0 if self.local else noise.share**0.5
+            return [graph.total(errors[row != 0], row[row != 0]) for row in weights], weights.diagonal()
+
+        whitened, scales = weighted(unmix)
+        drives = weighted(np.diag(1 / noise.scale))[0] if noise.variable.lateral else whitened
+        port = self._add(error_population(noise.variable), len(drives), "error", _ERROR, name, orders=noise.orders)
+        self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], drives, name)
+        if noise.variable.lateral:
+            self._link(port, *noise.links(), unmix * noise.scale)
+        self.hidden.append(port)
+        self._drives += drives
+        self.hidden_scales = np.append(self.hidden_scales, scales)
+        return whitened
+
+    def _add_senses(self, seen: np.ndarray) -> None:
+        outputs, self.sensory, mismatches = self.model.having("output"), [], []
+        crossed = []  # whether an output's "precision" must cross its channels
+        for v in outputs:
+            sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected")
+            expected = per_channel(np.eye(v.size), np.eye(self.carried, self.orders))
+            self._builder.connect(
+                f"{v.name}.expected", [Port(f"{v.name}.prediction")], [sense._replace(variable="expected")], expected
+            )
+            mismatches.append(sense._replace(variable="mismatch"))
+            self.sensory.append(
+                self._add(f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders)
+            )
+            if v.lateral and v.name not in self.noises:
+                self._link(self.sensory[-1], v.lateral.value, candidates(v), np.linalg.inv(v.mixing) * v.noise)
+            own = seen[:, self.model.dynamics.observed[v.name]]
+            # Γ is the precision of all the channels together, and not of some of them.
+            crossed.append(bool(v.lateral) and (v.name in self.noises or (own != own[:, :1]).any()))
+        owner = np.repeat(np.arange(len(outputs)), [v.size for v in outputs])
+        joined = (
+            np.eye(len(owner), dtype=bool) | (owner == owner[:, None]) & np.array(crossed)[owner] | (not self.local)
+        )
+        self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
+        pattern = self.lower @ per_channel(np.eye(len(owner)), np.eye(self.orders, self.carried))
+        drives = [port._replace(variable="drive") for port in self.sensory]
+        self._builder.connect("precision", mismatches, drives, np.zeros(pattern.shape), pattern)
+
+    def _return_errors(self, hidden: list[Sum], outputs: list[Sum], symbols: list[Sum]) -> None:
+        """Wire -∂F/∂μ: each error goes back to the units that its equation reads."""
+        builder, graph = self._builder, self._builder.graph
+        weighted = [
+            self._add(f"{v.name}.weighted", v.size * self.orders, "dendrite", "value = drive", v.name)
+            for v in self.model.having("output")
+        ]
+        drives = [port._replace(variable="drive") for port in weighted]
+        builder.connect("weighted", self._passed_on(self.sensory), drives, np.zeros(self.lower.shape), self.lower.T)
+        errors = np.concatenate([builder.symbols(port) for port in weighted + self._passed_on(self.hidden)])
+        returning: dict[int, list[Sum]] = {}
+        for error, gradient in zip(errors, graph.gradients(outputs + [-item for item in hidden], symbols)):
+            for k, slope in gradient.items():
+                returning.setdefault(self.free[k], []).append(slope * error)
+        first = 0
+        for port in self.own:
+            population = builder.populations[port.population]
+            sums = [graph.total(returning.get(first + k, [])) for k in range(population.size)]
+            builder.wire(f"{population.variable}.ascent", [port._replace(variable="gain")], sums, population.variable)
+            first += population.size
+
+    def slopes(self, units: np.ndarray, signals: np.ndarray) -> Slopes:
+        """At these values of the free units and the signals."""
+        return Slopes(*np.split(self._function.linearise(_point(units, signals))[1], self._ends))
+
+    def unheard(self, units: np.ndarray, signals: np.ndarray) -> np.ndarray | float:
+        """By reported channel, the s.d. from white causes whose draw no sample has yet shown."""
+        if self._unheard is None:
+            return 0.0
+        function, draws = self._unheard
+        return np.linalg.norm(function.linearise(np.append(np.zeros(draws), _point(units, signals)))[1], axis=1)
+
+    def values(self, units: np.ndarray, signals: np.ndarray) -> list[np.ndarray]:
+        """The weighted hidden errors and the generalised outputs, at each row of `units`."""
+        return np.split(self._function(_point(units, signals)), self._ends, axis=-1)[:2]
+
+    def fault(self, units: np.ndarray, signals: np.ndarray) -> str:
+        return self._function.fault(_point(units, signals)) or "an equation diverged"
+
+    def at_rest(self, states: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """The free units' values at these states, with every hidden error zero."""
+        units = np.zeros(len(self.free))
+        units[self.heads] = states
+        # Each error is its own unit less a function of earlier ones.
+        for _ in range((self.orders + 1) * len(self.own) * self.local):
+            errors = self._unweighted(_point(units, signals))
+            units[~self.heads] -= np.nan_to_num(errors, posinf=0, neginf=0)
+        return units
+
+    def circuit(self, steps: int, units: np.ndarray, seconds: float) -> Circuit:
+        """With `steps` a sample, and the free units starting at `units`."""
+        populations = self._builder.populations
+        sizes = [populations[port.population].size for port in self.own]
+        start = np.zeros(sum(sizes))
+        start[self.free] = units
+        for port, values in zip(self.own, np.split(start, np.cumsum(sizes))):
+            variable = "origin" if self.model.static else "own"
+            self._builder.add(replace(populations[port.population], start={variable: values}))
+        return self._builder.circuit([Phase("flow", seconds, steps)], {"pace": 0.0, "rate": 1 / seconds})
+
+
+def _point(units: np.ndarray, signals: np.ndarray) -> np.ndarray:
+    point = np.zeros((*units.shape[:-1], units.shape[-1] + len(signals) + 1))
+    point[..., : units.shape[-1]], point[..., units.shape[-1] : -1] = units, signals
+    return point
+
+
+def _joined(table: Table) -> np.ndarray:
+    return np.concatenate([part.ravel() for part in table.values()] or [np.empty(0)])
