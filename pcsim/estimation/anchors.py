@@ -8,6 +8,7 @@ In a linear model the anchor makes no difference.
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,13 @@ from pcsim.gaussian.extended import Manner, extended_innovations
 from pcsim.gaussian.innovations import Carried, Innovations
 from pcsim.gaussian.kalman import update
 from pcsim.support.compiling import compiled
+from pcsim.support.line_search import backtrack
 
 _HORIZON = 150  # samples that are enough to place a start
 _SHARES = (0.5, 0.1, 0.02, 0.004)
 # Nats within which the plain start is taken, and the wider of two shares. They bear more change in the weights.
 _PLAIN, _SAME, _EXACT = 4.0, 1.0, 0.05
-_DRAWS, _DRAWN_SHARE, _STEPS = 24, 0.15, 6
+_DRAWS, _DRAWN_SHARE, _TRIES = 24, 0.15, 6
 
 
 class Anchor(NamedTuple):
@@ -116,16 +118,20 @@ def find_anchor(
         fits = (whole.errors**2).sum() <= count + 4 * math.sqrt(2 * count)
         return _Tried(anchor, cost, whole.surprise.sum(), fits, likeliest)
 
-    def settled(anchor: Anchor, steps: int = _STEPS) -> _Tried:
+    def towards_likeliest(last: _Tried, length: float) -> tuple[_Tried, float]:
+        share, place = last.anchor
+        tried = attempt(Anchor(share, place + length * (last.likeliest - place)))
+        return tried, tried.cost - last.cost
+
+    def settled(anchor: Anchor, tries: int = _TRIES) -> _Tried:
         """Gauss-Newton steps, each shortened until it pays."""
-        best, length = attempt(anchor), 1.0
-        for _ in range(steps):
-            step = length * (best.likeliest - best.anchor.place)
-            if np.abs(step).max() < 0.03 * anchor.share:
-                break
-            tried = attempt(Anchor(anchor.share, best.anchor.place + step))
-            best, length = (tried, 1.0) if tried.cost < best.cost else (best, length / 3)
-        return best
+        best = attempt(anchor)
+        while True:
+            reach, lengths = np.abs(best.likeliest - best.anchor.place).max(), [3.0**-k for k in range(tries)]
+            lengths = [length for length in lengths if length * reach >= 0.03 * anchor.share]
+            if not (found := backtrack(partial(towards_likeliest, best), 0.0, 0.0, lengths=lengths)):
+                return best
+            best, tries = found[0], tries - 1 - lengths.index(found[1])
 
     def narrowed(place: np.ndarray, shares: tuple[float, ...]) -> list[_Tried]:
         rungs = []

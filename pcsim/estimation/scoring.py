@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -15,6 +15,7 @@ from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.score import Score, ScoreFunction
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.whiteness import whiteness
+from pcsim.support.line_search import backtrack, lbfgs_step
 from pcsim.support.progress import track
 
 ITERATIONS = 300
@@ -22,6 +23,7 @@ ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over t
 FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
+_LENGTHS, _SUFFICIENT = (1.0, 0.35, 0.1), 0.05  # of a step, and the share of its promise that it must keep
 _SECANTS, _PATIENCE = 60, 15
 _BY_UNIT = 10  # the most steps taken unit by unit where the whole curvature is affordable
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
@@ -98,16 +100,10 @@ class _Newton:
             extra = np.diag(damping + 1e-12 + restraint[block] / scale**2)
             self.factors.append((scale, cho_factor(precision / np.outer(scale, scale) + extra)))
 
-    def __call__(self, slope: np.ndarray, secants: deque | tuple = ()) -> np.ndarray:
-        """The step, corrected by pairs of (step, fall in slope) as in limited-memory BFGS."""
-        slope, shares, step = slope.copy(), [], np.zeros(len(slope))
-        for moved, fall in reversed(secants):
-            shares.append(moved @ slope / (moved @ fall))
-            slope -= shares[-1] * fall
+    def __call__(self, slope: np.ndarray) -> np.ndarray:
+        step = np.zeros(len(slope))
         for block, (scale, factor) in zip(self.blocks, self.factors):
             step[block] = cho_solve(factor, slope[block] / scale, check_finite=False) / scale
-        for (moved, fall), share in zip(secants, reversed(shares)):
-            step += (share - fall @ step / (moved @ fall)) * moved
         return step
 
 
@@ -180,26 +176,32 @@ def _step(
 ) -> tuple[Optimum | None, float]:
     """A higher point and the next damping; None if no step promises more than `least` nats."""
     while damping < 1e12:
-        step = (_Newton(point, newton.guide, damping) if damping else newton)(point.slope, secants)
+        step = lbfgs_step(point.slope, secants, _Newton(point, newton.guide, damping) if damping else newton)
         step /= max(1.0, np.abs(step[point.unknowns.logarithmic]).max(initial=0) / (3 * _LOG_STEP))
-        for share in (1.0, 0.35, 0.1):
-            promised = share * (point.slope @ step)
-            if promised < least and not secants:
-                return None, damping
-            vector = point.vector + share * step
-            try:
-                trial = Optimum(point.unknowns, vector, point.kept, score(vector), point.iterations + 1)
-                gain = (trial.log_joint - point.log_joint) / promised
-                if gain > 0.8 and share == 1:  # still straight, so the curvature was overrated
-                    trial = _extended(score, point, trial)
-                if gain > 0.05 and promised > 0 and np.isfinite(trial.slope).all():
-                    eased = damping / (5 if gain > 0.5 else 2) if damping > 1e-7 else 0.0
-                    return trial, eased if share == 1 else max(damping / math.sqrt(share), 1e-5)
-            except NumericalError:
-                continue
+        promised = point.slope @ step
+        lengths = [length for length in _LENGTHS if length * promised >= (0 if secants else least)]
+        if found := backtrack(partial(_attempt, score, point, step), promised, _SUFFICIENT, lengths=lengths):
+            better, length, rise = found
+            eased = damping / (5 if -rise > 0.5 * promised else 2) if damping > 1e-7 else 0.0
+            return better, eased if length == 1 else max(damping / math.sqrt(length), 1e-5)
+        if len(lengths) < len(_LENGTHS) and not secants:
+            break
         damping = damping if secants else max(10 * damping, 1e-2)
         secants.clear()
     return None, damping
+
+
+def _attempt(score: ScoreFunction, point: Optimum, step: np.ndarray, length: float) -> tuple[Optimum, float]:
+    """The point `length` along `step`, and the fall in the log joint; infinite where there is no slope to go on by."""
+    vector, promised = point.vector + length * step, length * (point.slope @ step)
+    with suppress(NumericalError):
+        trial = Optimum(point.unknowns, vector, point.kept, score(vector), point.iterations + 1)
+        gain = trial.log_joint - point.log_joint
+        if gain > 0.8 * promised and length == 1:  # still straight, so the curvature was overrated
+            trial = _extended(score, point, trial)
+        if gain <= _SUFFICIENT * promised or np.isfinite(trial.slope).all():
+            return trial, -gain
+    return point, math.inf
 
 
 def _extended(score: ScoreFunction, point: Optimum, reached: Optimum) -> Optimum:

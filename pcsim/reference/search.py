@@ -1,13 +1,14 @@
 """Line searches along a Gauss-Newton step."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.reference.linearised import Linearised
 from pcsim.reference.path import Path
+from pcsim.support.line_search import backtrack, lbfgs_step, lowest
 
 _SHORTEST_STEP = 1e-5  # posterior s.d.
 _MENDS = 3
@@ -43,17 +44,14 @@ class Search:
     def direction(self, earlier: Sequence[np.ndarray]) -> Way:
         """The step, corrected by limited-memory BFGS for the curvature seen in `earlier` marks."""
         marks, size = np.array([*earlier, self.mark]), len(self.path.shocks)
-        places, steps = np.diff(marks[:, 0], axis=0), marks[:, 1]
-        # Inner products are over the shocks; the states only follow.
-        pairs = [(move, rise, move[:size] @ rise[:size]) for move, rise in zip(places, -np.diff(steps, axis=0))]
-        pairs = [(move, rise, bend) for move, rise, bend in pairs if bend > 1e-3 * move[:size] @ move[:size]]
-        way, shares = steps[-1], []
-        for move, rise, bend in reversed(pairs):
-            shares.append(move[:size] @ way[:size] / bend)
-            way = way - shares[-1] * rise
-        for move, rise, bend in pairs:
-            way = way + (shares.pop() - rise[:size] @ way[:size] / bend) * move
-        return Way(way[:size], way[size:].reshape(self.path.states.shape)) if pairs else self.step
+
+        def inner(one: np.ndarray, other: np.ndarray) -> float:
+            return one[:size] @ other[:size]  # over the shocks; the states only follow
+
+        secants = zip(np.diff(marks[:, 0], axis=0), -np.diff(marks[:, 1], axis=0))
+        convex = [(move, fall) for move, fall in secants if inner(move, fall) > 1e-3 * inner(move, move)]
+        way = lbfgs_step(marks[-1, 1], convex, inner=inner)
+        return Way(way[:size], way[size:].reshape(self.path.states.shape)) if convex else self.step
 
     @property
     def level(self) -> bool:
@@ -62,16 +60,14 @@ class Search:
 
     def along(self, way: Way) -> tuple[Path, float]:
         """A path that way, and how much lower its merit is; 0 if none is lower."""
-        slope, length = self.step.shocks @ way.shocks + self.penalty * self._broken, 1.0
+        slope = self.step.shocks @ way.shocks + self.penalty * self._broken
         if slope < 1e-12 and self.full.finite:
             return self.full, 1e-12
-        best, rise = self._attempt(way, length, slope)
-        while not rise <= -0.1 * length * slope:
-            length *= min(max(_lowest(length, rise, slope), 0.1), 0.6)
-            if not length * np.linalg.norm(way.shocks) > _SHORTEST_STEP:
-                return self.path, 0.0
-            best, rise = self._attempt(way, length, slope)
-        stretch = _lowest(length, rise, slope)
+        shortest = _SHORTEST_STEP / np.fmax(np.linalg.norm(way.shocks), _SHORTEST_STEP)
+        if not (found := backtrack(partial(self._attempt, way, slope=slope), slope, 0.1, shortest)):
+            return self.path, 0.0
+        best, length, rise = found
+        stretch = lowest(length, rise, slope)
         if not 0.6 < stretch < 2 and self.level:
             other, lower = self._attempt(way, length * stretch, slope)
             best, rise = (other, lower) if lower < rise else (best, rise)
@@ -102,12 +98,6 @@ class Search:
         action = change @ (self.path.shocks + 0.5 * change) + ((errors - self.errors) * self.solution.errors).sum()
         penalised = 0.5 * self.penalty * (errors**2).sum()
         return action + penalised - 0.5 * self.penalty * self._broken, penalised
-
-
-def _lowest(length: float, rise: float, slope: float) -> float:
-    """Where a parabola that starts down at `slope` and has this `rise` is lowest, in units of `length`."""
-    fall = slope * length
-    return 0.5 * fall / max(rise + fall, fall / 16) if np.isfinite(rise) else 0.0
 
 
 class ClosedSearch(Search):
