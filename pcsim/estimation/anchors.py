@@ -19,7 +19,7 @@ from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.transition import crossing
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
-from pcsim.gaussian.extended import Manner, extended_innovations
+from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Carried, Innovations
 from pcsim.gaussian.kalman import update
 from pcsim.support.compiling import compiled
@@ -52,10 +52,10 @@ class Anchor(NamedTuple):
         root[:, latents.states] *= self.share
         return (mean + moves @ (self.rest * self.place), root, flat), moves
 
-    def narrow(self, latents: Latents, trial: Trial, clock: Clock, manner: Manner) -> Innovations:
+    def narrow(self, latents: Latents, trial: Trial, clock: Clock, options: FilterOptions) -> Innovations:
         """The innovations from the narrow start."""
         start, moves = self.start(latents)
-        return extended_innovations(latents, trial, clock, start, manner, moves if self.share else None)
+        return extended_innovations(latents, trial, clock, start, options, moves if self.share else None)
 
     def released(self, narrow: Innovations) -> tuple[Innovations, np.ndarray]:
         """The innovations under the whole prior, from those of the narrow start; and the likeliest `place`."""
@@ -98,7 +98,7 @@ class _Tried(NamedTuple):
 
 
 def find_anchor(
-    latents: Latents, trial: Trial, clock: Clock, manner: Manner, near: np.ndarray
+    latents: Latents, trial: Trial, clock: Clock, options: FilterOptions, near: np.ndarray
 ) -> tuple[Anchor | None, np.ndarray]:
     """The anchor that best predicts a trial's first samples, or None if the plain start does as well; and the
     likeliest place.
@@ -109,7 +109,7 @@ def find_anchor(
 
     def attempt(anchor: Anchor) -> _Tried:
         try:
-            narrow = anchor.narrow(latents, trial, clock, manner)
+            narrow = anchor.narrow(latents, trial, clock, options)
         except NumericalError:
             return _Tried(anchor, math.inf, math.inf, False, anchor.place)
         whole, likeliest = anchor.released(narrow)
@@ -153,7 +153,7 @@ def find_anchor(
     with suppress(NumericalError):
         if (
             math.isinf(least)
-            or extended_innovations(latents, trial, clock, "diffuse", manner).surprise.sum() < least + _PLAIN
+            or extended_innovations(latents, trial, clock, "diffuse", options).surprise.sum() < least + _PLAIN
         ):
             return None, place
     return max((rung.anchor for rung in rungs if rung.surprise < least + _SAME), key=lambda each: each.share), place

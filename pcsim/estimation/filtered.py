@@ -19,7 +19,7 @@ from pcsim.estimation.costs import filter_seconds
 from pcsim.estimation.dreaming import dream
 from pcsim.estimation.perturbed import Steps, TraceScore
 from pcsim.estimation.score import Replay, Score
-from pcsim.gaussian.extended import Manner, extended_innovations
+from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, first_sample, invariant_innovations
 from pcsim.model.model import Model
 from pcsim.model.spectral import SPECTRAL
@@ -70,7 +70,7 @@ class FilteredTrials:
         self._jacobian = float(self.weights @ [trial.log_jacobian.sum() for trial in trials])
         self._chained = any(v.smoothness and v.kernel == "gaussian" for v in model.variables.values())
         self.order: int = resume.get("order", self._least_order(model)) if order is None else order
-        self.manner = Manner(resume.get("substeps", 2), resume.get("iterated", False), resume.get("bent", False))
+        self.manner = FilterOptions(resume.get("substeps", 2), resume.get("iterated", False), resume.get("bent", False))
         self.anchors: list[Anchor | None] = [None] * len(trials)
         # Where each trial most likely began, as in `Anchor`.
         self.places = [np.zeros(model.dynamics.parts["states"].stop)] * len(trials)
@@ -89,7 +89,7 @@ class FilteredTrials:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"order": self.order, **self.manner._asdict(), "score": self.method}
+        return {"order": self.order, **dict(zip(("substeps", "iterated", "bent"), self.manner)), "score": self.method}
 
     @property
     def tolerance(self) -> float:
@@ -137,8 +137,8 @@ class FilteredTrials:
         errors = [self._replayed(model, k) for k in range(len(self.trials))] if self.replay else None
         tilt = self.tilt.slope if self.tilt else np.zeros(len(vector))
         score = TraceScore(self.innovations, vector, self.weights, self._steps, tilt, errors)
-        if self.manner.bent and self._straight_will_do(vector, score):
-            score.follow(partial(self.innovations, manner=self.manner._replace(bent=False)))
+        if self.manner.second_order and self._straight_will_do(vector, score):
+            score.follow(partial(self.innovations, manner=self.manner._replace(second_order=False)))
         return score
 
     def _straight_will_do(self, vector: np.ndarray, score: Score) -> bool:
@@ -146,7 +146,7 @@ class FilteredTrials:
         if self.straight is None:
             self.straight = self.unknowns.size * self.seconds > _TRACE_SECONDS and self.unknowns.size > 12
             if self.straight:
-                straight = self._value(vector, self.order, self.manner._replace(bent=False))
+                straight = self._value(vector, self.order, self.manner._replace(second_order=False))
                 gap = straight - self._jacobian - self.lift(vector) - score.log_likelihood
                 self.straight = abs(gap) < _ALIKE * sum(np.isfinite(errors).sum() for errors in score.errors)
         return self.straight
@@ -168,14 +168,14 @@ class FilteredTrials:
     def _start(self) -> Start:
         return "stationary" if self.start == "stationary" else "diffuse"
 
-    def innovations(self, vector: np.ndarray, manner: Manner | None = None) -> list[Innovations]:
+    def innovations(self, vector: np.ndarray, manner: FilterOptions | None = None) -> list[Innovations]:
         """Each trial's, by the filter."""
         try:
             return self._filter(self._model(vector), self.order, manner or self.manner)
         except ModelError as problem:
             raise NumericalError(str(problem)) from None
 
-    def _filter(self, model: Model, order: int | None, manner: Manner) -> list[Innovations]:
+    def _filter(self, model: Model, order: int | None, manner: FilterOptions) -> list[Innovations]:
         ticks = {clock.tick: Latents(model, clock.tick, order) for clock in self._clocks}
         if model.dynamics.invariant:
             systems = {tick: InvariantSystem(latents) for tick, latents in ticks.items()}
@@ -199,7 +199,7 @@ class FilteredTrials:
             return anchor.released(anchor.narrow(latents, trial, clock, self.manner)._replace(errors=errors))[0].errors
         return errors
 
-    def _value(self, vector: np.ndarray, order: int | None, manner: Manner) -> float:
+    def _value(self, vector: np.ndarray, order: int | None, manner: FilterOptions) -> float:
         model = self._model(vector)
         try:
             with np.errstate(all="ignore"):

@@ -46,8 +46,8 @@ class TrialsLikelihood(FilteredTrials):
 
     def _bend(self, vector: np.ndarray) -> bool:
         """Count the flow's curvature from now on, if the filter can bear it, and say whether that is new."""
-        bent = self.manner._replace(bent=True)
-        if not self._may_bend or self.manner.bent or math.isnan(self._value(vector, self.order, bent)):
+        bent = self.manner._replace(second_order=True)
+        if not self._may_bend or self.manner.second_order or math.isnan(self._value(vector, self.order, bent)):
             return False
         self.manner = bent
         return True
@@ -104,8 +104,8 @@ class TrialsLikelihood(FilteredTrials):
         if model.dynamics.states and not model.dynamics.invariant and self._too_coarse(vector, log_likelihood, slack):
             self.manner = self.manner._replace(substeps=2 * self.manner.substeps)
             return True
-        if self.manner.bent and not converged:  # as where points straddle a jump in the flow
-            self.manner, self._may_bend = self.manner._replace(bent=False), False
+        if self.manner.second_order and not converged:  # as where points straddle a jump in the flow
+            self.manner, self._may_bend = self.manner._replace(second_order=False), False
             return True
         if self._lengthen(vector, log_likelihood, slack):
             return True

@@ -54,5 +54,5 @@ class Replayed(NamedTuple):
 
 # Takes the model at the present values, a trial, the order of the noise chains, and the start: the latents'
 # mean, root and flat directions, or else their mean and the `SettledGains` that follow from it. With the
-# former it also takes the filter's `Manner`.
+# former it also takes the filter's `FilterOptions`.
 Replay = Callable[..., Replayed]

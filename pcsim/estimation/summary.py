@@ -40,7 +40,9 @@ def summarise(
         optimum = polished if polished.converged else optimum
     exact, approximate = likelihood.exact(optimum.vector), optimum.score.log_likelihood
     log_likelihood = approximate - likelihood.lift(optimum.vector) if exact is None else exact
-    seconds = likelihood.seconds * (_REPLAY_COST if likelihood.replay else _BENT_COST if likelihood.manner.bent else 1)
+    seconds = likelihood.seconds * (
+        _REPLAY_COST if likelihood.replay else _BENT_COST if likelihood.manner.second_order else 1
+    )
     cheap = optimum.kept.sum() ** 2 * seconds < _OBSERVED_SECONDS
     if cheap and optimum.blocks and likelihood.method == "traces":
         optimum = with_observed_curvature(likelihood, optimum)

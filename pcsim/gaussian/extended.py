@@ -19,18 +19,18 @@ from pcsim.model.tape import workspace
 from pcsim.support.compiling import compiled
 
 
-class Manner(NamedTuple):
+class FilterOptions(NamedTuple):
     """How the filter approximates.
 
     Attributes:
         substeps: Runge-Kutta steps per usual interval.
         iterated: whether the outputs are linearised at each sample's posterior mode, or over its prior.
-        bent: whether the flow's curvature counts, as in `bending`. The start must then have no flat direction.
+        second_order: whether the flow's curvature counts. The start must then have no flat direction.
     """
 
     substeps: int
     iterated: bool = False
-    bent: bool = False
+    second_order: bool = False
 
 
 def extended_innovations(
@@ -38,7 +38,7 @@ def extended_innovations(
     trial: Trial,
     clock: Clock,
     start: Start | Carried,
-    manner: Manner,
+    options: FilterOptions,
     moves: np.ndarray | None = None,
 ) -> Innovations:
     """Noises must be chains. The result's `leans` are for the `moves` (latent, any) of the start's mean."""
@@ -49,11 +49,11 @@ def extended_innovations(
     leans = np.zeros((count, channels, moves.shape[1]))
     mean, root, flat = first_sample(latents, trial, start)
     now, begin, end = latents.drives(trial)
-    senses = Senses.of(latents, manner.iterated)
+    senses = Senses.of(latents, options.iterated)
     cuts, firsts = cuts_of(system, clock, begin, end)
-    for rows, way in crossings(system, trial.time, clock, manner.substeps):
+    for rows, way in crossings(system, trial.time, clock, options.substeps):
         done, root, flat = _filter(
-            way, manner.bent, senses, cuts, firsts[rows.start :],
+            way, options.second_order, senses, cuts, firsts[rows.start :],
             np.ascontiguousarray(trial.observed[rows]), now[rows], begin[rows], end[rows], mean, root, flat, moves,
             errors[rows], whiten[rows], surprise[rows], leans[rows],
         )  # fmt: skip
@@ -69,7 +69,7 @@ def extended_innovations(
 
 @compiled(error_model="numpy", inline="always")
 def carry(
-    way: Crossing, bent: bool, cuts: np.ndarray, begin: np.ndarray, end: np.ndarray,
+    way: Crossing, second_order: bool, cuts: np.ndarray, begin: np.ndarray, end: np.ndarray,
     mean: np.ndarray, root: np.ndarray, flat: np.ndarray, moves: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     """A belief's mean, root and flat directions after an interval. The `moves` of its mean follow, in place."""
@@ -79,7 +79,7 @@ def carry(
         edges, after = piece_of(way, piece, cuts) if way.pieces > 1 or len(cuts) else (way.even, way.after)
         path = path_of(way.along, way.noise_nodes, edges, mean[: len(way.after)], begin, end)
         prior, matrix, noise = cross(way, edges, after, mean, path)
-        if bent:
+        if second_order:
             drift, root = bend(way, edges, mean, root, path, prior, matrix, noise)
             add_scaled(prior, 1.0, drift)
         else:
@@ -92,7 +92,7 @@ def carry(
 
 @compiled(error_model="numpy")
 def _filter(
-    way: Crossing, bent: bool, senses: Senses, cuts: np.ndarray, firsts: np.ndarray,
+    way: Crossing, second_order: bool, senses: Senses, cuts: np.ndarray, firsts: np.ndarray,
     observed: np.ndarray, now: np.ndarray, begin: np.ndarray, end: np.ndarray,
     mean: np.ndarray, root: np.ndarray, flat: np.ndarray, moves: np.ndarray,
     errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray, leans: np.ndarray,
@@ -103,7 +103,9 @@ def _filter(
     for i in range(len(way.weights)):
         registers[known + drives + i] = way.weights[i]
     for k in range(len(observed)):
-        prior, root, flat = carry(way, bent, cuts[firsts[k] : firsts[k + 1]], begin[k], end[k], mean, root, flat, moves)
+        prior, root, flat = carry(
+            way, second_order, cuts[firsts[k] : firsts[k + 1]], begin[k], end[k], mean, root, flat, moves
+        )
         for i in range(drives):
             registers[known + i] = now[k, i]
         step, slope, settled = sense(senses, registers, observed[k], prior, root, flat, errors[k])

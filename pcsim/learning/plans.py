@@ -9,7 +9,7 @@ import numpy as np
 from pcsim.circuit.network import Probe
 from pcsim.data.trial import Trial
 from pcsim.discretisation.varying import VaryingSystem
-from pcsim.gaussian.extended import Manner
+from pcsim.gaussian.extended import FilterOptions
 from pcsim.gaussian.innovations import Carried
 from pcsim.learning.activity import Ports
 from pcsim.learning.bent import BentGains, with_bend
@@ -18,10 +18,10 @@ from pcsim.learning.latched import BentLatchedGains, LatchedGains, with_latch
 from pcsim.learning.plasticity import Learner, Plasticity
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
+from pcsim.policy import SMALL
 from pcsim.result.estimate import Estimate
 from pcsim.schemes.sampled.plan import SampledPlan
 
-SMALL = 120  # latents: past this, gains settle sooner, chains are shorter and more samples are pooled
 _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
 _JUMPY_SWEEP = 64
 _PATH_GAINS = ((PlasticPathGains, LatchedGains), (BentGains, BentLatchedGains))
@@ -42,7 +42,7 @@ class PrunedPlan(SampledPlan):
         trial: Trial,
         kept: np.ndarray,
         start: Carried | None = None,
-        manner: Manner | None = None,
+        manner: FilterOptions | None = None,
         **settings: Any,
     ) -> None:
         if model.dynamics.jumps:
@@ -56,7 +56,7 @@ class PrunedPlan(SampledPlan):
         if model.dynamics.invariant:
             self.rule = self.rule_for(trial, clock)
         else:
-            _, iterated, bent = manner or Manner(0, True, True)
+            _, iterated, bent = manner or FilterOptions(0, True, True)
             if bent := bent and not model.dynamics.linear_flow:
                 self.circuit = with_bend(self.circuit, self.latents)
             if latched := not iterated and not model.dynamics.linear_outputs:

@@ -10,7 +10,7 @@ from pcsim.circuit.network import Changes, Reader
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
-from pcsim.gaussian.extended import Manner
+from pcsim.gaussian.extended import FilterOptions
 from pcsim.learning.activity import Activity, Ports, as_activity
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.gains import BlockGains, PlasticPathGains
@@ -48,7 +48,7 @@ class Learner:
         evidence: Evidence,
         traces: Eligibility,
         order: int,
-        manner: Manner,
+        manner: FilterOptions,
         share: float,
         least: int,
         youth: int,

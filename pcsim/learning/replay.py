@@ -11,7 +11,7 @@ from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Latents
 from pcsim.errors import NumericalError
 from pcsim.estimation.score import Replayed
-from pcsim.gaussian.extended import Manner
+from pcsim.gaussian.extended import FilterOptions
 from pcsim.gaussian.kalman import Update
 from pcsim.gaussian.settled import SettledGains
 from pcsim.learning.activity import as_activity
@@ -43,7 +43,9 @@ class Replayer:
         self._refined: dict[str, Any] = {}
         self._wired: dict[tuple, PrunedPlan] = {}
 
-    def __call__(self, model: Model, trial: Trial, order: int, start: Any, manner: Manner | None = None) -> Replayed:
+    def __call__(
+        self, model: Model, trial: Trial, order: int, start: Any, manner: FilterOptions | None = None
+    ) -> Replayed:
         """`start` is the latents' mean, root and flat directions; or their mean and `SettledGains`."""
         plans = []
 

@@ -14,7 +14,7 @@ from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.estimation.perturbed import Traces
-from pcsim.gaussian.extended import Manner, extended_innovations
+from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
 from pcsim.learning.activity import Activity
 from pcsim.model.unknowns import Unknowns
@@ -26,7 +26,7 @@ _STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the
 class TwinTraces:
     """The traces of `entries`. Each block of samples starts them from the prediction units."""
 
-    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, manner: Manner) -> None:
+    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, manner: FilterOptions) -> None:
         self.unknowns, self.entries, self.order, self.manner = unknowns, entries, order, manner
         step = _LONG_STEP if unknowns.model.dynamics.jumps else _STEP
         self._steps = step * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
@@ -73,7 +73,9 @@ class TwinTraces:
         def run(twin: Latents, offset: np.ndarray | float, number: int) -> Innovations:
             start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
             if substeps:
-                return extended_innovations(twin, trial, clock, start, Manner(substeps, iterated, self.manner.bent))
+                return extended_innovations(
+                    twin, trial, clock, start, FilterOptions(substeps, iterated, self.manner.second_order)
+                )
             return invariant_innovations(InvariantSystem(twin), trial, clock, start)
 
         base, caught_up = run(latents, 0.0, -1), run(latents, self._behind, -1)

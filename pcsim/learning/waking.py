@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pcsim import policy
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
-from pcsim.gaussian.extended import Manner
+from pcsim.gaussian.extended import FilterOptions
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
-from pcsim.learning.plans import SMALL, WakingPlan
+from pcsim.learning.plans import WakingPlan
 from pcsim.learning.plasticity import Eligibility, Learner, Record
 from pcsim.learning.store import Store
 from pcsim.learning.twin_traces import TwinTraces
@@ -35,8 +36,6 @@ from pcsim.support.checks import check_model, number, one_of, whole_number
 if TYPE_CHECKING:
     import xarray as xr
 
-_EXACT_WORK = 100_000  # entries times squared latents, past which traces are local
-_JOINT_ENTRIES = 500  # past this, each unit keeps its own precision
 _RETRIES = 3
 _HISTORY_VALUES = 5_000_000
 
@@ -75,15 +74,13 @@ def wake_circuit(
 
     kept = earlier.present if earlier else np.ones(unknowns.size, bool)
     vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
-    # Spikes cannot carry a unit's jump or latch. At a kink's flat side, descent would never leave the prior.
-    dynamics = unknowns.model.dynamics
-    manner = Manner(0, bool(convert) or not dynamics.kinked_outputs, not convert and not dynamics.linear_flow)
-    learner, kind = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, manner)
+    manner = FilterOptions(0, *policy.waking_filter(unknowns.model, bool(convert)))
+    learner, chosen = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, manner)
     if earlier and past.samples:
         learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
     learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
 
-    settings = {"method": "wake", "engine": engine, "traces": kind, "waking order": learner.order}
+    settings = {"method": "wake", "engine": engine, **chosen}
     settings |= {"interventions": interventions} if interventions else {}
     resumed = {key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings}
     jacobian = sum(trial.log_jacobian.sum() for trial in trials)
@@ -131,35 +128,23 @@ def _learner(
     samples: int,
     kind: str | None,
     order: int | None,
-    manner: Manner,
-) -> tuple[Learner, str]:
-    """A learner that suits the model's size, and the kind of its traces."""
+    manner: FilterOptions,
+) -> tuple[Learner, dict[str, Any]]:
+    """A learner that suits the model's size, and the settings that were chosen for it."""
     model, entries = unknowns.model, np.flatnonzero(kept)
-    if order is None:
-        order = next((order for order in (8, 4) if _latents(model, order) <= SMALL), 2)
-    size = Latents(model, 1.0, order := whole_number("order", order, 0, 16)).size
-    if kind is None:
-        kind = "exact" if size and len(entries) * (size + 8) ** 2 <= _EXACT_WORK else "local"
-    exact = one_of("traces", kind, ("exact", "local")) == "exact"
-    blocks = [entries] if exact or len(entries) <= _JOINT_ENTRIES else unknowns.blocks(kept)
+    order = policy.waking_order(model) if order is None else whole_number("order", order, 0, 16)
+    size = Latents(model, 1.0, order).size
+    kind = policy.waking_traces(len(entries), size) if kind is None else one_of("traces", kind, ("exact", "local"))
+    curvature = policy.waking_curvature(len(entries), kind)
+    blocks = [entries] if curvature == "joint" else unknowns.blocks(kept)
+    exact = kind == "exact"
     traces: Eligibility = TwinTraces(unknowns, entries, order, manner) if exact else LocalTraces(unknowns, blocks)
     # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
     vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
-    share, least, youth = (1 / 16, 1, 128) if not size else (1 / 8, 1, 128) if size <= SMALL else (1 / 5, 16, 256)
-    dynamics = model.dynamics
-    degree = dynamics.graph.degree(dynamics.observe.outputs, dynamics.arguments[dynamics.parts["weights"]])
-    if not size and degree <= 1 and unknowns.size == len(model.weights):
-        youth = 0  # a linear regression's evidence never goes stale
-    youth = min(youth, int(age + samples) // 4)
-    learner = Learner(Evidence(unknowns, vector, blocks), traces, order, manner, share, least, youth, age)
-    return learner, "exact" if exact else "local"
-
-
-def _latents(model: Model, order: int) -> float:
-    try:
-        return Latents(model, 1.0, order).size
-    except ModelError:
-        return np.inf
+    pooling = policy.waking_pooling(unknowns, size, age + samples)
+    chosen = {"traces": kind, "waking order": order, "waking curvature": curvature, "pooling": pooling._asdict()}
+    chosen |= {"waking iterated": manner.iterated, "waking bent": manner.second_order}
+    return Learner(Evidence(unknowns, vector, blocks), traces, order, manner, *pooling, age), chosen
 
 
 def _run(

@@ -1,12 +1,16 @@
-"""The reference's choice of method."""
+"""The reference posterior, by whichever method suits the model."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from pcsim import policy
 from pcsim.data.trial import Trial
 from pcsim.model.model import Model
+from pcsim.reference.exact import exact_posterior
+from pcsim.reference.laplace import laplace_posterior
+from pcsim.reference.verdict import checked_posterior
 from pcsim.result.estimate import Estimate
 from pcsim.support.checks import number, one_of, whole_number
 
@@ -29,18 +33,10 @@ def posterior(
 ) -> Estimate:
     """`later` is as for `exact_posterior`. If `measured`, outputs are reported with their own noise."""
     added = _sensor_sd(model) if measured else None
-    if model.dynamics.invariant:
-        from pcsim.reference.exact import exact_posterior
-
-        estimate = exact_posterior(model, trial, lookahead, later)
-    elif model.linear or settings.method == "laplace":
-        from pcsim.reference.laplace import laplace_posterior
-
-        estimate = laplace_posterior(model, trial, lookahead, later)
-    else:
-        from pcsim.reference.verdict import checked_posterior
-
+    method = policy.reference_method(model, settings.method)
+    if method == "particle":
         return checked_posterior(model, trial, lookahead, later, settings.seed, settings.effort, added)
+    estimate = (exact_posterior if method == "exact" else laplace_posterior)(model, trial, lookahead, later)
     if added is not None:
         estimate.sd = np.hypot(estimate.sd, added)
     return estimate

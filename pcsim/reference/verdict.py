@@ -11,7 +11,7 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
-from pcsim.gaussian.extended import Manner, extended_innovations
+from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.model.model import Model
 from pcsim.reference.fallback import AGREED, NEARBY, fall_back
 from pcsim.reference.laplace import laplace_posterior
@@ -69,7 +69,7 @@ def _filter_evidence(model: Model, trial: Trial, stop: int) -> np.ndarray:
     with suppress(NumericalError):  # a filter that diverges is no rival
         latents = Latents(model, clock.tick, order=5)
         evidence[:stop] = -extended_innovations(
-            latents, trial.until(stop), clock, "diffuse", Manner(8)
+            latents, trial.until(stop), clock, "diffuse", FilterOptions(8)
         ).surprise.cumsum()
     return evidence
 

@@ -16,7 +16,7 @@ from pcsim.discretisation.transition import crossing
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.estimation.anchors import Anchor
 from pcsim.estimation.likelihood import TrialsLikelihood
-from pcsim.gaussian.extended import Manner, carry, extended_innovations
+from pcsim.gaussian.extended import FilterOptions, carry, extended_innovations
 from pcsim.model.unknowns import Unknowns
 
 PROBLEMS = problems()
@@ -57,8 +57,8 @@ def test_an_anchor_changes_nothing_in_a_linear_model(share, first, second):
     y[0, 1] = y[3] = np.nan
     (trial,) = as_trials(model, {"y": y})
     parts, anchor = (Latents(model, 0.5, 2), trial, Clock(trial.time)), Anchor(share, np.array([first, second]))
-    plain = extended_innovations(*parts, "diffuse", Manner(8))
-    released, _ = anchor.released(anchor.narrow(*parts, Manner(8)))
+    plain = extended_innovations(*parts, "diffuse", FilterOptions(8))
+    released, _ = anchor.released(anchor.narrow(*parts, FilterOptions(8)))
     for name in ("errors", "whiten", "surprise"):
         assert getattr(released, name) == pytest.approx(getattr(plain, name), abs=1e-8)
 
