@@ -12,10 +12,9 @@ from pcsim.data.trials import as_dataset, as_time, input_values, joined
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.routes import Interval
+from pcsim.discretisation.steps import Steps, block_length
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError, within_memory
-from pcsim.gaussian.passes import Steps
-from pcsim.gaussian.record import block_length
 from pcsim.model.model import Model
 from pcsim.support import limits
 from pcsim.support.checks import check_model, whole_number
@@ -65,7 +64,7 @@ def simulate(
 def draw(latents: Latents, trial: Trial, clock: Clock, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The reported values and the samples, each (sample, channel), for a trial whose outputs are all 0."""
     hidden, sensed = (_invariant if latents.model.dynamics.invariant else _varying)(latents, trial, clock, random)
-    return hidden, sensed + random.standard_normal(sensed.shape) @ latents.sensor.T
+    return hidden, latents.observation.draw(sensed, random)
 
 
 def _invariant(

@@ -23,11 +23,11 @@ from pcsim._kernels.roots import (
     whole_lanes,
 )
 from pcsim._kernels.workspace import (
-    Sheet,
+    Workspace,
     as_noted,
     conclude,
     move,
-    new_sheet,
+    new_workspace,
     note,
     observe,
     root_and_flat,

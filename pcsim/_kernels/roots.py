@@ -100,7 +100,7 @@ def beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a` times the leading rows of `b`, skipping zeros where `a` is small or sparse."""
     rows, inner = a.shape
-    if rows * inner * b.shape[1] > 4000:
+    if rows * inner * b.shape[1] > 4000:  # BLAS repays its call only on large, dense matrices
         filled = 0
         for value in a.ravel():
             filled += value != 0
@@ -191,7 +191,7 @@ def four_lanes(first: int, end: int) -> tuple[int, int, int, int]:
 def _mirror(values: np.ndarray) -> tuple[float, float]:
     """Make `values` the v of the reflection I + scale v vᵀ that leaves them only a head. Returns both numbers."""
     head, tail = values[0], dot(values[1:], values[1:])
-    if not tail > 1e-290:
+    if not tail > 1e-290:  # nearer underflow, the scale could overflow
         return 0.0, head
     norm = np.sqrt(head * head + tail) * (-1.0 if head > 0 else 1.0)
     values[0] = head - norm
@@ -268,7 +268,7 @@ def triangularise_rows(
         for k in range(first, end, WIDTH):
             store(work, ends[begins[j]], k, load(given, j, k))
         ends[begins[j]] += 1
-    if effort > 150 * leading and end - first > 400:
+    if effort > 150 * leading and end - first > 400:  # deep and wide enough for LAPACK's blocks
         _by_lapack(work[: len(given), first:end])
         return
     for i in range(0, leading, 2):

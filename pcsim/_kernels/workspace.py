@@ -1,6 +1,6 @@
 """The steps of the Kalman recursion, in place and with no allocation. `kalman` explains the belief that they move.
 
-A sheet holds the belief transposed, so that every rotation mixes whole rows.
+A workspace holds the belief transposed, so that every rotation mixes whole rows.
 """
 
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ _U = np.uint64
 _HALF_LOG_TAU = 0.5 * np.log(2 * np.pi)
 
 
-class Sheet(NamedTuple):
+class Workspace(NamedTuple):
     """`work` has a row for each source of variation, and a column for each thing that varies.
 
     Its rows are the sensor's `channels`, the root's `size`, spare ones, and from `diffuse` on the flat
@@ -54,8 +54,8 @@ class Sheet(NamedTuple):
 
 
 @compiled()
-def new_sheet(root: np.ndarray, flat: np.ndarray, size: int, noises: int, channels: int, carried: int) -> Sheet:
-    """A belief's sheet, with room for that many noises and channels, and for `carried` further rows."""
+def new_workspace(root: np.ndarray, flat: np.ndarray, size: int, noises: int, channels: int, carried: int) -> Workspace:
+    """A belief's workspace, with room for that many noises and channels, and for `carried` further rows."""
     flats, first = flat.shape[1], whole_lanes(channels)
     sources, end = max(root.shape[1] + noises, size + flats), first + len(root) + carried
     rows = channels + sources + flats
@@ -63,30 +63,30 @@ def new_sheet(root: np.ndarray, flat: np.ndarray, size: int, noises: int, channe
     paste(both, channels, first, root.T)
     paste(both, channels + sources, first, flat.T)
     numbers, places = np.empty((4, rows + 1)), np.empty(2 * sources + 2, np.int64)
-    return Sheet(both[:rows], both[rows:], numbers, places, channels, size, channels + sources, first, end)
+    return Workspace(both[:rows], both[rows:], numbers, places, channels, size, channels + sources, first, end)
 
 
 @compiled()
-def root_and_flat(sheet: Sheet, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def root_and_flat(space: Workspace, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The belief's first `rows`."""
-    work, flats = sheet.work.T, len(sheet.work) - sheet.diffuse
-    return cut(work, sheet.first, sheet.channels, rows, sheet.size), cut(work, sheet.first, sheet.diffuse, rows, flats)
+    work, flats = space.work.T, len(space.work) - space.diffuse
+    return cut(work, space.first, space.channels, rows, space.size), cut(work, space.first, space.diffuse, rows, flats)
 
 
 @compiled(_nrt=False, forceinline=True)
-def _tidy(sheet: Sheet, sources: int) -> None:
+def _tidy(space: Workspace, sources: int) -> None:
     """Make the root from that many rows of the scratch."""
     triangularise_rows(
-        sheet.work[sheet.channels :], sheet.spare[:sources], sheet.first, sheet.size, sheet.end,
-        sheet.places, sheet.numbers,
+        space.work[space.channels :], space.spare[:sources], space.first, space.size, space.end,
+        space.places, space.numbers,
     )  # fmt: skip
 
 
 @compiled(_nrt=False)
-def move(sheet: Sheet, sources: int, transition: np.ndarray, noise: np.ndarray) -> None:
+def move(space: Workspace, sources: int, transition: np.ndarray, noise: np.ndarray) -> None:
     """Predict from a root of that many `sources`. `transition` is `across`, and `noise` is (source, state)."""
-    work, spare, size, first, end = sheet.work, sheet.spare, sheet.size, sheet.first, sheet.end
-    root, flat = work[sheet.channels : sheet.channels + sources], work[sheet.diffuse :]
+    work, spare, size, first, end = space.work, space.spare, space.size, space.first, space.end
+    root, flat = work[space.channels : space.channels + sources], work[space.diffuse :]
     if len(flat):
         multiply_exactly(spare, first, flat, first, transition)
         copy_columns(flat, first, spare[: len(flat)], first, size)
@@ -96,16 +96,16 @@ def move(sheet: Sheet, sources: int, transition: np.ndarray, noise: np.ndarray) 
     clear(spare[sources : sources + len(noise)], first + size, end)
     copy_columns(spare[sources:], first, noise, ZERO, size)
     clear(spare[sources + len(noise) : total], first, end)
-    _tidy(sheet, total)
+    _tidy(space, total)
 
 
 @compiled(fastmath=FAST, error_model="numpy", _nrt=False)
-def _gather(sheet: Sheet, i: int, low: int, high: int) -> None:
+def _gather(space: Workspace, i: int, low: int, high: int) -> None:
     """Rotate what channel `i` sees of the sources from `low` to `high` into its own source.
 
     The last goes first, so that a triangular root stays so.
     """
-    work, numbers = sheet.work, sheet.numbers
+    work, numbers = space.work, space.numbers
     sights, norms, cosines, sines = numbers[0], numbers[1], numbers[2], numbers[3]
     count, square = high - low, work[i, i] ** 2
     norms[count] = work[i, i]
@@ -120,12 +120,12 @@ def _gather(sheet: Sheet, i: int, low: int, high: int) -> None:
         cosines[j], sines[j] = norms[j + 1] ** 2 * scale, sights[j] * scale
     # The channel's own row is kept times its running norm, which saves a product in each rotation.
     head, begin = norms[count], i // WIDTH * WIDTH
-    groups = (sheet.end - begin - 1) // (4 * WIDTH) + 1
+    groups = (space.end - begin - 1) // (4 * WIDTH) + 1
     for group in range(groups):  # to and fro, so that the last used is still in the cache
-        p, q, r, s = four_lanes(begin + 4 * WIDTH * (groups - 1 - group if i % 2 else group), sheet.end)
+        p, q, r, s = four_lanes(begin + 4 * WIDTH * (groups - 1 - group if i % 2 else group), space.end)
         w, x, y, z = load(work, i, p), load(work, i, q), load(work, i, r), load(work, i, s)
         w, x, y, z = mix(head, w, 0.0, w), mix(head, x, 0.0, x), mix(head, y, 0.0, y), mix(head, z, 0.0, z)
-        reach = min(count, s + WIDTH - sheet.first) if low == sheet.channels and p >= sheet.first else count
+        reach = min(count, s + WIDTH - space.first) if low == space.channels and p >= space.first else count
         for j in range(low + reach - 1, low - 1, -1):
             turn = sights[_U(j - low)], cosines[_U(j - low)], -sines[_U(j - low)]
             if turn[0] != 0:
@@ -166,21 +166,21 @@ def _gather_flat(flats: np.ndarray, i: int) -> int:
 
 @compiled(fastmath=FAST, error_model="numpy", _nrt=False)
 def observe(
-    sheet: Sheet, slope: np.ndarray, sensor: np.ndarray, seen: np.ndarray, whiten: np.ndarray, scored: np.ndarray
+    space: Workspace, slope: np.ndarray, sensor: np.ndarray, seen: np.ndarray, whiten: np.ndarray, scored: np.ndarray
 ) -> float:
     """Update, and leave the gain in the channels' rows. `slope` and `sensor` are `across`.
 
     It fills `whiten` and `scored`, and returns `constant`, all as in `kalman.Update`.
     """
-    work, channels, first, end, diffuse = sheet.work, sheet.channels, sheet.first, sheet.end, sheet.diffuse
-    displaced, flat = channels + sheet.size, work[diffuse:]
+    work, channels, first, end, diffuse = space.work, space.channels, space.first, space.end, space.diffuse
+    displaced, flat = channels + space.size, work[diffuse:]
     copy_columns(work, ZERO, sensor, ZERO, first)
     clear(work[:channels], first, end)
     for j in range(channels):
         if not seen[j]:  # later channels may share its noise
             for i in range(j + 1, channels):
                 if seen[i] and work[j, i] != 0:
-                    _gather(sheet, i, j, j + 1)
+                    _gather(space, i, j, j + 1)
     multiply(work[channels:], ZERO, work[channels:displaced], first, slope)
     if len(flat):
         clear(work[displaced : displaced + len(flat)], ZERO, end)
@@ -192,9 +192,9 @@ def observe(
         scored[i] = 0.0
         if not seen[i]:
             continue
-        _gather(sheet, i, channels, displaced)
+        _gather(space, i, channels, displaced)
         if absorbed:
-            _gather(sheet, i, displaced, displaced + len(flat))
+            _gather(space, i, displaced, displaced + len(flat))
         found = _gather_flat(flat, i) if len(flat) else -1
         if found < 0:
             scored[i] = 1.0
@@ -210,17 +210,17 @@ def observe(
             if seen[j]:
                 add_scaled(whiten[i], -work[j, i] * inverse, whiten[j])
     if absorbed:
-        copy_columns(sheet.spare, first, work[channels : displaced + len(flat)], first, end - first)
-        _tidy(sheet, sheet.size + len(flat))
+        copy_columns(space.spare, first, work[channels : displaced + len(flat)], first, end - first)
+        _tidy(space, space.size + len(flat))
     return constant
 
 
 @compiled(_nrt=False, forceinline=True)
-def show(sheet: Sheet, report: np.ndarray, shown: np.ndarray) -> None:
+def show(space: Workspace, report: np.ndarray, shown: np.ndarray) -> None:
     """What the reported values take from the root, and below that from the flat directions."""
-    multiply(shown, ZERO, sheet.work[sheet.channels : sheet.channels + sheet.size], sheet.first, report)
-    if len(shown) > sheet.size:
-        multiply_exactly(shown[sheet.size :], ZERO, sheet.work[sheet.diffuse :], sheet.first, report)
+    multiply(shown, ZERO, space.work[space.channels : space.channels + space.size], space.first, report)
+    if len(shown) > space.size:
+        multiply_exactly(shown[space.size :], ZERO, space.work[space.diffuse :], space.first, report)
 
 
 @compiled(_nrt=False, forceinline=True)
@@ -231,47 +231,47 @@ def shift(values: np.ndarray, newest: np.ndarray) -> None:
 
 
 @compiled(_nrt=False)
-def spend(sheet: Sheet, spent: np.ndarray, sources: int) -> None:
+def spend(space: Workspace, spent: np.ndarray, sources: int) -> None:
     """Add the variance that a step has left in that many spare rows to what the carried columns have `spent`."""
-    lost = sheet.work[sheet.channels + sheet.size :]
+    lost = space.work[space.channels + space.size :]
     for row in range(sources):
         for i in range(len(spent)):
-            spent[i] += lost[row, sheet.first + sheet.size + i] ** 2
+            spent[i] += lost[row, space.first + space.size + i] ** 2
 
 
 @compiled(_nrt=False)
-def conclude(sheet: Sheet, shown: np.ndarray, spent: np.ndarray, sd: np.ndarray) -> None:
+def conclude(space: Workspace, shown: np.ndarray, spent: np.ndarray, sd: np.ndarray) -> None:
     """End a sample. Fill `sd` for what is `shown`; or, with any `spent`, for the oldest carried, and shift them on."""
-    size, width, end = sheet.size, len(sd), sheet.end
+    size, width, end = space.size, len(sd), space.end
     if not len(spent):
         fill_spreads(sd, shown[:size], shown[size:])
         return
-    root, flat = sheet.work[sheet.channels : sheet.channels + size], sheet.work[sheet.diffuse :]
-    spend(sheet, spent, len(flat))
+    root, flat = space.work[space.channels : space.channels + size], space.work[space.diffuse :]
+    spend(space, spent, len(flat))
     fill_spreads(sd, root[:, end - width :], flat[:, end - width :])
     for i in range(width):
         sd[i] = np.sqrt(sd[i] ** 2 + spent[len(spent) - width + i])
     for i in range(len(spent) - 1, -1, -1):
         spent[i] = spent[i - width] if i >= width else 0.0
     for i in range(len(shown)):
-        row = sheet.channels + i if i < size else sheet.diffuse + i - size
-        shift(sheet.work[row][sheet.first + size : end], shown[i][:width])
+        row = space.channels + i if i < size else space.diffuse + i - size
+        shift(space.work[row][space.first + size : end], shown[i][:width])
 
 
 @compiled(_nrt=False)
-def note(sheet: Sheet, spent: np.ndarray, notes: np.ndarray) -> None:
+def note(space: Workspace, spent: np.ndarray, notes: np.ndarray) -> None:
     """Keep the leading columns of the root and of the flat directions, and in the last row `spent`."""
-    root = sheet.work[sheet.channels : sheet.channels + sheet.size]
-    copy_columns(notes, ZERO, root, sheet.first, notes.shape[1])
-    copy_columns(notes[sheet.size :], ZERO, sheet.work[sheet.diffuse :], sheet.first, notes.shape[1])
+    root = space.work[space.channels : space.channels + space.size]
+    copy_columns(notes, ZERO, root, space.first, notes.shape[1])
+    copy_columns(notes[space.size :], ZERO, space.work[space.diffuse :], space.first, notes.shape[1])
     for i in range(len(spent)):
         notes[-1, i] = spent[i]
 
 
 @compiled(_nrt=False)
-def as_noted(sheet: Sheet, spent: np.ndarray, notes: np.ndarray) -> bool:
+def as_noted(space: Workspace, spent: np.ndarray, notes: np.ndarray) -> bool:
     """Whether the recursion has settled."""
-    work, size = sheet.work[:, sheet.first : sheet.first + notes.shape[1]], sheet.size
-    root, flat = work[sheet.channels : sheet.channels + size], work[sheet.diffuse :]
+    work, size = space.work[:, space.first : space.first + notes.shape[1]], space.size
+    root, flat = work[space.channels : space.channels + size], work[space.diffuse :]
     same = unchanged(root.T, notes[:size].T) and unchanged(flat.T, notes[size:-1].T)
     return same and unchanged(spent[:, None], notes[-1:, : len(spent)].T)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pcsim._kernels import WIDTH, cut, load, mix, padded_zeros, store
 from pcsim.discretisation.grids import collect
-from pcsim.model.tape import Tape, run, workspace
+from pcsim.model.tape import Tape, new_registers, run
 from pcsim.support.compiling import compiled
 
 NODE = (0, 1, 1, 2)  # of each stage, in half steps
@@ -45,7 +45,7 @@ def integrate(
     the last arguments used. It stops at the first rate that is not finite.
     """
     size, steps = len(state), len(along) // 2
-    registers = workspace(tape)
+    registers = new_registers(tape)
     point = registers[1 : 1 + tape.arguments]
     for k in range(len(weights)):
         point[len(point) - len(weights) + k] = weights[k]

@@ -10,10 +10,11 @@ import numpy as np
 from pcsim._kernels import narrow
 from pcsim.data.trial import Trial
 from pcsim.discretisation.exponential import discretise, stationary_root
-from pcsim.discretisation.latents import Clock, Latents, Source, per_channel
-from pcsim.gaussian.passes import Steps
+from pcsim.discretisation.latents import Clock, Latents, NoiseSource, per_channel
+from pcsim.discretisation.steps import Steps
 from pcsim.model.noise import Bumps
 from pcsim.model.tape import Function
+from pcsim.support.rows import distinct_rows
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(14)
 
@@ -110,7 +111,9 @@ class InvariantSystem:
         noise[latents.held, count + np.arange(len(latents.held))] = 1
         return Transition(matrix, noise.compress(noise.any(0), 1), held[count - states :], ramp[count - states :])
 
-    def _bump_step(self, source: Source, bumps: Bumps, begin: float, length: float, matrix: np.ndarray) -> np.ndarray:
+    def _bump_step(
+        self, source: NoiseSource, bumps: Bumps, begin: float, length: float, matrix: np.ndarray
+    ) -> np.ndarray:
         """Write one source's part of a step into `matrix`, and return its columns of noise."""
         latents, states = self.latents, len(self.state_matrix)
         into = self.noise_matrix[:, latents.model.dynamics.noises[source.variable.name]] @ source.mixing
@@ -220,21 +223,10 @@ class InvariantSystem:
                 noise=noise,
                 slope=self.observe.latent @ views,
                 report=self.readout.latent @ views,
-                sensor=latents.sensor,
+                sensor=latents.observation.root,
                 offset=offset,
                 target=trial.observed[block] - self.observe.forced(now[block]),
                 baseline=self.readout.forced(now[block]),
             )
 
         return of
-
-
-def distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first stands, and which of them each row is. Quick on long runs of equal rows."""
-    changed = np.concatenate([[True], (keys[1:] != keys[:-1]).any(1)])
-    begins = np.flatnonzero(changed)
-    known: dict[bytes, int] = {}
-    kinds = np.array([known.setdefault(keys[k].tobytes(), len(known)) for k in begins.tolist()])
-    first = np.full(len(known), len(keys))
-    np.minimum.at(first, kinds, begins)
-    return first, kinds[changed.cumsum() - 1]

@@ -9,6 +9,7 @@ from pcsim.data.trial import Trial
 from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.model.noise import Bumps, Chain, Held, gaussian_chain, matern_chain
+from pcsim.model.observation import GaussianObservation
 from pcsim.model.quantities import Variable
 from pcsim.model.spectral import SPECTRAL, spectral_chain
 from pcsim.support import limits
@@ -16,7 +17,7 @@ from pcsim.support import limits
 _SHARED_FLOOR = 1e-6  # the sensor's share of a white output noise that other equations also feel
 
 
-class Source(NamedTuple):
+class NoiseSource(NamedTuple):
     """One variable's noise: `mixing` times independent channels, each a `form` laid end to end in `span`."""
 
     variable: Variable
@@ -63,7 +64,7 @@ class Latents:
 
     Attributes:
         white: (noise channel, source), the white noise on the states, per square root of time.
-        sensor: (output channel, output channel), a triangular root of the white noise on each sample.
+        observation: the white noise on each sample. `sensor` is its root.
     """
 
     def __init__(self, model: Model, tick: float, order: int | None) -> None:
@@ -95,11 +96,11 @@ class Latents:
                 white[-1][dynamics.noises[variable.name]] = mixing
             elif variable.role == "cause" or variable.name in felt:
                 forms.append((variable, Held(), mixing))
-        self.white = np.hstack(white)
-        self.sources: list[Source] = []
+        self.white, self.observation = np.hstack(white), GaussianObservation(self.sensor)
+        self.sources: list[NoiseSource] = []
         end = 0
         for variable, form, mixing in sorted(forms, key=lambda item: not isinstance(item[1], Bumps)):
-            self.sources.append(Source(variable, form, mixing, slice(end, end + form.size * mixing.shape[1])))
+            self.sources.append(NoiseSource(variable, form, mixing, slice(end, end + form.size * mixing.shape[1])))
             end = self.sources[-1].span.stop
         self.size = end + dynamics.parts["states"].stop
         self.states = slice(end, self.size)

@@ -13,7 +13,6 @@ import numpy as np
 from pcsim._kernels import add_scaled, cut, dot, paste
 from pcsim.discretisation.grids import even_edges, lay_out, step_edges
 from pcsim.discretisation.integration import integrate, sensitivities
-from pcsim.discretisation.invariant import distinct_rows
 from pcsim.discretisation.latents import Clock
 from pcsim.discretisation.routes import too_many_steps
 from pcsim.discretisation.segments import PART_STEPS, dense
@@ -21,6 +20,7 @@ from pcsim.discretisation.varying import VaryingSystem
 from pcsim.model.tape import Slopes, Tape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
+from pcsim.support.rows import distinct_rows
 
 # A gap longer than this is crossed in short pieces, however fine the steps. In long ones a bent belief hops about,
 # and the likelihood with it.

@@ -11,7 +11,7 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.stepping import Stepper
-from pcsim.model.tape import Function, Slopes, run, workspace
+from pcsim.model.tape import Function, Slopes, new_registers, run
 from pcsim.support.compiling import compiled
 
 
@@ -84,7 +84,7 @@ def _view(
     slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, drive: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """A function's value and its slope in the latents, and whether both are finite."""
-    registers, total = workspace(slopes.tape), 0.0
+    registers, total = new_registers(slopes.tape), 0.0
     for i in range(len(drive) + len(weights)):
         registers[1 + len(arguments) + i] = drive[i] if i < len(drive) else weights[i - len(drive)]
     both, slope = linearise(slopes, outputs, arguments, latent, registers)

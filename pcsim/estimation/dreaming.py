@@ -22,10 +22,8 @@ def dream(
     They begin at `place`, in units of `start_sd` from `start`.
     """
     mean, root, _ = latents.given_start()
-    shocks, noise = (
-        np.append(random.standard_normal(latents.states.start), place),
-        random.standard_normal(like.observed.shape),
-    )
+    shocks = np.append(random.standard_normal(latents.states.start), place)
+    noise = latents.observation.draw(np.zeros(like.observed.shape), random)
     latent, hidden = mean + root @ shocks, np.empty((len(like), latents.size))
     now, begin, end = latents.drives(like)
     system = VaryingSystem(latents)
@@ -36,7 +34,7 @@ def dream(
     observed = latents.model.dynamics.observe(np.hstack([hidden @ latents.arguments().T, now, weights]))
     if not (np.abs(observed) < 1e150).all():
         raise NumericalError("the model diverges when it runs free. Check that its equations are stable.")
-    observed = np.where(np.isnan(like.observed), np.nan, observed + noise @ latents.sensor.T)
+    observed = np.where(np.isnan(like.observed), np.nan, observed + noise)
     return replace(like, observed=observed), hidden[:, latents.states]
 
 

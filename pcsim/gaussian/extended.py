@@ -15,7 +15,7 @@ from pcsim.gaussian.innovations import Carried, Innovations, Start, first_sample
 from pcsim.gaussian.kalman import predict
 from pcsim.gaussian.second_order import bend
 from pcsim.gaussian.sensing import Senses, sense
-from pcsim.model.tape import workspace
+from pcsim.model.tape import new_registers
 from pcsim.support.compiling import compiled
 
 
@@ -99,7 +99,7 @@ def _filter(
 ) -> tuple[int, np.ndarray, np.ndarray]:  # fmt: skip
     """Filter samples at equal intervals, changing `mean` and `moves` in place. Returns how many succeeded."""
     size, drives, known = len(mean), now.shape[1], 1 + len(senses.arguments)
-    registers = workspace(senses.observe.tape)
+    registers = new_registers(senses.observe.tape)
     for i in range(len(way.weights)):
         registers[known + drives + i] = way.weights[i]
     for k in range(len(observed)):

@@ -8,9 +8,9 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.steps import block_length
 from pcsim.errors import NumericalError
 from pcsim.gaussian.passes import first_belief, forward
-from pcsim.gaussian.record import block_length
 
 # For states with no `start_sd`. Likelihoods under different starts cannot be compared.
 Start = Literal["stationary", "diffuse"]

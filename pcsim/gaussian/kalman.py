@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim._kernels import ZERO, across, cut, exact_product, move, new_sheet, observe, paste, product, root_and_flat
+from pcsim._kernels import ZERO, across, cut, exact_product, move, new_workspace, observe, paste, product, root_and_flat
 from pcsim.support.compiling import compiled
 
 
@@ -40,10 +40,10 @@ def predict(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The root, flat and lost parts after `state <- transition @ state + noise @ standard normals`."""
     (rows, sources), size, noises = root.shape, len(transition), noise.shape[1]
-    sheet = new_sheet(root, flat, size, noises, ZERO, ZERO)
-    move(sheet, sources, across(transition), across(noise))
-    root, flat = root_and_flat(sheet, rows)
-    return root, flat, cut(sheet.work.T, size, size, rows - size, max(sources + noises - size, 0))
+    space = new_workspace(root, flat, size, noises, ZERO, ZERO)
+    move(space, sources, across(transition), across(noise))
+    root, flat = root_and_flat(space, rows)
+    return root, flat, cut(space.work.T, size, size, rows - size, max(sources + noises - size, 0))
 
 
 @compiled()
@@ -53,12 +53,12 @@ def update(root: np.ndarray, flat: np.ndarray, slope: np.ndarray, sensor: np.nda
     `sensor` is square and lower triangular.
     """
     (rows, size), channels = root.shape, len(seen)
-    sheet = new_sheet(root, flat, size, ZERO, channels, ZERO)
+    space = new_workspace(root, flat, size, ZERO, channels, ZERO)
     whiten, scored = np.empty((channels, channels)), np.empty(channels)
-    constant = observe(sheet, across(slope), across(sensor), seen, whiten, scored)
-    root, flat = root_and_flat(sheet, rows)
-    lost = cut(sheet.work.T, sheet.first + size, channels + size, rows - size, flat.shape[1])
-    return Update(root, flat, lost, cut(sheet.work.T, sheet.first, 0, rows, channels), whiten, scored, constant)
+    constant = observe(space, across(slope), across(sensor), seen, whiten, scored)
+    root, flat = root_and_flat(space, rows)
+    lost = cut(space.work.T, space.first + size, channels + size, rows - size, flat.shape[1])
+    return Update(root, flat, lost, cut(space.work.T, space.first, 0, rows, channels), whiten, scored, constant)
 
 
 @compiled()

@@ -11,7 +11,7 @@ import numpy as np
 from pcsim._kernels import (
     FAST,
     ZERO,
-    Sheet,
+    Workspace,
     across,
     add_scaled,
     as_noted,
@@ -20,7 +20,7 @@ from pcsim._kernels import (
     copy_columns,
     dot,
     move,
-    new_sheet,
+    new_workspace,
     note,
     observe,
     padded_zeros,
@@ -31,26 +31,8 @@ from pcsim._kernels import (
     spend,
     spreads,
 )
+from pcsim.discretisation.steps import Steps
 from pcsim.support.compiling import compiled
-
-
-class Steps(NamedTuple):
-    """Linear-Gaussian steps. Sample k uses the matrices of `kind[k]`, with standard normal w and z:
-
-    state = transition @ state + offset[k] + noise @ w
-    target[k] = slope @ state + sensor @ z      (NaN is missing)
-    reported = report @ state + baseline[k]
-    """
-
-    kind: np.ndarray
-    transition: np.ndarray
-    noise: np.ndarray
-    slope: np.ndarray
-    report: np.ndarray
-    sensor: np.ndarray
-    offset: np.ndarray
-    target: np.ndarray
-    baseline: np.ndarray
 
 
 class Belief(NamedTuple):
@@ -184,7 +166,7 @@ def _forward_room(steps: Steps, flats: int, carried: int) -> tuple:
 
 
 @compiled(_nrt=False)
-def _filter(steps: Steps, sheet: Sheet, mean: np.ndarray, spent: np.ndarray, room: tuple, out: tuple) -> int:
+def _filter(steps: Steps, sheet: Workspace, mean: np.ndarray, spent: np.ndarray, room: tuple, out: tuple) -> int:
     """Fill `out`, the arrays of `Filtered` with the last four transposed. Returns the number of slots."""
     transition, noise, slope, report, sensor, shown, notes, seen, scored, scratch = room
     means, sds, surprise, errors, slots, whitens, back_gain, back, losts, lean = out
@@ -253,7 +235,7 @@ def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
     whole = np.empty(ends[-1])
     chain = [whole[begin:end].reshape(kept, *shape) for begin, end, shape in zip(ends, ends[1:], shapes)]
     mean, spent = belief.mean.copy(), belief.spent.copy()
-    sheet = new_sheet(belief.root, belief.flat, size, noises, channels, both if smooth else 0)
+    sheet = new_workspace(belief.root, belief.flat, size, noises, channels, both if smooth else 0)
     used = _filter(steps, sheet, mean, spent, _forward_room(steps, flats, len(spent)), (*each, slots, whitens, *chain))
     root, flat = root_and_flat(sheet, len(mean))
     after = Belief(mean, root, flat, spent)
@@ -273,7 +255,7 @@ def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray,
     means, sds, mean = filtered.mean.copy(), np.empty(filtered.mean.shape), after.mean.copy()
     chain = filtered.back_gain.mT, filtered.back.mT, filtered.lost.mT, filtered.lean.mT
     size, width, both = len(mean), means.shape[1], len(mean) + after.flat.shape[1]
-    sheet = new_sheet(after.root, after.flat, size, filtered.lost.shape[2], 0, 0)
+    sheet = new_workspace(after.root, after.flat, size, filtered.lost.shape[2], 0, 0)
     room = padded_zeros(size, size), padded_zeros(size, width), padded_zeros(both, width), np.empty((both + 1, size))
     _smooth(filtered.slot, filtered.errors, chain, sheet, mean, (*room, np.empty(size)), means, sds)
     root, flat = root_and_flat(sheet, size)
@@ -282,7 +264,7 @@ def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray,
 
 @compiled(fastmath=FAST, _nrt=False)
 def _smooth(
-    slots: np.ndarray, errors: np.ndarray, chain: tuple, sheet: Sheet, mean: np.ndarray, room: tuple,
+    slots: np.ndarray, errors: np.ndarray, chain: tuple, sheet: Workspace, mean: np.ndarray, room: tuple,
     means: np.ndarray, sds: np.ndarray,
 ) -> None:  # fmt: skip
     (back_gains, backs, losts, leans), (back, lean, shown, notes, moved) = chain, room

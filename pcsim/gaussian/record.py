@@ -5,27 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from pcsim._kernels import narrow
+from pcsim.discretisation.steps import Steps, block_length
 from pcsim.errors import InputError
-from pcsim.gaussian.passes import (
-    Belief,
-    Filtered,
-    Steps,
-    backward,
-    carried_spreads,
-    first_belief,
-    forward,
-    last_deviation,
-)
+from pcsim.gaussian.passes import Belief, Filtered, backward, carried_spreads, first_belief, forward, last_deviation
 from pcsim.support import limits
 from pcsim.support.progress import track
 
-_BLOCK_BYTES = 100_000_000
 _KEPT_BYTES = 500_000_000
-
-
-def block_length(size: int, channels: int) -> int:
-    """How many samples of a system of this size are handled at once."""
-    return max(8, min(50_000, _BLOCK_BYTES // (40 * (size + channels) ** 2)))
 
 
 def check_lookahead(lag: int, width: int, size: int) -> None:

@@ -9,7 +9,7 @@ from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.varying import linearise
 from pcsim.gaussian.kalman import Update, update
 from pcsim.gaussian.second_order import HALVINGS, orthonormalise
-from pcsim.model.tape import Slopes, Tape, run, workspace
+from pcsim.model.tape import Slopes, Tape, new_registers, run
 from pcsim.support.compiling import compiled
 
 # A standard normal on even points, which follow a kink better than Gauss's would.
@@ -23,7 +23,7 @@ _MEMORY, _LONGEST = 6, 30.0  # a step need only beat the worst of this many ener
 
 
 class Senses(NamedTuple):
-    """The outputs, with `Latents.arguments` and `Latents.sensor`.
+    """The outputs, with `Latents.arguments` and the root of `Latents.observation`.
 
     Attributes:
         iterated: whether to linearise at the posterior mode, rather than over the prior's spread.
@@ -41,7 +41,7 @@ class Senses(NamedTuple):
     def of(cls, latents: Latents, iterated: bool) -> "Senses":
         dynamics, arguments = latents.model.dynamics, latents.arguments()
         felt = arguments[:0] if dynamics.linear_outputs else arguments[dynamics.felt]
-        return cls(dynamics.observe.tape, dynamics.observe.slopes, arguments, latents.sensor, iterated, felt)
+        return cls(dynamics.observe.tape, dynamics.observe.slopes, arguments, latents.observation.root, iterated, felt)
 
 
 @compiled(error_model="numpy")
@@ -111,7 +111,7 @@ def line_over_prior(
 
     Their tangent `slope` becomes the best line's, in place. `known` is [inputs, time, weights].
     """
-    registers, channels = workspace(senses.values), len(senses.sensor)
+    registers, channels = new_registers(senses.values), len(senses.sensor)
     for i in range(len(known)):
         registers[1 + len(senses.arguments) + i] = known[i]
     miss = np.zeros(channels)

@@ -12,7 +12,7 @@ import numpy as np
 from pcsim.errors import NumericalError
 from pcsim.model.algebra import ONE, Node, Sum, register_of
 from pcsim.model.dynamics import Dynamics
-from pcsim.model.tape import Function, Slopes, run, workspace
+from pcsim.model.tape import Function, Slopes, new_registers, run
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 
@@ -166,7 +166,7 @@ def _search(
     slopes: Slopes, kinds: np.ndarray, probes: int, start: np.ndarray, end: np.ndarray, weights: np.ndarray, most: int
 ) -> np.ndarray:
     """The cuts, from left to right. It gives up with more than `most` of them."""
-    count, registers = len(kinds), workspace(slopes.tape)
+    count, registers = len(kinds), new_registers(slopes.tape)
     registers[1 + len(start) : 1 + len(start) + len(weights)] = weights
     values, rates = np.empty(count + len(slopes.rows)), np.empty(count)
     # A stack of probes. The first is the left end of the stretch in hand, and the last its right end.

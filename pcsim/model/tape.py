@@ -34,7 +34,7 @@ def _row(tape: Tape, row: int, registers: np.ndarray) -> float:
 
 
 @compiled()
-def workspace(tape: Tape) -> np.ndarray:
+def new_registers(tape: Tape) -> np.ndarray:
     """Registers for `run`. The caller writes the arguments from index 1."""
     return np.ones(1 + tape.arguments + len(tape.codes))
 
@@ -52,7 +52,7 @@ def run(tape: Tape, registers: np.ndarray, out: np.ndarray) -> None:
 
 @compiled()
 def _run_rows(tape: Tape, points: np.ndarray, out: np.ndarray) -> None:
-    registers = workspace(tape)
+    registers = new_registers(tape)
     for row in range(len(points)):
         for k in range(tape.arguments):
             registers[1 + k] = points[row, k]
@@ -141,7 +141,7 @@ class Function:
     def fault(self, point: np.ndarray) -> str | None:
         """The first operation that leaves its domain at `point`, in words, with its equation."""
         tape = self.slopes.tape
-        registers = workspace(tape)
+        registers = new_registers(tape)
         registers[1 : 1 + tape.arguments] = point
         run(tape, registers, np.empty(0))
         nodes = self.graph.needed(self.outputs + [entry[2] for entry in self._entries])

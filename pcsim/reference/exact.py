@@ -9,8 +9,8 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.steps import Steps
 from pcsim.errors import NumericalError
-from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import condition
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pcsim.data.trial import Trial
-from pcsim.gaussian.passes import Steps
+from pcsim.discretisation.steps import Steps
 from pcsim.gaussian.record import condition, stacked_steps
 from pcsim.model.model import Model
 from pcsim.reference.path import Problem
@@ -98,7 +98,9 @@ def _linear(problem: Problem, lookahead: int) -> Moments:
             matrices.append((move.matrix, move.noise, slope, report))
             constants.append((move.mean - move.matrix @ probe, trial.observed[row] - sensed, baseline))
         offset, target, baseline = map(np.array, zip(*constants))
-        return stacked_steps(matrices, system.latents.sensor, target)._replace(offset=offset, baseline=baseline)
+        return stacked_steps(matrices, system.latents.observation.root, target)._replace(
+            offset=offset, baseline=baseline
+        )
 
     width = len(dynamics.readout.outputs)
     breaks = (1 + np.flatnonzero(under[1:] != under[:-1])).tolist()

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
+from pcsim.discretisation.steps import Steps
 from pcsim.gaussian.kalman import predict, update
-from pcsim.gaussian.passes import Steps
 from pcsim.gaussian.record import Blocks, condition, stacked_steps
 from pcsim.reference.path import Path
 
@@ -120,7 +120,7 @@ class Linearised(ABC):
             gradient[first:] += local[:states]
             gradient, shocks[stretch.draws[k]] = path.pull_back(k, gradient)
         shocks[: len(gradient)] = gradient @ stretch.root
-        shocks[stretch.sensed] = (pulls @ self.problem.latents.sensor).ravel()
+        shocks[stretch.sensed] = (pulls @ self.problem.latents.observation.root).ravel()
         return shocks, onward
 
 
@@ -138,7 +138,7 @@ def linearise(path: Path) -> Linearised:
 class Condensed(Linearised):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        seen, sensor = self.stretch.seen, self.problem.latents.sensor
+        seen, sensor = self.stretch.seen, self.problem.latents.observation.root
         self._slopes, self._on_defects = self._in_shocks([slope[ok] for slope, ok in zip(path.slopes, seen)])
         self._slopes[self.stretch.sensed] = np.kron(np.eye(len(seen)), sensor.T)[:, seen.ravel()]
         self._root = qr(self._slopes, mode="raw", check_finite=False)[1]
@@ -211,7 +211,7 @@ class Recursive(Linearised):
             transition, noise, slope = path.step_matrices(k)
             root = predict(root, flat, transition, noise)[0]
             root, _, _, gain, whiten, _, self.constants[k] = update(
-                root, flat, slope, self.problem.latents.sensor, seen
+                root, flat, slope, self.problem.latents.observation.root, seen
             )
             self._gains.append(gain @ whiten)
             self._whitens.append(whiten)
@@ -245,7 +245,9 @@ class Recursive(Linearised):
 
         def steps(block: slice) -> Steps:
             each = [(*path.step_matrices(k), stretch.in_latents(k, rows[k])) for k in range(count)[block]]
-            return stacked_steps(each, self.problem.latents.sensor, np.where(stretch.seen[block], 0.0, np.nan))
+            return stacked_steps(
+                each, self.problem.latents.observation.root, np.where(stretch.seen[block], 0.0, np.nan)
+            )
 
         start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
         if not bends.signs.size:

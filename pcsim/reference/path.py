@@ -48,12 +48,12 @@ class Problem:
         self.states = self.latents.size - self.first
         self.varied = self.dynamics.parts["noises"].stop
         self._heads = lru_cache(64)(lambda ticks: self.latents.arguments(ticks)[self.states :, : self.first].copy())
-        later, sensor = later or {}, self.latents.sensor.diagonal()
+        later, sensor = later or {}, self.latents.observation.root.diagonal()
         others = {other: Problem(other, trial, tolerance) for other in set(later.values())}
         self.under, self.sharpness = np.full(len(trial), self), np.ones(trial.observed.shape)
         for row, end in pairwise([*sorted(later), len(trial)]):
             self.under[row:end] = other = others[later[row]]
-            self.sharpness[row:end] = sensor / other.latents.sensor.diagonal()
+            self.sharpness[row:end] = sensor / other.latents.observation.root.diagonal()
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -101,16 +101,6 @@ class Stretch:
     def quiet(self) -> "Noises":
         return self.noises(np.zeros(self.sensed.stop))
 
-    @cached_property
-    def _inverse_sensors(self) -> list[np.ndarray]:
-        sensor = self.problem.latents.sensor
-        scales = sensor.diagonal()
-        return [np.linalg.pinv(sensor[seen] / scales[seen, None]) / scales[seen] for seen in self.seen]
-
-    def as_sensed(self, errors: np.ndarray) -> list[np.ndarray]:
-        """Each sample's least sensor shocks that make these errors (sample, output) where they are seen."""
-        return [inverse @ row[seen] for inverse, row, seen in zip(self._inverse_sensors, errors, self.seen)]
-
     def points(self, states: np.ndarray, noises: "Noises") -> np.ndarray:
         """The arguments of the model's functions at each sample."""
         weights = np.tile(self.problem.system.weights, (len(states), 1))
@@ -156,11 +146,11 @@ class Path:
         self.points = stretch.points(self.states, self.noises)
         values, slopes = problem.dynamics.observe.linearise(self.points)
         values, slopes = values * stretch.sharpness, slopes * stretch.sharpness[..., None]
-        if states is None:
-            self.shocks = np.concatenate(
-                [shocks[: stretch.sensed.start], *stretch.as_sensed(stretch.observed - values)]
-            )
-        self.sensed = self.shocks[stretch.sensed].reshape(values.shape) @ problem.latents.sensor.T
+        observation = problem.latents.observation
+        if states is None:  # the least sensor shocks that make these errors
+            least = observation.score(stretch.observed, values) @ observation.root
+            self.shocks = np.append(shocks[: stretch.sensed.start], least)
+        self.sensed = self.shocks[stretch.sensed].reshape(values.shape) @ observation.root.T
         self.misses = np.where(stretch.seen, stretch.observed - values - self.sensed, 0.0)
         self.slopes = np.where(stretch.seen[..., None], slopes[..., : problem.varied], 0.0)
         self.finite = bool(np.isfinite(self.defects.sum() + self.misses.sum() + self.slopes.sum()))

@@ -31,50 +31,36 @@ class _Rows:
 
     def __init__(self, problem: Problem, rows: slice) -> None:
         self.problem, self.drives, self.observed = problem, problem.drives[rows], problem.trial.observed[rows]
-        self.seen, self.mixing = ~np.isnan(self.observed), problem.latents.arguments()
-        sensor = problem.latents.sensor
-        self.correlated = bool(np.tril(sensor, -1).any())
-        self.constants = self.seen @ np.log(np.sqrt(2 * np.pi) * sensor.diagonal())
-        self.whiten = self.seen / sensor.diagonal()
-        if self.correlated:
-            self.whiten = np.zeros((len(self.seen), *sensor.shape))
-            for k, seen in enumerate(self.seen):
-                root = np.linalg.cholesky(sensor[seen] @ sensor[seen].T)
-                self.whiten[k][np.ix_(seen, seen)] = np.linalg.inv(root)
-                self.constants[k] = np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
+        self.observation, self.mixing = problem.latents.observation, problem.latents.arguments()
+        self.constants = -self.observation.log_density(self.observed, self.observed)
 
     def _points(self, rows: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         weights = np.tile(self.problem.system.weights, (len(rows), 1))
         return np.hstack([shocks @ self.mixing.T, self.drives[rows], weights])
 
-    def _whitened(self, rows: np.ndarray, values: np.ndarray, back: bool = False) -> np.ndarray:
-        """`values` (row, output, any) in units of the sensors' noise, and 0 where missing."""
-        values, whiten = np.where(self.seen[rows, :, None], values, 0.0), self.whiten[rows]
-        if self.correlated:
-            return (whiten.swapaxes(1, 2) if back else whiten) @ values
-        return whiten[..., None] * values
-
     def _action(self, rows: np.ndarray, shocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        misses = self.observed[rows] - self.problem.dynamics.observe(self._points(rows, shocks))
-        errors = self._whitened(rows, misses[..., None])
-        return 0.5 * ((shocks**2).sum(1) + (errors**2).sum((1, 2))), errors
+        """In nats beyond the `constants`, and the predicted outputs."""
+        predicted = self.problem.dynamics.observe(self._points(rows, shocks))
+        misfit = -self.observation.log_density(self.observed[rows], predicted) - self.constants[rows]
+        return 0.5 * (shocks**2).sum(1) + misfit, predicted
 
     def _expand(self, rows: np.ndarray, shocks: np.ndarray) -> tuple[np.ndarray, ...]:
         """The action, its downhill gradient, and its Hessian without and with the outputs' curvature."""
-        problem, points = self.problem, self._points(rows, shocks)
-        action, errors = self._action(rows, shocks)
+        problem, points, observed = self.problem, self._points(rows, shocks), self.observed[rows]
+        action, predicted = self._action(rows, shocks)
         slopes = problem.dynamics.observe.linearise(points)[1][..., : problem.varied]
-        slopes = self._whitened(rows, slopes @ self.mixing)
+        slopes = np.where(np.isnan(observed)[..., None], 0.0, slopes @ self.mixing)
         for k in np.flatnonzero(~np.isfinite(action + slopes.sum((1, 2))))[:1]:
             raise problem.system.failure(problem.dynamics.observe, points[k])
-        gauss = np.eye(shocks.shape[1]) + slopes.swapaxes(1, 2) @ slopes
-        bends = problem.curvature(points, -self._whitened(rows, errors, back=True)[..., 0])
+        gauss = np.eye(shocks.shape[1]) + self.observation.curvature(observed, predicted, slopes)
+        pulls = self.observation.score(observed, predicted)
+        bends = problem.curvature(points, -pulls)
         curved = self.mixing[problem.curvature.curved]
         hessian = gauss + curved.T @ np.where(np.isfinite(bends), bends, 0.0) @ curved
-        return action, (slopes * errors).sum(1) - shocks, gauss, hessian
+        return action, (slopes * pulls[..., None]).sum(1) - shocks, gauss, hessian
 
     def posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count, size = len(self.seen), self.mixing.shape[1]
+        count, size = len(self.observed), self.mixing.shape[1]
         shocks, roots, actions = np.zeros((count, size)), np.empty((count, size, size)), np.empty(count)
         rows = np.arange(count)
         for _ in range(MOST_ITERATIONS):

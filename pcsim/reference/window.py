@@ -116,7 +116,7 @@ class Window:
         problem = self.problem
         leg, latent = problem.leg(row, self._latest)
         problem.system.view(problem.dynamics.observe, latent, problem.clock.ticks[row], problem.drives[row])
-        sensed = np.zeros(len(problem.latents.sensor))
+        sensed = np.zeros(problem.latents.observation.channels)
         self.visits[row] = Visit(leg, np.zeros(leg.route.draws), sensed, latent[problem.first :])
         prior, summary = self._choose(row, sorted({*wanted, row}))
         if summary is None:
@@ -177,7 +177,7 @@ class Window:
     def _frozen(self, summary: Summary, leaving: int) -> Prior:
         """The prior after the oldest samples, which are linearised about the path for good."""
         path, solution, earlier = summary.mode.path, summary.mode.solution, summary.earlier
-        stretch, sensor = path.stretch, self.problem.latents.sensor
+        stretch, sensor = path.stretch, self.problem.latents.observation.root
         root, surprise, size = self.prior.root, self.prior.surprise, len(self.prior.root)
         for k in range(leaving):
             transition, noise, slope = path.step_matrices(k)

@@ -7,10 +7,10 @@ It is therefore scored with those units where the rest would have them, which is
 
 import numpy as np
 
-from pcsim.discretisation.latents import Latents, Source
+from pcsim.discretisation.latents import Latents, NoiseSource
 
 
-def passed_on(latents: Latents) -> list[Source]:
+def passed_on(latents: Latents) -> list[NoiseSource]:
     """The noises of such outputs."""
     return [s for s in latents.sources if s.variable.role == "output" and not s.variable.smoothness]
 

@@ -17,7 +17,7 @@ from pcsim._kernels import (
     load,
     mix,
     move,
-    new_sheet,
+    new_workspace,
     note,
     observe,
     padded_zeros,
@@ -72,7 +72,7 @@ class Composed:
 
         _, root, flat, spent = rule.belief
         transition, noise, slope, report = rule.matrices()
-        self._sheet = new_sheet(root, flat, len(transition), noise.shape[1], plan.outputs, 0)
+        self._sheet = new_workspace(root, flat, len(transition), noise.shape[1], plan.outputs, 0)
         self._spent, self._steady, sources = spent.copy(), np.zeros(1, bool), root.shape[1] + flat.shape[1]
         matrices = tuple(map(across, (transition, noise, slope, report, plan.latents.sensor)))
         room = padded_zeros(sources, len(report)), np.empty((sources + 1, len(root)))

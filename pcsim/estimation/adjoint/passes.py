@@ -42,7 +42,7 @@ class Gradient:
     def __init__(self, system: InvariantSystem) -> None:
         self.system, latents = system, system.latents
         self._drives = system.flow.drive.shape[1] + 1
-        size, channels = latents.size, len(latents.sensor)
+        size, channels = latents.size, latents.observation.channels
         self.on_drift, self.on_power = np.zeros((size, size + self._drives)), np.zeros((size, size))
         self.on_slope, self.on_sensor = (np.zeros((channels, size + self._drives)), np.zeros((channels, channels)))
         self.on_start = np.zeros((size, size))
@@ -85,12 +85,12 @@ class Gradient:
             np.hstack([slopes[:, :size] @ arguments.T, slopes[:, size:]])
             for slopes in (self.on_drift[states], self.on_slope)
         )
-        noises, channels = latents.model.dynamics.parts["noises"], len(latents.sensor)
+        noises, channels = latents.model.dynamics.parts["noises"], latents.observation.channels
         self.mixing = system.noise_matrix.T @ (
             self.flow[:, noises] + 2 * self.on_power[states] @ system.white @ latents.white.T
         )
         self.mixing += system.observe.latent[:, noises].T @ self.observe[:, noises]
-        self.mixing[-channels:, -channels:] += 2 * self.on_sensor @ latents.sensor @ latents.sensor.T
+        self.mixing[-channels:, -channels:] += 2 * self.on_sensor @ latents.observation.covariance
         self.smoothness = {
             variable.name: -np.vdot(self.on_drift[span, span], system.drift[span, span])
             - np.vdot(self.on_power[span, span] @ system.diffusion[span], system.diffusion[span])

@@ -10,7 +10,7 @@ from scipy.linalg import expm
 from scipy.ndimage import binary_dilation
 
 from pcsim.discretisation.invariant import InvariantSystem
-from pcsim.discretisation.latents import Source
+from pcsim.discretisation.latents import NoiseSource
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum
 from pcsim.estimation.adjoint.passes import Smoothed, Sweep
 from pcsim.model.dynamics import Dynamics
@@ -100,8 +100,8 @@ class Signals:
         arguments, noises = latents.arguments(), latents.model.dynamics.parts["noises"]
         values, on_latents, on_outputs = smoothed
         activity = np.concatenate([np.tensordot(values, arguments, (2, 1)), sweep.now], -1)
-        sensed = slice(noises.stop - len(latents.sensor), noises.stop)
-        activity[..., sensed] += np.tensordot(on_outputs, latents.sensor @ latents.sensor.T, 1)
+        sensed = slice(noises.stop - latents.observation.channels, noises.stop)
+        activity[..., sensed] += np.tensordot(on_outputs, latents.observation.covariance, 1)
         yield True, on_outputs, activity
         for (share, weight), (rest, _) in zip(self.nodes, reversed(self.nodes)):
             errors, activity = np.zeros((*values.shape[:2], noises.start)), np.zeros(activity.shape)
@@ -146,7 +146,7 @@ class Signals:
                     yield np.full(variable.size, entries), force, noise * tilt[:, None, None], (own, own)
 
 
-def _tilt(source: Source, frequency: np.ndarray, tick: float, sampled: bool) -> np.ndarray:
+def _tilt(source: NoiseSource, frequency: np.ndarray, tick: float, sampled: bool) -> np.ndarray:
     """The slope of a noise's log amplitude spectrum in its log smoothness, with aliases if `sampled`."""
     chain, angle = source.form, 2j * np.pi * frequency[:, None, None]
     assert isinstance(chain, Chain)

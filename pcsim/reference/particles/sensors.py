@@ -1,6 +1,5 @@
 """A sample's likelihood for each particle. Smooth sensor noise is a Kalman filter whose gain all particles share."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.linalg import block_diag
 from pcsim.discretisation.exponential import discretise
 from pcsim.discretisation.latents import per_channel
 from pcsim.model.noise import Chain, Held
+from pcsim.model.observation import GaussianObservation
 from pcsim.reference.particles.space import Space
 
 
@@ -16,14 +16,14 @@ class Sensors:
     """What every sample shares. `rows` are the coordinates of the noises that are filtered exactly."""
 
     def __init__(self, space: Space) -> None:
-        self.space, sources = space, space.sensed
+        self.space, sources, observation = space, space.sensed, space.latents.observation
         self.rows = np.array([row for source in sources for row in range(source.span.start, source.span.stop)], int)
         self.held = np.isin(self.rows, [range(space.key)])
         self.passes = 1 + sum(isinstance(source.form, Held) for source in sources)
-        self.heads = np.zeros((len(space.latents.sensor), len(self.rows)))
+        self.heads = np.zeros((observation.channels, len(self.rows)))
         for source in sources:
             self.heads[space.dynamics.observed[source.variable.name]] = space.head(source)[:, self.rows]
-        self.white = space.latents.sensor @ space.latents.sensor.T
+        self.white = observation.covariance
         self.transition = lru_cache(8)(self._transition)
 
     def _transition(self, duration: float) -> np.ndarray:
@@ -50,10 +50,10 @@ class Sample:
         self.heads, learnt = sensors.heads[self.seen], self.transition @ learnt @ self.transition.T
         shared = self.heads - self.heads @ learnt
         root = np.linalg.cholesky(shared @ self.heads.T + sensors.white[self.seen][:, self.seen])
-        self.whiten = np.linalg.inv(root)
+        innovation, every = GaussianObservation(root), np.ones((1, len(root)), bool)
+        self.whiten, self.constant = innovation.whitener(every[0]), -innovation.normaliser(every)[0]
         self.gain = (self.whiten @ shared).T
         self.learnt = learnt + self.gain @ self.gain.T
-        self.constant = -np.log(math.sqrt(2 * math.pi) * root.diagonal()).sum()
         self.draws = int(sensors.held.sum())
         if self.draws:
             sizes, axes = np.linalg.eigh(np.eye(self.draws) - self.learnt[sensors.held][:, sensors.held])

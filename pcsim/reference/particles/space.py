@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.discretisation.latents import Latents, Source, per_channel
+from pcsim.discretisation.latents import Latents, NoiseSource, per_channel
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.model.algebra import Sum
@@ -43,11 +43,11 @@ class Space:
         self.states = self.dynamics.parts["states"].stop
         felt = set().union(*self.dynamics.parents.values())
 
-        def rank(source: Source) -> int:
+        def rank(source: NoiseSource) -> int:
             return 1 if isinstance(source.form, Chain) else 0 if self.uses(self.dynamics.observe, source) else 2
 
-        self.drawn: list[Source] = []
-        self.sensed: list[Source] = []
+        self.drawn: list[NoiseSource] = []
+        self.sensed: list[NoiseSource] = []
         ends = [self.states] * 3
         for source in sorted(self.latents.sources, key=rank):
             variable, form = source.variable, source.form
@@ -66,18 +66,18 @@ class Space:
         self.observe, self.readout = self._signal(self.dynamics.observe), self._signal(self.dynamics.readout)
         self.flow = self.dynamics.flow.fixed(model.weights).tape
 
-    def places(self, source: Source) -> np.ndarray:
+    def places(self, source: NoiseSource) -> np.ndarray:
         """Where a source's noise lies among the functions' arguments."""
         span = self.dynamics.noises[source.variable.name]
         return self.states + np.arange(span.start, span.stop)
 
-    def uses(self, function: Function, source: Source) -> bool:
+    def uses(self, function: Function, source: NoiseSource) -> bool:
         return self._depends(function.outputs, self.places(source))
 
     def _depends(self, sums: list[Sum], places: np.ndarray) -> bool:
         return self.dynamics.graph.degree(sums, self.dynamics.arguments[places]) > 0
 
-    def head(self, source: Source) -> np.ndarray:
+    def head(self, source: NoiseSource) -> np.ndarray:
         """(channel, coordinate), a source's noise as a map of the particle."""
         head = np.zeros((len(source.mixing), self.size))
         head[:, source.span] = per_channel(source.mixing, np.eye(1, source.form.size))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.discretisation.invariant import distinct_rows
 from pcsim.discretisation.latents import Clock
 from pcsim.schemes.sampled.schedule import check_presentations
+from pcsim.support.rows import distinct_rows
 
 _LONGEST = 2.5  # ticks; nothing is interpolated across a longer interval
 _CLOSEST = 0.2  # ticks; of samples closer than this, one is used

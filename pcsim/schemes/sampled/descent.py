@@ -13,7 +13,7 @@ from pcsim._kernels import FAST, add_scaled, narrow
 from pcsim.circuit.network import Circuit
 from pcsim.circuit.stages import STAGES
 from pcsim.discretisation.latents import Latents
-from pcsim.model.tape import Tape, run, workspace
+from pcsim.model.tape import Tape, new_registers, run
 from pcsim.support.compiling import compiled
 
 _SETTLED = 1e-13  # nats left to descend when units rest
@@ -227,7 +227,7 @@ def steer(
     is [inputs, time]. `fresh_gain` is for errors whitened by `fresh_whiten`, at the present `slope`. It has the
     latents' rows first, and the prior errors' last.
     """
-    sample, last = _Sample(values, prior, workspace(land.outputs), slope), 1 + land.outputs.arguments
+    sample, last = _Sample(values, prior, new_registers(land.outputs), slope), 1 + land.outputs.arguments
     for i in range(1, last):
         k = i - last + len(land.weights) + len(drive)
         sample.registers[i] = 0.0 if k < 0 else drive[k] if k < len(drive) else land.weights[k - len(drive)]

@@ -8,7 +8,7 @@ import numpy as np
 from pcsim._kernels import narrow
 from pcsim.circuit.network import Port, Probe
 from pcsim.data.trial import Trial
-from pcsim.discretisation.invariant import InvariantSystem, distinct_rows
+from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import InputError
@@ -24,6 +24,7 @@ from pcsim.schemes.sampled.path_gains import PathGains
 from pcsim.schemes.sampled.wiring import CLOCK, PHASE_SECONDS, PRIOR, READOUT, wire_sampled
 from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
+from pcsim.support.rows import distinct_rows
 
 
 class SampledPlan(Plan):
