@@ -55,7 +55,7 @@ def assert_posterior(result, name, mean, sd, within):
 def either_form(request, monkeypatch):
     if request.param == "recursive":
         monkeypatch.setattr(linearised, "_MOST_CONDENSED_SAMPLES", 0)
-        monkeypatch.setattr(record, "_BLOCK_BYTES", 0)
+        monkeypatch.setattr("pcsim.discretisation.steps._BLOCK_BYTES", 0)
         monkeypatch.setattr(record, "_KEPT_BYTES", 0)
 
 
