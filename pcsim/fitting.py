@@ -17,10 +17,10 @@ from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.starts import best_optimum
 from pcsim.estimation.summary import summarise
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.learnt import Learnt
-from pcsim.support.checks import check_model, one_of, whole_number
+from pcsim.support.checks import one_of, whole_number
 
 
 @within_memory

@@ -10,11 +10,11 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.errors import within_memory
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
 from pcsim.run.planning import SCHEMES, check_no_circuit, check_settings, checked_interventions, checked_record, planner
-from pcsim.support.checks import check_model, one_of, whole_number
+from pcsim.support.checks import one_of, whole_number
 
 if TYPE_CHECKING:
     from pcsim.circuit.network import Circuit

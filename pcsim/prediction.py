@@ -11,10 +11,10 @@ from pcsim.data.trial import Trial
 from pcsim.data.trials import as_time, as_trials, input_values, joined
 from pcsim.errors import DataError, within_memory
 from pcsim.inference import reference_estimates
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.result.result import Result, assemble
 from pcsim.support import limits
-from pcsim.support.checks import check_model, whole_number
+from pcsim.support.checks import whole_number
 
 
 @within_memory

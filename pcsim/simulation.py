@@ -15,9 +15,9 @@ from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.steps import Steps, block_length
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError, within_memory
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.support import limits
-from pcsim.support.checks import check_model, whole_number
+from pcsim.support.checks import whole_number
 from pcsim.support.compiling import compiled
 from pcsim.support.progress import track
 

@@ -8,9 +8,9 @@ import numpy as np
 from pcsim.data.cells import folded, level_of
 from pcsim.data.source import Source, as_text, first_row
 from pcsim.errors import DataError
-from pcsim.model.expansion import suggestion
 from pcsim.model.model import Model
 from pcsim.model.quantities import Variable
+from pcsim.support.spelling import suggestion
 
 Columns = Mapping[str, str | Sequence[str] | None]
 

@@ -14,9 +14,8 @@ from pcsim.data.forms import open_sources
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.source import Source, as_text, first_row
 from pcsim.errors import DataError, within_memory
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.model.quantities import Role, Variable
-from pcsim.support.checks import check_model
 
 EVERY_ROLE: tuple[Role, ...] = ("state", "cause", "output", "input")
 _IGNORE = 'ignore it with columns={"trial": None} (--columns trial=none)'

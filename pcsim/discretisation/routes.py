@@ -12,7 +12,7 @@ from pcsim.discretisation.grids import lay_out
 from pcsim.discretisation.integration import integrate, pace, sensitivities
 from pcsim.discretisation.segments import Segment, Segments, dense
 from pcsim.errors import NumericalError
-from pcsim.model.tape import Slopes
+from pcsim.model.tape import SlopeTape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 
@@ -173,7 +173,7 @@ def _slopes(
 
 @compiled()
 def follow(
-    flow: Slopes, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray, start: np.ndarray,
+    flow: SlopeTape, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray, start: np.ndarray,
     end: np.ndarray, weights: np.ndarray, duration: float,
 ) -> tuple[np.ndarray, np.ndarray, float, float]:  # fmt: skip
     """The last state, the stages, and the `rate` and `lively_total` of `Pace`."""

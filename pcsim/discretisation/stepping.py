@@ -18,7 +18,7 @@ from pcsim.discretisation.routes import NO_STAGES, Interval, Part, Passage, Rout
 from pcsim.discretisation.segments import PART_STEPS, Segment, Segments
 from pcsim.errors import NumericalError
 from pcsim.model.switches import Switches
-from pcsim.model.tape import Function, Slopes, Tape
+from pcsim.model.tape import Function, SlopeTape, Tape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 
@@ -146,7 +146,7 @@ class Stepper:
         return Part(key, edges, substeps), segment, given
 
     def _attempt(
-        self, flow: Slopes, state: np.ndarray, noises: np.ndarray, edges: np.ndarray, interval: Interval
+        self, flow: SlopeTape, state: np.ndarray, noises: np.ndarray, edges: np.ndarray, interval: Interval
     ) -> Attempt:
         _, length, start, end = interval
         rates, shaken, duration = self.dynamics.flow.tape, self.segments.shaken, length * self.latents.tick
@@ -172,9 +172,9 @@ class Stepper:
         return max(speed, error)
 
     @cached_property
-    def _bare(self) -> Slopes:
+    def _bare(self) -> SlopeTape:
         """The flow with no Jacobian, which is quicker to run."""
-        return Slopes(self.dynamics.flow.tape, self._slopes.rows[:0], self._slopes.columns[:0])
+        return SlopeTape(self.dynamics.flow.tape, self._slopes.rows[:0], self._slopes.columns[:0])
 
     @cached_property
     def _pilot(self) -> np.random.Generator:
@@ -253,7 +253,7 @@ def _paired_edges(first: float, last: float, substeps: int, cuts: np.ndarray) ->
 
 @compiled()
 def _attempt(
-    flow: Slopes, rates: Tape, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray,
+    flow: SlopeTape, rates: Tape, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray,
     start: np.ndarray, end: np.ndarray, weights: np.ndarray, duration: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, Pace]:  # fmt: skip
     along, size = lay_out(noises, edges, start, end), len(state)

@@ -17,7 +17,7 @@ from pcsim.discretisation.latents import Clock
 from pcsim.discretisation.routes import too_many_steps
 from pcsim.discretisation.segments import PART_STEPS, dense
 from pcsim.discretisation.varying import VaryingSystem
-from pcsim.model.tape import Slopes, Tape
+from pcsim.model.tape import SlopeTape, Tape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 from pcsim.support.rows import distinct_rows
@@ -47,7 +47,7 @@ class Crossing(NamedTuple):
     """
 
     rates: Tape
-    slopes: Slopes
+    slopes: SlopeTape
     weights: np.ndarray
     pieces: int
     steps: int

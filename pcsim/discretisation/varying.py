@@ -11,7 +11,7 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.stepping import Stepper
-from pcsim.model.tape import Function, Slopes, new_registers, run
+from pcsim.model.tape import Function, SlopeTape, new_registers, run
 from pcsim.support.compiling import compiled
 
 
@@ -66,7 +66,7 @@ class VaryingSystem(Stepper):
 
 @compiled()
 def linearise(
-    slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, registers: np.ndarray
+    slopes: SlopeTape, outputs: int, arguments: np.ndarray, latent: np.ndarray, registers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outputs of a function's tape, and its slope in the latents. `registers` hold its other arguments."""
     both, slope = np.empty(outputs + len(slopes.rows)), np.zeros((outputs, len(latent)))
@@ -81,7 +81,7 @@ def linearise(
 
 @compiled()
 def _view(
-    slopes: Slopes, outputs: int, arguments: np.ndarray, latent: np.ndarray, drive: np.ndarray, weights: np.ndarray
+    slopes: SlopeTape, outputs: int, arguments: np.ndarray, latent: np.ndarray, drive: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """A function's value and its slope in the latents, and whether both are finite."""
     registers, total = new_registers(slopes.tape), 0.0

@@ -9,7 +9,7 @@ from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.varying import linearise
 from pcsim.gaussian.kalman import Update, update
 from pcsim.gaussian.second_order import HALVINGS, orthonormalise
-from pcsim.model.tape import Slopes, Tape, new_registers, run
+from pcsim.model.tape import SlopeTape, Tape, new_registers, run
 from pcsim.support.compiling import compiled
 
 # A standard normal on even points, which follow a kink better than Gauss's would.
@@ -31,7 +31,7 @@ class Senses(NamedTuple):
     """
 
     values: Tape
-    observe: Slopes
+    observe: SlopeTape
     arguments: np.ndarray
     sensor: np.ndarray
     iterated: bool

@@ -21,7 +21,7 @@ from pcsim.learning.plans import WakingPlan
 from pcsim.learning.plasticity import Eligibility, Learner, Record
 from pcsim.learning.store import Store
 from pcsim.learning.twin_traces import TwinTraces
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.estimate import Estimate
 from pcsim.result.learnt import Learnt
@@ -31,7 +31,7 @@ from pcsim.run.planning import checked_interventions
 from pcsim.run.refining import run_refined
 from pcsim.run.running import ENGINES, Recorded
 from pcsim.schemes.plan import Plan
-from pcsim.support.checks import check_model, number, one_of, whole_number
+from pcsim.support.checks import number, one_of, whole_number
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -1,9 +1,8 @@
 """A syntax tree written out as an array of scalar expressions, with its shapes checked."""
 
 import ast
-import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
@@ -13,6 +12,7 @@ from pcsim.model import operations
 from pcsim.model.algebra import Graph, Sum, as_objects
 from pcsim.model.syntax import too_deep
 from pcsim.support import limits
+from pcsim.support.spelling import suggestion
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power",
@@ -21,13 +21,6 @@ _OPERATORS: dict[type, str] = {
 _ALIASES = {"ln": "log", "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2"}
 _UNARY = [name for name in operations.NAMES if name not in (*operations.BINARY, "inverse")]
 FUNCTIONS = sorted([*_UNARY, *_ALIASES, "atan2", "concat", "log10", "max", "mean", "min", "relu", "sum"])
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or nothing if none is close."""
-    folded = {choice.casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(word.casefold(), folded, n=1)
-    return f' Did you mean "{folded[close[0]]}"?' if close else ""
 
 
 class Expander:

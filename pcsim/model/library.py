@@ -35,7 +35,7 @@ def read_model_file(source: PathLike) -> tuple[Path, str]:
 @within_memory
 def load_model(source: PathLike) -> "Model":
     """The model in a TOML file, or the shipped circuit with that name."""
-    from pcsim.model.model import Model
+    from pcsim.model.model import Model  # brings Numba, which listing the models does not need
 
     path, text = read_model_file(source)
     try:

@@ -11,14 +11,14 @@ import numpy as np
 import tomli_w
 from numpy.typing import ArrayLike
 
-from pcsim.errors import ModelError, within_memory
+from pcsim.errors import InputError, ModelError, within_memory
 from pcsim.model.dynamics import Dynamics
-from pcsim.model.expansion import suggestion
 from pcsim.model.quantities import Role, Variable, make_parameter, make_variable
 from pcsim.model.schema import FORMAT, ModelTable, check_keys
 from pcsim.model.syntax import Equation, canonical, check_name, parse_equations
 from pcsim.support import limits
 from pcsim.support.files import PathLike, replacing
+from pcsim.support.spelling import suggestion
 
 
 class Model:
@@ -167,6 +167,11 @@ class Model:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{v.role} {v.name} ({v.size})" for v in self.variables.values())
         return f"<Model, {'linear' if self.linear else 'nonlinear'}: {sizes}>"
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"model: it is {model!r:.40}, not a Model. Use pcsim.load_model or pcsim.Model.")
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -57,11 +57,12 @@ class Bumps:
         self.width = smoothness / tick
         widest = 0.55 * self.width  # the kernel is then right to 1e-14
         self.spacing = math.floor(widest) if widest >= 1 else 1 / math.ceil(1 / widest)
-        self.reach = math.ceil(7 * self.width / self.spacing)
+        self.reach = math.ceil(7 * self.width / self.spacing)  # a bump has fallen to 2e-11 there
         self.size = 2 * self.reach + 1
 
     def newest(self, ticks: float) -> int:
         """The grid index of the newest bump kept at this time."""
+        # Just past a half, so that rounding does not decide for a sample midway between two bumps.
         return math.floor(ticks / self.spacing + 0.501) + self.reach
 
     def phase(self, ticks: np.ndarray) -> np.ndarray:

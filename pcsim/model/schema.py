@@ -19,8 +19,8 @@ from pydantic import (
 )
 
 from pcsim.errors import ModelError
-from pcsim.model.expansion import suggestion
 from pcsim.support import limits
+from pcsim.support.spelling import suggestion
 
 FORMAT = 1
 

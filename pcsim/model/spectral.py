@@ -14,7 +14,7 @@ SPECTRAL = "gaussian by spectrum"  # the kernel that asks for these chains
 
 # By order, at smoothness 1: the couplings, the damping, and how much of each later link the noise shows.
 # Each row minimises the integrated square of ln((spectrum + floor) / (Gaussian spectrum + floor)), with the
-# floor at 0.1, 0.04, 5e-3, 6e-4, 7e-5, 1e-5, 1e-6 and 1e-7 of the peak.
+# floor at 0.1, 0.04, 5e-3, 6e-4, 7e-5, 1e-5, 1e-6 and 1e-7 of the peak. `python -m benchmarks.fit_spectra` fits them.
 _FITS = (
     (0.8689253, 1.20228, 0.0),
     (0.8288458, 1.686823, 2.56889, 0.0, 0.127083),

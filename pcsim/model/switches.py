@@ -12,7 +12,7 @@ import numpy as np
 from pcsim.errors import NumericalError
 from pcsim.model.algebra import ONE, Node, Sum, register_of
 from pcsim.model.dynamics import Dynamics
-from pcsim.model.tape import Function, Slopes, new_registers, run
+from pcsim.model.tape import Function, SlopeTape, new_registers, run
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 
@@ -147,7 +147,7 @@ def _level(kind: int, value: float) -> float:
 
 @compiled()
 def _search_each(
-    slopes: Slopes, kinds: np.ndarray, probes: int, starts: np.ndarray, ends: np.ndarray, weights: np.ndarray,
+    slopes: SlopeTape, kinds: np.ndarray, probes: int, starts: np.ndarray, ends: np.ndarray, weights: np.ndarray,
     most: int,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """It stops at an interval that has more than `most`."""
@@ -163,8 +163,9 @@ def _search_each(
 
 @compiled(error_model="numpy")
 def _search(
-    slopes: Slopes, kinds: np.ndarray, probes: int, start: np.ndarray, end: np.ndarray, weights: np.ndarray, most: int
-) -> np.ndarray:
+    slopes: SlopeTape, kinds: np.ndarray, probes: int, start: np.ndarray, end: np.ndarray, weights: np.ndarray,
+    most: int,
+) -> np.ndarray:  # fmt: skip
     """The cuts, from left to right. It gives up with more than `most` of them."""
     count, registers = len(kinds), new_registers(slopes.tape)
     registers[1 + len(start) : 1 + len(start) + len(weights)] = weights

@@ -73,7 +73,7 @@ def compile_tape(graph: Graph, arguments: Sequence[Sum], outputs: Sequence[Sum])
     )
 
 
-class Slopes(NamedTuple):
+class SlopeTape(NamedTuple):
     """A tape whose outputs are a function's values, then its Jacobian's entries at (rows, columns)."""
 
     tape: Tape
@@ -100,10 +100,10 @@ class Function:
         return [(row, *entry) for row, gradient in enumerate(gradients) for entry in gradient.items()]
 
     @cached_property
-    def slopes(self) -> Slopes:
+    def slopes(self) -> SlopeTape:
         rows, columns = (np.array([entry[k] for entry in self._entries], np.int64) for k in (0, 1))
         outputs = self.outputs + [entry[2] for entry in self._entries]
-        return Slopes(compile_tape(self.graph, self.arguments, outputs), rows, columns)
+        return SlopeTape(compile_tape(self.graph, self.arguments, outputs), rows, columns)
 
     def fixed(self, last: np.ndarray) -> "Function":
         """With these numbers folded in for its last arguments, which it then ignores. It has fewer nodes to run."""

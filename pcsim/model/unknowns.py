@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from pcsim.errors import InputError
 from pcsim.model.dynamics import spans
-from pcsim.model.expansion import suggestion
 from pcsim.model.model import Model
 from pcsim.model.quantities import Parameter
 from pcsim.model.schema import LogNormal
 from pcsim.model.spectral import SPECTRAL
+from pcsim.support.spelling import suggestion
 
 SHARED = -1  # the unit of an entry that serves several units
 _NUDGE = 0.01  # of the prior s.d.: enough to leave a saddle at the prior mean
@@ -54,7 +54,7 @@ class Quantity:
 class Unknowns:
     """The vector [weights as in `Model.weights`, lateral weights, log noises, log smoothnesses].
 
-    `at(vector)` is the quick model to filter or learn with. In `fixed` and `pruned`, zeros are no synapses.
+    `at(vector)` is the quick model to filter or learn with. In `fixed`, zeros are no synapses.
 
     Attributes:
         quantities, spans: each learnt array, and where its entries lie in the vector.
@@ -164,16 +164,6 @@ class Unknowns:
     def fixed(self, vector: np.ndarray) -> Model:
         """The model with nothing left to learn. A weight of exactly 0 is no synapse in its circuits."""
         return self.model.updated({key: value.tolist() for key, value in self.values(vector).items()})
-
-    def pruned(self, vector: np.ndarray, kept: np.ndarray) -> Model:
-        """The model that still learns, from `vector`'s weights, but has 0 with s.d. 0 where not `kept`."""
-        values, sds = self.values(vector * kept), self.arrays(np.where(kept, self.sd, 0))
-        means, changes = self.values(self.mean), {}
-        for key, quantity in self.quantities.items():
-            if not quantity.logarithmic:
-                prune = bool(quantity.prunable.any())
-                changes[key] = {"mean": means[key], "sd": sds[key], "init": values[key], "prune": prune}
-        return self.model.updated(changes)
 
     def log_prior(self, vector: np.ndarray, kept: np.ndarray) -> float:
         """The log density of the kept entries. A flat prior counts as density 1 in the logarithm."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from pcsim.circuit.network import Circuit, Diverged, Port, Probe
 from pcsim.errors import InputError, NumericalError
-from pcsim.model.expansion import suggestion
 from pcsim.result.estimate import Estimate
 from pcsim.schemes.plan import Plan
 from pcsim.support import limits
 from pcsim.support.progress import track
+from pcsim.support.spelling import suggestion
 
 ENGINES = {"native": "pcsim.engines.native", "brian2": "pcsim.engines.brian"}
 Recorded = bool | str | Iterable[str]  # as `planning.checked_record` takes it

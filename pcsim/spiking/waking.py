@@ -10,7 +10,7 @@ from pcsim.data.trials import as_trials
 from pcsim.errors import InputError, NumericalError
 from pcsim.learning.plans import WakingPlan
 from pcsim.learning.waking import wake_circuit
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.result.learnt import Learnt
 from pcsim.schemes.plan import Plan
 from pcsim.spiking.calibration import Survey
@@ -20,7 +20,6 @@ from pcsim.spiking.plan import SpikingPlan
 from pcsim.spiking.ranges import Gauged
 from pcsim.spiking.settings import Settings, check_size, checked
 from pcsim.spiking.verdict import describe
-from pcsim.support.checks import check_model
 
 _ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
 

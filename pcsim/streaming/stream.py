@@ -9,7 +9,7 @@ import numpy as np
 
 from pcsim.circuit.network import Diverged
 from pcsim.errors import DataError, InputError, NumericalError, within_memory
-from pcsim.model.model import Model
+from pcsim.model.model import Model, check_model
 from pcsim.run.planning import scheme_with
 from pcsim.run.refining import REFINEMENTS
 from pcsim.run.running import explained
@@ -23,7 +23,7 @@ from pcsim.streaming.samples import SampleReader
 from pcsim.streaming.settled import Settled
 from pcsim.streaming.window import WindowPlan, same_interval
 from pcsim.support import limits
-from pcsim.support.checks import check_model, number, whole_number
+from pcsim.support.checks import number, whole_number
 
 _RECENT = 15  # intervals from which the usual one is judged
 _OPTIMISM = 8  # an interval is expected to hold for this many times as long as it has so far

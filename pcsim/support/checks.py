@@ -6,13 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from pcsim.errors import InputError
-
-
-def check_model(model: object) -> None:
-    from pcsim.model.model import Model
-
-    if not isinstance(model, Model):
-        raise InputError(f"model: it is {model!r:.40}, not a Model. Use pcsim.load_model or pcsim.Model.")
+from pcsim.support.spelling import suggestion
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -23,8 +17,6 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 def chosen(place: str, name: Any, choices: Iterable[Any]) -> Any:
     """`name`, if it is exactly one of a user's own names or labels, which need not be text."""
-    from pcsim.model.expansion import suggestion
-
     known = list(choices)
     if getattr(name, "ndim", 0) or name not in known:
         spelt = [str(choice) for choice in known]

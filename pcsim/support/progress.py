@@ -29,7 +29,7 @@ class _Bar:
         if self.task is None:
             self.task = _display.add_task(self.description, total=self.total)
         _display.update(self.task, completed=self.done)
-        self.due = time.monotonic() + 0.1
+        self.due = time.monotonic() + 0.1  # as often as Rich redraws
 
     def close(self) -> None:
         global _display

@@ -46,12 +46,6 @@ def test_a_vector_and_its_models_agree(entries):
         assert quick.variables[name].smoothness == fixed.variables[name].smoothness
 
 
-def test_a_pruned_model_learns_only_what_is_left():
-    unknowns = Unknowns(MODEL)
-    left = Unknowns(unknowns.pruned(unknowns.init(), ~unknowns.prunable))
-    assert left.names == [name for name, gone in zip(unknowns.names, unknowns.prunable) if not gone]
-
-
 def test_a_result_comes_back_from_its_file(regression, tmp_path):
     model, data = regression
     trials = [{key: values[rows] for key, values in data.items()} for rows in (slice(25), slice(25, None))]
