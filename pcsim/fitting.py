@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError, within_memory
 from pcsim.estimation.bootstrap import debiased
-from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import Likelihood
 from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.starts import best_optimum
 from pcsim.estimation.summary import summarise
@@ -54,11 +53,9 @@ def fit(
     unknowns, trials = Unknowns(model), as_trials(model, data)
     if all(np.isnan(trial.observed).all() for trial in trials):
         raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
-    make = partial(TrialsLikelihood, unknowns, trials, order=order)
-    likelihood, optimum = best_optimum(make, _first_vector(unknowns, init, seed), iterations, starts, seed)
-    learnt = summarise(
-        likelihood, debiased(likelihood, optimum), {"method": "fit", "estimate": method, "seed": int(seed)}
-    )
+    first = _first_vector(unknowns, init, seed)
+    optimum, climbs = best_optimum(Likelihood.of(unknowns, trials), first, order, iterations, starts, seed)
+    learnt = summarise(debiased(optimum), {"method": "fit", "estimate": method, "seed": int(seed), "starts": climbs})
     if method == "map":
         learnt = replace(learnt, covariances=[c * np.nan for c in learnt.covariances], log_evidence=math.nan)
     return replace(learnt, seconds=time.perf_counter() - started)

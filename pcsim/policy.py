@@ -1,12 +1,347 @@
-"""Every automatic choice of method. Each rests on the model's structure and sizes, so it repeats on any machine."""
+"""Every automatic choice of method, for `fit`, `sleep`, `wake` and the reference.
+
+A choice rests on the model's structure, on sizes, or on a comparison of likelihoods. So it repeats on any machine.
+"""
 
 import math
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Protocol
 
-from pcsim.discretisation.latents import Latents
-from pcsim.errors import ModelError
+import numpy as np
+
+from pcsim.data.trial import Trial
+from pcsim.discretisation.invariant import InvariantSystem
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.routes import Interval
+from pcsim.discretisation.varying import VaryingSystem
+from pcsim.errors import ModelError, NumericalError
 from pcsim.model.model import Model
+from pcsim.model.spectral import SPECTRAL
 from pcsim.model.unknowns import Unknowns
+
+# Batch learning: what is chosen
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a likelihood is approximated. Equal options give the same likelihood.
+
+    Attributes:
+        gradient: "traces" perturbs a filter per entry. "adjoint", for fixed matrices, runs backwards once.
+        order: of the noise chains; None for exact noise.
+        substeps, iterated, second_order: as in `FilterOptions`.
+        start: of states with no `start_sd`. "wide" is provisional, and suits stable and unstable values alike.
+        anchors: each trial's `Anchor`, or None. `places` is where each most likely began.
+        first_order_traces: whether traces leave out the second order; None until that is decided.
+        free: the options that `revised` may still raise. `anchorings` counts its searches for anchors.
+    """
+
+    gradient: Literal["traces", "adjoint"]
+    order: int | None
+    substeps: int
+    iterated: bool
+    second_order: bool
+    start: Literal["stationary", "diffuse", "wide"]
+    anchors: tuple[Any, ...]
+    places: tuple[np.ndarray, ...] = field(compare=False)
+    free: frozenset[str] = field(compare=False)
+    anchorings: int = field(default=0, compare=False)
+    first_order_traces: bool | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a result reports them."""
+        return {
+            "order": self.order,
+            "substeps": self.substeps,
+            "iterated": self.iterated,
+            "bent": self.second_order,
+            "score": "sweep" if self.gradient == "adjoint" else "traces",
+            "start": self.start,
+            "anchored": any(self.anchors),
+            "first-order traces": bool(self.second_order and self.first_order_traces),
+        }
+
+
+class Estimation(Protocol):
+    """What the choices need of `estimation.likelihood.Likelihood`."""
+
+    @property
+    def unknowns(self) -> Unknowns: ...
+    @property
+    def trials(self) -> Sequence[Trial]: ...
+    @property
+    def clocks(self) -> Sequence[Clock]: ...
+    @property
+    def replay(self) -> object: ...
+    def model(self, vector: np.ndarray, options: Options) -> Model: ...
+    def value(self, vector: np.ndarray, options: Options) -> float: ...
+    def anchors(self, vector: np.ndarray, options: Options) -> Sequence[tuple[Any, np.ndarray]]: ...
+
+
+# Batch learning: choices by size. Each limit is on a number of filters times their `_size`.
+
+_FEW_ENTRIES = 12  # up to here traces are kept whatever the size, since they give Fisher's curvature in full
+_TRACES = 3e9  # a filter per entry, at every step; past it the adjoint pass, or first-order traces, take over
+_STATIC_TRACES = 40 * _TRACES  # with no states, a filter is little more than its outputs
+_DRAWN_STARTS = 2e8  # a filter per entry; far lower, since each of the `_DRAWS` is a whole climb
+_FINISH = 2e10  # Fisher's curvature, or exact noise; higher, since they are worked out only at the end
+_LONGER_CHAINS = 3e11  # the filters of one step; highest, since short chains change the answer itself
+# A filter per pair of entries. `_size` counts neither a second-order filter's extra paths nor a circuit's steps.
+_OBSERVED, _OBSERVED_SECOND_ORDER, _OBSERVED_REPLAY = 3e10, 1.5e9, 4.5e8
+_JOINT_ADJOINT = 2000  # entries, past which the adjoint's curvature is taken unit by unit: its solves are cubic
+_DRAWS = 4
+_ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
+
+
+def _size(problem: Estimation, order: int | None, model: Model | None = None) -> float:
+    """Of one filter over the trials: its width cubed for each covariance, and squared for each mean.
+
+    The width is the latents and outputs, plus 32 since small matrices are not cheap in proportion. A covariance
+    is counted as settled 20 samples after a change, and each distinct interval as 8 more, for its exponential.
+    """
+    model = model or problem.unknowns.model
+    try:
+        latents = Latents(model, problem.clocks[0].tick, order)
+    except ModelError:
+        return math.inf
+    settles = model.dynamics.invariant and not any(bumps.spacing > 1 for _, bumps in latents.bumps)
+    width, covariances = latents.size + latents.observation.channels + 32.0, 0
+    for trial, clock in zip(problem.trials, problem.clocks):
+        gaps = np.isnan(trial.observed)
+        changes = 1 + int(((gaps[1:] != gaps[:-1]).any(1) | (np.diff(clock.lengths) != 0)).sum())
+        covariances += min(len(trial), changes * (20 if latents.size else 1)) if settles else len(trial)
+        covariances += 8 * len(np.unique(clock.lengths))
+    return float(covariances * width**3 + sum(map(len, problem.trials)) * width**2)
+
+
+def first_options(
+    problem: Estimation, vector: np.ndarray, order: int | None = None, resume: Mapping[str, Any] | None = None
+) -> Options:
+    """The cheapest that may do at `vector`. A given `order` stays; `resume` holds an earlier result's settings."""
+    model, entries, resume = problem.unknowns.model, problem.unknowns.size, resume or {}
+    dynamics, count = model.dynamics, len(problem.trials)
+    many = dynamics.invariant and entries > _FEW_ENTRIES
+    adjoint = many and entries * _size(problem, 4) > (_STATIC_TRACES if model.static else _TRACES)
+    free = {
+        "order": order is None and _chained(model),
+        "second_order": not dynamics.linear_flow,
+        "iterated": not dynamics.linear_outputs and "iterated" not in resume,
+    }
+    return Options(
+        gradient="adjoint" if adjoint else "traces",
+        order=resume.get("order", _least_order(problem, model)) if order is None else order,
+        substeps=resume.get("substeps", 2),
+        iterated=resume.get("iterated", False),
+        second_order=resume.get("bent", False),
+        start="wide" if _unset_start(model) and dynamics.weights and not resume else _start(problem, vector),
+        anchors=(None,) * count,
+        places=(np.zeros(dynamics.parts["states"].stop),) * count,
+        free=frozenset(name for name in free if free[name]),
+    )
+
+
+def replay_settings(model: Model) -> dict[str, Any]:
+    """To resume from. Traces must suit a circuit that integrates finely, and a rougher climb would save nothing."""
+    return {} if model.linear else {"substeps": 4, "bent": not model.dynamics.linear_flow}
+
+
+def tolerance(problem: Estimation, options: Options) -> float:
+    """How near the optimum is worth getting, in posterior s.d. The gradient is no nearer than this."""
+    model = problem.unknowns.model
+    if options.first_order_traces or model.dynamics.jumps or (problem.replay and not model.linear):
+        return 0.1
+    return 0.02 if options.gradient == "adjoint" or problem.replay else 2e-4
+
+
+def joint_curvature(options: Options, entries: int) -> bool:
+    return options.gradient == "traces" or entries <= _JOINT_ADJOINT
+
+
+def drawn_starts(problem: Estimation, options: Options) -> int:
+    """How many starts may be drawn from the prior."""
+    return _DRAWS if problem.unknowns.size * _size(problem, options.order) < _DRAWN_STARTS else 0
+
+
+def wants_second_climb(unknowns: Unknowns, options: Options) -> bool:
+    """Even if the first fits: in a small nonlinear model, a fixed state noise may let the filter leave the data."""
+    fixed = any(f"{state.name}.noise" not in unknowns.quantities for state in unknowns.model.having("state"))
+    return fixed and not unknowns.model.linear and not options.first_order_traces
+
+
+def finishes_by_traces(problem: Estimation, options: Options, entries: int) -> bool:
+    """The adjoint's curvature lends a little information to directions that have none; that of traces does not."""
+    return options.gradient == "adjoint" and entries * _size(problem, options.order) <= _FINISH
+
+
+def takes_exact_noise(problem: Estimation, model: Model) -> bool:
+    """Whether the evidence of the fitted `model` is worked out with exact noise in place of chains."""
+    return model.dynamics.invariant and _chained(problem.unknowns.model) and _size(problem, None, model) <= _FINISH
+
+
+def takes_observed_curvature(problem: Estimation, options: Options, entries: int) -> bool:
+    limit = _OBSERVED_REPLAY if problem.replay else _OBSERVED_SECOND_ORDER if options.second_order else _OBSERVED
+    return options.gradient == "traces" and 0 < entries**2 * _size(problem, options.order) < limit
+
+
+# Batch learning: choices by comparing likelihoods
+
+_SAME = 0.1  # nats between two discretisations that count as one
+_CLEAR = 2.0  # nats by which one filter is clearly better than another
+_ALIKE = 0.01  # nats an observation, within which the first-order filter's traces will do
+_ERRATIC = 0.02  # of the misfit: far from the data a nonlinear filter is erratic, and all changes seem to matter
+_ANCHORINGS = 6  # each moves the optimum and so the next anchor, which must end
+# Past these steps a tick, a change in the likelihood may be only the filter's caprice, or that of a jump.
+_USUAL_SUBSTEPS, _JUMPY_SUBSTEPS = 256, 16
+
+
+def revised(
+    problem: Estimation, options: Options, vector: np.ndarray, reached: float, misfit: float, converged: bool
+) -> Options:
+    """The options with one change that suits `vector` better; or equal ones, if there is none.
+
+    A climb `reached` that log likelihood there, with that `Score.misfit`; NaN and 0 if the filter failed.
+    """
+    model = problem.unknowns.model
+    slack = 0.0 if model.linear else _ERRATIC * max(misfit, 0)
+    if options.start != "stationary" and math.isfinite(reached) and (start := _start(problem, vector)) != options.start:
+        return replace(options, start=start)
+    if (other := with_second_order(problem, options, vector)) != options:
+        return other
+    if options.iterated and not converged:  # the modes jump about, which leaves the likelihood rough
+        return replace(options, iterated=False, free=options.free - {"iterated"})
+    if "iterated" in options.free and not options.iterated:
+        # Where an output saturates, its mode is no better a guide than the prior's spread.
+        at_modes = problem.value(vector, other := replace(options, iterated=True))
+        if math.isnan(reached) or at_modes > (-math.inf if model.static else reached + _CLEAR):
+            return other
+    if problem.replay and ("order" in options.free or not model.dynamics.invariant):
+        reached = problem.value(vector, options)
+    if math.isfinite(reached):
+        before, options = options, with_anchors(problem, options, vector)
+        if options != before:
+            return options
+    if model.dynamics.states and not model.dynamics.invariant and _too_coarse(problem, options, vector, reached, slack):
+        return replace(options, substeps=2 * options.substeps)
+    if options.second_order and not converged:  # as where points straddle a jump in the flow
+        return replace(options, second_order=False, free=options.free - {"second_order"})
+    other, gain = _longer_chains(problem, options, vector, reached)
+    if abs(gain) > _order_margin(problem, options) + slack:
+        return other
+    # Each such check costs as much as one of the adjoint's steps.
+    return replace(options, free=options.free - {"order"}) if options.gradient == "adjoint" and converged else options
+
+
+def eased(problem: Estimation, options: Options, vector: np.ndarray, reached: float) -> Options:
+    """During a slow climb, a filter that may suit it better."""
+    if (other := with_second_order(problem, options, vector)) != options:
+        return other
+    other, gain = _longer_chains(problem, options, vector, reached)
+    return other if gain > _order_margin(problem, options) else options
+
+
+def with_second_order(problem: Estimation, options: Options, vector: np.ndarray) -> Options:
+    """Counting the flow's curvature, if the filter can bear it."""
+    other = replace(options, second_order=True)
+    wanted = "second_order" in options.free and not options.second_order
+    return other if wanted and not math.isnan(problem.value(vector, other)) else options
+
+
+def with_traces(problem: Estimation, options: Options, vector: np.ndarray) -> Options:
+    """Deciding, once, whether second-order traces are too large and first-order ones much the same."""
+    if not options.second_order or options.first_order_traces is not None:
+        return options
+    entries = problem.unknowns.size
+    if entries <= _FEW_ENTRIES or entries * _size(problem, options.order) <= _TRACES:
+        return replace(options, first_order_traces=False)
+    gap = problem.value(vector, options) - problem.value(vector, replace(options, second_order=False))
+    observations = sum(np.isfinite(trial.observed).sum() for trial in problem.trials)
+    return options if math.isnan(gap) else replace(options, first_order_traces=bool(abs(gap) < _ALIKE * observations))
+
+
+def with_anchors(problem: Estimation, options: Options, vector: np.ndarray) -> Options:
+    """With each trial's anchor set afresh, if that changes the likelihood and does it no clear harm."""
+    model = problem.unknowns.model
+    if model.linear or not model.dynamics.states or options.anchorings >= _ANCHORINGS:
+        return options
+    anchors, places = zip(*problem.anchors(vector, options))
+    options = replace(options, places=places, anchorings=options.anchorings + 1)
+    if (other := replace(options, anchors=anchors)) == options:
+        return options
+    change = problem.value(vector, other) - np.nan_to_num(problem.value(vector, options), nan=-np.inf)
+    return other if change > _SAME or -_CLEAR < change < -_SAME else options
+
+
+def _too_coarse(problem: Estimation, options: Options, vector: np.ndarray, reached: float, slack: float) -> bool:
+    """Whether the steps matter: past the usual number, only if they are unstable or finer ones agree elsewhere."""
+    steps, jumps = options.substeps, problem.unknowns.model.dynamics.jumps
+    finer = problem.value(vector, replace(options, substeps=2 * steps))
+    if abs(finer - reached) < _SAME / 10 + slack:
+        return False
+    if steps < (_JUMPY_SUBSTEPS if jumps else _USUAL_SUBSTEPS):
+        return True
+    finest = problem.value(vector, replace(options, substeps=4 * steps))
+    same = max(2 * abs(finest - finer), (_CLEAR if jumps else _SAME) + slack)
+    if math.isfinite(finest) and not abs(finest - reached) <= same:
+        return True
+    with suppress(NumericalError):
+        return any(rate > steps for rate in _free_rates(problem, problem.model(vector, options), options.order))
+    return False
+
+
+def _free_rates(problem: Estimation, model: Model, order: int | None) -> Iterator[float]:
+    """The flow's fastest rate, per tick, in each interval of a noiseless run."""
+    for trial, clock in zip(problem.trials, problem.clocks):
+        system = VaryingSystem(Latents(model, clock.tick, order), tolerance=1e-3)
+        latent, (_, begin, end) = system.latents.given_start()[0], system.latents.drives(trial)
+        for interval in map(Interval, clock.ticks - clock.lengths, clock.lengths, begin, end):
+            _, passage, latent = system.route(latent, interval)
+            yield passage.rate * clock.tick
+
+
+def _longer_chains(problem: Estimation, options: Options, vector: np.ndarray, reached: float) -> tuple[Options, float]:
+    """The next longer chains, and the nats that they gain; 0 if there are none to try."""
+    if "order" not in options.free or options.order is None or options.order >= _ORDERS[-1] or math.isnan(reached):
+        return options, 0.0
+    least = _least_order(problem, problem.unknowns.at(vector))
+    longer = replace(options, order=next(order for order in _ORDERS if order > options.order and order >= least))
+    if (1 if options.gradient == "adjoint" else problem.unknowns.size) * _size(problem, longer.order) > _LONGER_CHAINS:
+        return options, 0.0
+    return longer, math.inf if options.order < least else problem.value(vector, longer) - reached
+
+
+def _order_margin(problem: Estimation, options: Options) -> float:
+    """In nats. The adjoint's many entries share the difference among them."""
+    return _SAME * (problem.unknowns.size if options.gradient == "adjoint" else 2.5)
+
+
+def _least_order(problem: Estimation, model: Model) -> int:
+    """Oversampled output noise leaves a deep trough in the spectrum, which short chains would fill."""
+    widest = max((v.smoothness for v in model.having("output") if v.kernel in ("gaussian", SPECTRAL)), default=0)
+    samples = widest / min(clock.tick for clock in problem.clocks)
+    return _ORDERS[int(samples > 0.7) + int(samples > 1.0)]
+
+
+def _start(problem: Estimation, vector: np.ndarray) -> Literal["stationary", "diffuse"]:
+    """Stationary if there are states with no `start_sd`, and the model is stable at `vector`."""
+    if _unset_start(problem.unknowns.model):
+        drive = np.append(problem.trials[0].inputs[0], problem.trials[0].time[0])
+        # The likelihood reports values that the model cannot take.
+        with np.errstate(all="ignore"), suppress(ModelError, NumericalError, np.linalg.LinAlgError):
+            if InvariantSystem(Latents(problem.unknowns.at(vector), 1.0, 0), drive).stable:
+                return "stationary"
+    return "diffuse"
+
+
+def _unset_start(model: Model) -> bool:
+    return any(state.start_sd is None for state in model.having("state"))
+
+
+def _chained(model: Model) -> bool:
+    return any(variable.smoothness and variable.kernel == "gaussian" for variable in model.variables.values())
+
 
 # The reference
 

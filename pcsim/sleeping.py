@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pcsim import policy
 from pcsim.errors import InputError, NumericalError, within_memory
 from pcsim.estimation import pruning
 from pcsim.estimation.bootstrap import debiased
-from pcsim.estimation.likelihood import TrialsLikelihood
-from pcsim.estimation.scoring import Optimum, converge
+from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.objective import Objective, Optimum
+from pcsim.estimation.scoring import converge
 from pcsim.estimation.summary import summarise
 from pcsim.learning.audit import count_synapses
 from pcsim.learning.replay import Replayer
@@ -53,39 +55,38 @@ def sleep(
         raise InputError("protect, inclusion_rate: they guide pruning, and prune is False. Remove them.")
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    likelihood, optimum = _best_climb(learnt, replay)
-    if settings.get("debiased", True):  # else dreams have already shown no bias
-        optimum = debiased(likelihood, optimum)
-    pruned = None
+    optimum = _best_climb(learnt, Likelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay))
+    if settings.get("debiased", True):  # else the bootstrap has already shown no bias
+        optimum = debiased(optimum)
+    evidence = None
     if prune and unknowns.prunable.any():
-        pruned = pruning.prune(likelihood, optimum, protected, inclusion_rate)
-        optimum = converge(likelihood, pruned.optimum.vector, pruned.optimum.kept)
+        pruned, evidence, rate, rounds = pruning.prune(optimum, protected, inclusion_rate)
+        optimum = converge(pruned.objective, pruned.vector, pruned.kept)
+        settings |= {"inclusion_rate": rate, "rounds": rounds}
     if replay:
         settings |= {"method": "sleep", "engine": engine, "replayed": replay.samples}
     before, after = count_synapses(learnt.model), count_synapses(unknowns.fixed(optimum.vector))
     counts = {"before": before["all"], "after": after["all"]}
     settings["synapses"] = counts | {"gains before": before["gains"], "gains after": after["gains"]}
-    slept = summarise(likelihood, optimum, settings, pruned, learnt.present)
+    slept = replace(summarise(optimum, settings), entry_evidence=evidence, present_before=learnt.present)
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
 
 
-def _best_climb(learnt: Learnt, replay: Replayer | None) -> tuple[TrialsLikelihood, Optimum]:
+def _best_climb(learnt: Learnt, likelihood: Likelihood) -> Optimum:
     """From the learnt weights; and from the model's own if that fails, or waking may have found a poor optimum."""
+    resume = policy.replay_settings(learnt.parent) if likelihood.replay else {}
+    resume |= learnt.settings if "order" in learnt.settings else {}
+
+    def climb(vector: np.ndarray) -> Optimum:
+        objective = Objective.near(likelihood, vector * learnt.present, resume=resume)
+        options = policy.with_anchors(likelihood, objective.options, vector)
+        return converge(objective.using(options), vector, learnt.present)
+
     try:
-        first = _climb(learnt, replay, learnt.vector)
+        first = climb(learnt.vector)
     except NumericalError:  # a short day can leave weights that do not suit its own beginning
-        return _climb(learnt, replay, learnt.unknowns.init())
-    if learnt.settings["method"] == "wake" and not learnt.parent.linear and not first[1].fits:
+        return climb(learnt.unknowns.init())
+    if learnt.settings["method"] == "wake" and not learnt.parent.linear and not first.fits:
         with suppress(NumericalError):
-            return max(first, _climb(learnt, replay, learnt.unknowns.init()), key=lambda climb: climb[1].log_joint)
+            return max(first, climb(learnt.unknowns.init()), key=lambda optimum: optimum.log_joint)
     return first
-
-
-def _climb(learnt: Learnt, replay: Replayer | None, vector: np.ndarray) -> tuple[TrialsLikelihood, Optimum]:
-    resume = learnt.settings if "order" in learnt.settings else {}
-    if replay and not learnt.parent.linear:
-        # The traces must suit a circuit that integrates finely, and a rougher first climb would save nothing.
-        resume = {"substeps": 4, "bent": not learnt.parent.dynamics.linear_flow} | resume
-    likelihood = TrialsLikelihood(learnt.unknowns, learnt.trials, learnt.trial_weights, replay=replay, resume=resume)
-    likelihood.anchor(vector)
-    return likelihood, converge(likelihood, vector, learnt.present)

@@ -8,6 +8,7 @@ In a linear model the anchor makes no difference.
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -26,13 +27,14 @@ from pcsim.support.compiling import compiled
 from pcsim.support.line_search import backtrack
 
 _HORIZON = 150  # samples that are enough to place a start
-_SHARES = (0.5, 0.1, 0.02, 0.004)
+_SHARES = (0.5, 0.1, 0.02, 0.004)  # of the start's spread; each search begins where the wider one ended
 # Nats within which the plain start is taken, and the wider of two shares. They bear more change in the weights.
 _PLAIN, _SAME, _EXACT = 4.0, 1.0, 0.05
-_DRAWS, _DRAWN_SHARE, _TRIES = 24, 0.15, 6
+_DRAWS, _DRAWN_SHARE, _TRIES = 24, 0.15, 6  # random places, their share, and the filters that one search may run
 
 
-class Anchor(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Anchor:
     """The filter starts at `place` (state,) with `share` of the start's spread; both are in units of `start_sd`.
 
     With a `share` of 0 the start is known, and there is nothing to integrate out.
@@ -119,7 +121,7 @@ def find_anchor(
         return _Tried(anchor, cost, whole.surprise.sum(), fits, likeliest)
 
     def towards_likeliest(last: _Tried, length: float) -> tuple[_Tried, float]:
-        share, place = last.anchor
+        share, place = last.anchor.share, last.anchor.place
         tried = attempt(Anchor(share, place + length * (last.likeliest - place)))
         return tried, tried.cost - last.cost
 

@@ -1,98 +1,117 @@
-"""Taking a nonlinear filter's bias out of what it learns.
+"""Taking a nonlinear filter's bias out of what it learns, by a parametric bootstrap.
 
 An exact likelihood's slope averages 0 over records drawn from the model itself. A filter that approximates
 leaves a mean there, which pulls its optimum away from the truth however long the record is. That mean is
-measured on dreams, and subtracted.
+measured on such records, and subtracted.
 """
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import fdtrc
 
+from pcsim import policy
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import NumericalError
-from pcsim.estimation.filtered import FilteredTrials, Tilt
+from pcsim.estimation.anchors import Anchor
+from pcsim.estimation.dreaming import dream
+from pcsim.estimation.objective import FLAT, Objective, Optimum, Tilt
 from pcsim.estimation.score import Score
-from pcsim.estimation.scoring import FLAT, Optimum, maximise
+from pcsim.estimation.scoring import maximise
 from pcsim.result.whiteness import whiteness
 from pcsim.support.progress import track
 
-# After this many dreams, a mean that chance gives more often than this is taken to be 0.
+STREAM = 7_919  # keeps its random numbers apart from those of any record that `simulate` draws
+# After this many records, a mean that chance gives more often than this is taken to be 0.
 _CHANCES = {4: 0.5, 8: 0.25, 16: 0.1, 24: 0.03}
-_SLIGHT = 0.15  # posterior s.d. (RMS over entries), below which a bias is not worth more dreams
-_FAR = 2.0  # posterior s.d.: an optimum that moves further dreams again
+_SLIGHT = 0.15  # posterior s.d. (RMS over entries), below which a bias is not worth more records
+_FAR = 2.0  # posterior s.d.: an optimum that moves further is measured again
 _ROUNDS, _ITERATIONS = 4, 40
-_OUTLYING = 2.0  # times the dreams' median distance from their median
+_OUTLYING = 2.0  # times the records' median distance from their median
 _SHARPER = 2.5  # times the data's information
 _RUNAWAY = 3.0  # times the step that the curvature foretold
-_COLOURED = 1e-8  # the chance that the residuals are white, below which dreams are too unlike the data
+_COLOURED = 1e-8  # the chance that the residuals are white, below which drawn records are too unlike the data
 
 
-def debiased(likelihood: FilteredTrials, optimum: Optimum) -> Optimum:
-    """The optimum once the likelihood is tilted against its bias. Where it has none, both stay as they are.
+def debiased(optimum: Optimum) -> Optimum:
+    """The optimum once its objective is tilted against the bias, if there is one.
 
-    If no tilted optimum settles, the bias that is left becomes the likelihood's `doubt`.
+    If no tilted optimum settles, the bias that is left becomes the objective's `doubt`.
     """
     model = optimum.unknowns.model
     if model.linear or not optimum.blocks or (whiteness(model, optimum.score.errors).p_value < _COLOURED).any():
         return optimum
-    kept = optimum.kept
+    kept, likelihood, options = optimum.kept, optimum.objective.likelihood, optimum.objective.options
     for _ in range(_ROUNDS):
-        likelihood.doubt = None
-        if (bias := _bias(likelihood, optimum)) is None:
-            break
+        if (bias := _bias(optimum)) is None:
+            return optimum
         # A noise that the data leave free must not lend its doubt to the weights.
-        before, precision = likelihood.tilt, optimum.precisions[0] + np.diag(optimum.unknowns.logarithmic[kept])
-        likelihood.doubt = np.zeros(len(bias))
-        likelihood.doubt[kept] = np.linalg.solve(_ridged(precision), (bias + (before.slope if before else 0))[kept])
-        expected = likelihood.doubt[kept] @ precision @ likelihood.doubt[kept]
-        likelihood.tilt = Tilt(-bias, optimum.vector)
-        fenced = partial(_fenced, likelihood, optimum, _RUNAWAY**2 * expected + 1)
+        precision = optimum.precisions[0] + np.diag(optimum.unknowns.logarithmic[kept])
+        doubt, before = np.zeros(len(bias)), optimum.objective.tilt
+        doubt[kept] = np.linalg.solve(_ridged(precision), (bias + (before.slope if before else 0))[kept])
+        expected = doubt[kept] @ precision @ doubt[kept]
+        tilted = replace(optimum.objective, tilt=Tilt(-bias, optimum.vector))
+        fenced = _Fenced(**vars(tilted), home=optimum, limit=_RUNAWAY**2 * expected + 1)
         try:
-            moved = maximise(fenced, optimum.unknowns, optimum.vector, kept, likelihood.tolerance, _ITERATIONS)
+            moved = maximise(fenced.at(optimum.vector, kept), policy.tolerance(likelihood, options), _ITERATIONS)
         except _RanAway:
-            moved = replace(optimum, converged=False)
+            break
         if not moved.converged:
-            likelihood.tilt = before
             break
-        optimum = replace(moved, iterations=optimum.iterations + moved.iterations)
+        optimum = replace(moved, objective=tilted, iterations=optimum.iterations + moved.iterations)
         if expected < _FAR**2:
-            likelihood.doubt = None
-            break
-    return optimum
+            return optimum
+    return replace(optimum, objective=replace(optimum.objective, doubt=doubt))
 
 
 class _RanAway(Exception):
     """A tilt has no top near the old one."""
 
 
-def _fenced(likelihood: FilteredTrials, start: Optimum, limit: float, vector: np.ndarray) -> Score:
-    """The score, unless it is a gain more than `limit` squared posterior s.d. from `start`."""
-    score, step = likelihood(vector), (vector - start.vector)[start.kept]
-    if (
-        step @ start.precisions[0] @ step > limit
-        and replace(start, vector=vector, score=score).log_joint > start.log_joint
-    ):
-        raise _RanAway
-    return score
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Fenced(Objective):
+    """Stops a climb that gains more than `limit` squared posterior s.d. from `home`."""
+
+    home: Optimum
+    limit: float
+
+    def at(self, vector: np.ndarray, kept: np.ndarray | None = None) -> Optimum:
+        point, step = super().at(vector, kept), (vector - self.home.vector)[self.home.kept]
+        if step @ self.home.precisions[0] @ step > self.limit and point.log_joint > self.home.log_joint:
+            raise _RanAway
+        return point
 
 
-def _bias(likelihood: FilteredTrials, optimum: Optimum) -> np.ndarray | None:
+def _resampled(optimum: Optimum, seed: int) -> Score:
+    """The score of trials like the data's, drawn from the model at the optimum.
+
+    Each begins where its trial did, and its filter is told so: a vague prior would start it far from the data.
+    """
+    likelihood, options, steps = optimum.objective.likelihood, optimum.objective.options, optimum.objective.steps
+    model, random = likelihood.model(optimum.vector, options), np.random.default_rng([STREAM, seed])
+    trials = [
+        dream(Latents(model, clock.tick, options.order), trial, clock, place, max(2 * options.substeps, 8), random)[0]
+        for trial, clock, place in zip(likelihood.trials, likelihood.clocks, options.places)
+    ]
+    known = replace(options, anchors=tuple(Anchor(0.0, place) for place in options.places))
+    return replace(likelihood, trials=trials)(optimum.vector, known, steps._replace(sizes=steps.sizes.copy()))
+
+
+def _bias(optimum: Optimum) -> np.ndarray | None:
     """The mean slope (entry,), shrunk for its own noise.
 
-    None if none is shown, if the model cannot run free, or if the dreams are no guide because they tell far more
+    None if none is shown, if the model cannot run free, or if its records are no guide because they tell far more
     than the data did: they know their start, which states with little noise never forget.
     """
     unknowns, slopes, failures = optimum.unknowns, list[np.ndarray](), 0
     entries = np.arange(unknowns.size)
     root = np.linalg.cholesky(_ridged(optimum.score.curvature([entries])[0] + np.diag(unknowns.precision + FLAT)))
     whiten, informations = np.linalg.inv(root), []
-    with track("Dreaming", None) as advance:
+    with track("Bootstrap", None) as advance:
         while len(slopes) < max(_CHANCES):
             try:
                 with np.errstate(all="ignore"):
-                    score = likelihood.dreamt(optimum.vector, len(slopes) + failures)(optimum.vector)
+                    score = _resampled(optimum, len(slopes) + failures)
                     slope, (fisher,) = score.gradient(entries), score.curvature([entries])
             except NumericalError:
                 failures += 1
@@ -117,7 +136,7 @@ def _ridged(precision: np.ndarray) -> np.ndarray:
 
 
 def _drawn_in(rows: np.ndarray) -> np.ndarray:
-    """The rows with outliers moved towards the rest. A dream in which the filter lost its way is no guide."""
+    """The rows with outliers moved towards the rest. A record in which the filter lost its way is no guide."""
     centre = np.median(rows, 0)
     distances = np.linalg.norm(rows - centre, axis=1, keepdims=True) + 1e-300
     return centre + (rows - centre) * np.minimum(1, _OUTLYING * np.median(distances) / distances)

@@ -12,9 +12,8 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from pcsim.errors import NumericalError
+from pcsim.estimation.objective import FLAT, Optimum
 from pcsim.estimation.perturbed import TraceScore
-from pcsim.estimation.score import ScoreFunction
-from pcsim.estimation.scoring import FLAT, Optimum
 
 _STEP, _LONG = 0.01, 1.0  # posterior s.d.
 _PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.
@@ -23,7 +22,7 @@ _INFORMED = 0.2  # the data's least share of a direction's precision; below it t
 _TRUSTED = 10.0  # the largest ratio to Fisher's curvature, since a kink or a ridge can give any
 
 
-def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
+def with_observed_curvature(optimum: Optimum) -> Optimum:
     """Second differences of the log joint, along directions in which Fisher's posterior is standard.
 
     A nonlinear filter can leave ripples in the likelihood, so there the steps are long, and may only widen it.
@@ -37,8 +36,7 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
         steps[:, block] = _STEP * axes.T[shares > _INFORMED]
 
         def drop(step: np.ndarray) -> float:
-            moved = optimum.vector + step
-            return optimum.log_joint - score(moved).log_likelihood - unknowns.log_prior(moved, optimum.kept)
+            return optimum.log_joint - optimum.moved(step).log_joint
 
         def fall(step: np.ndarray) -> float:
             if rippled:
@@ -60,14 +58,15 @@ def with_observed_curvature(score: ScoreFunction, optimum: Optimum) -> Optimum:
     return observed
 
 
-def allowing_for_tails(score: TraceScore, optimum: Optimum) -> list[np.ndarray]:
+def allowing_for_tails(optimum: Optimum) -> list[np.ndarray]:
     """The precision, lowered wherever the samples' slopes scatter more than Gaussian errors would make them.
 
     A nonlinear model's errors have heavier tails than its filter takes them to have. The precision stays above
     the prior's.
     """
     (block,), (observed,), (fisher,) = optimum.blocks, optimum.precisions, replace(optimum).precisions
-    prior = optimum.unknowns.precision[block]
+    prior, score = optimum.unknowns.precision[block], optimum.score
+    assert isinstance(score, TraceScore)
     samples = sum(np.isfinite(errors).any(1).sum() for errors in score.errors)
     by_chance = (1 + np.sqrt(2 * len(block) / max(samples, 1))) ** 2
     try:
@@ -86,7 +85,7 @@ def _rescaled(precision: np.ndarray, other: np.ndarray, factors: Callable[[np.nd
     return precision + pulls * (factors(ratios) - 1) @ pulls.T
 
 
-def widened_precisions(score: ScoreFunction, optimum: Optimum) -> list[np.ndarray]:
+def widened_precisions(optimum: Optimum) -> list[np.ndarray]:
     """Each unit's precision, lowered for the uncertainty of the other units, which its own block leaves out.
 
     The slope's answer to a random step gives the first two moments of the whole curvature, in units of the
@@ -96,11 +95,11 @@ def widened_precisions(score: ScoreFunction, optimum: Optimum) -> list[np.ndarra
     roots = [np.linalg.cholesky(precision) for precision in optimum.precisions]
     moments = np.zeros((len(roots), 3))
     for _ in range(_PROBES):
-        draws, vector = [random.choice([-1.0, 1.0], len(root)) for root in roots], optimum.vector.copy()
+        draws, step = [random.choice([-1.0, 1.0], len(root)) for root in roots], np.zeros(unknowns.size)
         for block, root, draw in zip(optimum.blocks, roots, draws):
-            vector[block] += _PROBE * solve_triangular(root, draw, trans="T", lower=True)
+            step[block] = _PROBE * solve_triangular(root, draw, trans="T", lower=True)
         try:
-            fall = (optimum.slope - Optimum(unknowns, vector, optimum.kept, score(vector)).slope) / _PROBE
+            fall = (optimum.slope - optimum.moved(step).slope) / _PROBE
         except NumericalError:
             return optimum.precisions
         for sums, block, root, draw in zip(moments, optimum.blocks, roots, draws):

@@ -11,11 +11,11 @@ from pcsim.gaussian.innovations import Innovations
 from pcsim.model.unknowns import Unknowns
 
 
-class Steps(NamedTuple):
+class StepSizes(NamedTuple):
     """The perturbations of the entries.
 
     Attributes:
-        sizes: (entry,), tuned in place, for the next vector's use.
+        sizes: (entry,), tuned in place, so that whoever keeps them need not search again at the next vector.
         largest: (entry,), the bounds on those.
         share: the size to aim for, in an entry's s.d. with the others known.
     """
@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     share: float
 
     @classmethod
-    def of(cls, unknowns: Unknowns) -> "Steps":
+    def of(cls, unknowns: Unknowns) -> "StepSizes":
         """Where the equations jump, so does the likelihood, and only a long step shows its slope."""
         scale = np.where(unknowns.logarithmic, 1, unknowns.sd)
         if unknowns.model.dynamics.jumps:
@@ -77,23 +77,18 @@ class Traces:
 
 
 class TraceScore(Score):
-    """Args:
-    run: gives every trial's innovations at a vector.
-    tilt: (entry,), added to the gradient.
-    errors: a circuit's errors for each trial, in place of the filter's.
-    """
+    """`run` gives every trial's innovations at a vector. Any `errors` are a circuit's, in place of the filter's."""
 
     def __init__(
         self,
         run: Callable[[np.ndarray], list[Innovations]],
         vector: np.ndarray,
         weights: np.ndarray,
-        steps: Steps,
-        tilt: np.ndarray,
+        steps: StepSizes,
         errors: Sequence[np.ndarray] | None = None,
     ) -> None:
         self._run, self._vector, self._weights = run, vector, weights
-        (self._steps, self._largest, self._share), self._tilt = steps, tilt
+        self._steps, self._largest, self._share = steps
         self._trials = [Traces(base, errors[k] if errors else None) for k, base in enumerate(run(vector))]
         self.log_likelihood = -float(weights @ [trial.surprise.sum() for trial in self._trials])
         self.errors = [
@@ -136,7 +131,7 @@ class TraceScore(Score):
         return self._known[entry]
 
     def gradient(self, entries: np.ndarray) -> np.ndarray:
-        return np.array([self._entry(entry)[0] @ self._counts for entry in entries]) + self._tilt[entries]
+        return np.array([self._entry(entry)[0] @ self._counts for entry in entries])
 
     def scatter(self, entries: np.ndarray) -> np.ndarray:
         """The summed products of each sample's slopes: Fisher's information, if the errors are Gaussian."""

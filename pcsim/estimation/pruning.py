@@ -7,20 +7,21 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaln, logit
 
-from pcsim import bmr
+from pcsim import bmr, policy
 from pcsim.errors import NumericalError
-from pcsim.estimation.score import ScoreFunction
-from pcsim.estimation.scoring import FLAT, Optimum, blocks_of, maximise
+from pcsim.estimation.objective import FLAT, Optimum
+from pcsim.estimation.scoring import maximise
 
 _ROUNDS = 50
-_SINGLE_MOVES = 3
+_SINGLE_MOVES = 3  # each costs a refit
 
 
 class Pruned(NamedTuple):
-    """Attributes:
-    optimum: the refitted best model.
-    evidence: (entry,), the log Bayes factor of present over absent; NaN where it is not a candidate.
-    inclusion_rate: the prior probability that a candidate is present.
+    """The refitted best model.
+
+    Attributes:
+        evidence: (entry,), the log Bayes factor of present over absent; NaN where it is not a candidate.
+        inclusion_rate: the prior probability that a candidate is present.
     """
 
     optimum: Optimum
@@ -36,13 +37,8 @@ class Proposal(NamedTuple):
     inclusion_rate: float
 
 
-def prune(
-    score: ScoreFunction,
-    optimum: Optimum,
-    protect: np.ndarray | None = None,
-    inclusion_rate: float | Literal["learn"] = "learn",
-) -> Pruned:
-    """The most probable wiring near `optimum`, a maximum of `score` whose pruned entries may regrow.
+def prune(optimum: Optimum, protect: np.ndarray, inclusion_rate: float | Literal["learn"]) -> Pruned:
+    """The most probable wiring near `optimum`, whose pruned entries may regrow.
 
     Model reduction proposes a wiring, which is refitted. Wherever the whole curvature is known, as in every
     nonlinear model, the refit must have the higher evidence; failing that the best single moves are tried.
@@ -52,12 +48,12 @@ def prune(
         inclusion_rate: the prior probability that a candidate is present. A learnt one is at most 0.5.
     """
     unknowns = optimum.unknowns
-    candidates = unknowns.prunable if protect is None else unknowns.prunable & ~protect
+    candidates = unknowns.prunable & ~protect
     if (~optimum.kept & ~candidates).any():
-        optimum = maximise(score, unknowns, optimum.vector, optimum.kept | ~candidates)
+        optimum = maximise(optimum.objective.at(optimum.vector, optimum.kept | ~candidates))
     if not candidates.any():
         return Pruned(optimum, np.full(unknowns.size, np.nan), np.nan, 0)
-    confirms = unknowns.size <= optimum.score.whole
+    confirms = policy.joint_curvature(optimum.objective.options, unknowns.size)
     tried, best = {optimum.kept.tobytes()}, None
 
     def merit(point: Optimum) -> float:
@@ -76,7 +72,7 @@ def prune(
             if kept.tobytes() in tried:
                 continue
             tried.add(kept.tobytes())
-            refit = _refit(score, optimum, vector, kept)
+            refit = _refit(optimum, vector, kept)
             if refit and (not confirms or merit(refit) > reached):
                 optimum = refit
                 break
@@ -90,7 +86,7 @@ def prune(
 def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Literal["learn"]) -> Proposal:
     """The best wiring by Bayesian model reduction of the likelihood's quadratic form about `optimum`."""
     unknowns, score, vector = optimum.unknowns, optimum.score, optimum.vector
-    blocks = blocks_of(unknowns, np.ones(unknowns.size, bool), score)
+    blocks = optimum.blocks_of(np.ones(unknowns.size, bool))
     there = np.arange(max(map(len, blocks))) < np.array([len(block) for block in blocks])[:, None]
     entries = np.concatenate(blocks)
 
@@ -105,7 +101,8 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
     precision = np.zeros((*there.shape, there.shape[1]))
     for matrix, curvature in zip(precision, score.curvature(blocks)):
         matrix[: len(curvature), : len(curvature)] = curvature
-    information = padded(score.gradient(np.arange(unknowns.size))) + np.einsum("bij,bj->bi", precision, padded(vector))
+    slope = padded(optimum.gradient(np.arange(unknowns.size)))
+    information = slope + np.einsum("bij,bj->bi", precision, padded(vector))
     proper = unknowns.precision > 0
     search = partial(
         bmr.search,
@@ -137,21 +134,21 @@ def _moves(
     changed = [entry for entry in ranked if proposal.kept[entry] != optimum.kept[entry]]
     halves = [changed[: len(changed) >> k] for k in range(1, max(len(changed), 1).bit_length() - 1)]
     # A curvature from co-activity is too noisy to judge one entry's worth of evidence.
-    singles = [] if optimum.score.costly else [[entry] for entry in ranked[:_SINGLE_MOVES]]
+    singles = [] if optimum.objective.options.gradient == "adjoint" else [[entry] for entry in ranked[:_SINGLE_MOVES]]
     for move in (*halves, *singles):
         kept = optimum.kept.copy()
         kept[move] = ~kept[move]
         yield kept, optimum.vector
 
 
-def _refit(score: ScoreFunction, optimum: Optimum, vector: np.ndarray, kept: np.ndarray) -> Optimum | None:
+def _refit(optimum: Optimum, vector: np.ndarray, kept: np.ndarray) -> Optimum | None:
     """Removing weights can leave a model unstable or its noise improper. The rest then start shrunken."""
     unknowns = optimum.unknowns
     vector = np.where(unknowns.logarithmic, np.clip(vector, optimum.vector - 1, optimum.vector + 1), vector)
     shrunken = (np.where(unknowns.prunable, share, 1) * optimum.vector for share in (1, 0.7, 0.4, 0))
     for start in (vector, *shrunken):
         try:
-            refit = maximise(score, unknowns, start, kept)
+            refit = maximise(optimum.objective.at(start, kept))
         except NumericalError:
             continue
         return refit if refit.converged else None

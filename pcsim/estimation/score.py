@@ -13,14 +13,10 @@ class Score(ABC):
     Attributes:
         log_likelihood: in nats, summed over trials with their weights.
         errors: each trial's whitened innovations (sample, channel); NaN where missing.
-        whole: how many entries' joint curvature is affordable. Past that, take it unit by unit.
-        costly: whether the curvature takes much work beyond the gradient's, and so is worth reusing.
     """
 
     log_likelihood: float
     errors: list[np.ndarray]
-    whole: float = np.inf
-    costly = False
 
     @property
     def misfit(self) -> float:
@@ -34,10 +30,6 @@ class Score(ABC):
     @abstractmethod
     def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
         """The Fisher information (entry, entry) within each block of indices."""
-
-
-# Raises `NumericalError` at a vector that the model cannot take.
-ScoreFunction = Callable[[np.ndarray], Score]
 
 
 class Replayed(NamedTuple):

@@ -1,97 +1,102 @@
 """Getting past local optima: further starting points, tried when the first cannot be trusted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from pcsim import policy
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import NumericalError
-from pcsim.estimation.likelihood import TrialsLikelihood
-from pcsim.estimation.scoring import Optimum, converge, maximise
+from pcsim.estimation.bootstrap import STREAM
+from pcsim.estimation.dreaming import dream
+from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.objective import Objective, Optimum
+from pcsim.estimation.scoring import converge, maximise
 from pcsim.model.unknowns import Unknowns
 
-_DRAWS, _CHEAP_SECONDS = 4, 0.02  # starts drawn from the prior, if a step costs less than this
 _SHRUNK = 1.0  # in a noise's logarithm
 _BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
 
 
 def best_optimum(
-    make: Callable[[], TrialsLikelihood], vector: np.ndarray, iterations: int, starts: int | None, seed: int
-) -> tuple[TrialsLikelihood, Optimum]:
-    """The highest of `starts` climbs. By default more than one is made only where there is doubt."""
-    best: tuple[TrialsLikelihood, Optimum] | None = None
-    failures = []
-    for count, start in enumerate(_starts(make(), vector, starts, seed), 1):
-        likelihood = make()
+    likelihood: Likelihood, vector: np.ndarray, order: int | None, iterations: int, starts: int | None, seed: int
+) -> tuple[Optimum, int]:
+    """The highest of `starts` climbs, and how many were made. By default that is one, unless there is doubt."""
+    first, best, failures = Objective.near(likelihood, vector, order=order), None, []
+    for count, start in enumerate(_starts(likelihood, first.options, vector, starts, seed), 1):
+        objective = first if count == 1 else Objective.near(likelihood, start, order=order)
         try:
-            if count == 2:
-                likelihood.prepare(start)
-            optimum = converge(likelihood, start, iterations=iterations)
-            if best is None or optimum.log_joint > best[1].log_joint + _BETTER:
-                best = likelihood, optimum
+            if count == 2:  # near the top already, so take the filter that a climb would come to
+                options = policy.with_second_order(likelihood, objective.options, start)
+                objective = objective.using(policy.with_anchors(likelihood, options, start))
+            optimum = converge(objective, start, iterations=iterations)
+            if best is None or optimum.log_joint > best.log_joint + _BETTER:
+                best = optimum
         except NumericalError as failure:
             failures.append(failure)
-        if count == starts or (starts is None and best and not _doubtful(*best, count)):
+        if count == starts or (starts is None and best and not _doubtful(best, count)):
             break
     if best is None:
         raise failures[0]
-    return (starts is None and _by_modes(make, *best, vector)) or best
+    return _by_modes(best, vector, order) if starts is None else best, count
 
 
-def _by_modes(
-    make: Callable[[], TrialsLikelihood], likelihood: TrialsLikelihood, optimum: Optimum, first: np.ndarray
-) -> tuple[TrialsLikelihood, Optimum] | None:
-    """A better climb with the outputs at their modes, from the `first` noise levels, if there is one.
+def _by_modes(optimum: Optimum, first: np.ndarray, order: int | None) -> Optimum:
+    """The better of this climb and one with the outputs at their modes, from the `first` noise levels.
 
     Over the prior's spread, an output's scatter can stand in for its noise, which then ends too low for its mode.
     """
-    unknowns = optimum.unknowns
-    if unknowns.model.dynamics.linear_outputs or likelihood.manner.iterated:
-        return None
-    if not (optimum.vector < first - _SHRUNK)[unknowns.logarithmic].any():
-        return None
-    fresh = make()
-    fresh.manner = likelihood.manner._replace(iterated=True)
+    unknowns, found = optimum.unknowns, optimum.objective.options
+    shrunk = (optimum.vector < first - _SHRUNK)[unknowns.logarithmic].any()
+    if unknowns.model.dynamics.linear_outputs or found.iterated or not shrunk:
+        return optimum
+    fresh = Objective.near(optimum.objective.likelihood, first, order=order)
+    options = replace(fresh.options, substeps=found.substeps, second_order=found.second_order, iterated=True)
     with suppress(NumericalError):
-        other = converge(fresh, np.where(unknowns.logarithmic, first, optimum.vector), iterations=40)
+        other = converge(fresh.using(options), np.where(unknowns.logarithmic, first, optimum.vector), iterations=40)
         if other.log_joint > optimum.log_joint + _BETTER:
-            return fresh, other
-    return None
+            return other
+    return optimum
 
 
-def _doubtful(likelihood: TrialsLikelihood, optimum: Optimum, climbs: int) -> bool:
-    model = optimum.unknowns.model
-    learnt = optimum.unknowns.quantities
-    quiet = not model.linear and any(f"{v.name}.noise" not in learnt for v in model.having("state"))
-    return (climbs == 1 and quiet and not likelihood.straight) or not optimum.fits
+def _doubtful(optimum: Optimum, climbs: int) -> bool:
+    return (climbs == 1 and policy.wants_second_climb(optimum.unknowns, optimum.objective.options)) or not optimum.fits
 
 
-def _starts(likelihood: TrialsLikelihood, vector: np.ndarray, starts: int | None, seed: int) -> Iterator[np.ndarray]:
+def _starts(
+    likelihood: Likelihood, options: policy.Options, vector: np.ndarray, starts: int | None, seed: int
+) -> Iterator[np.ndarray]:
     yield vector
     unknowns = likelihood.unknowns
-    if not unknowns.model.dynamics.weights or (starts is None and likelihood.method == "sweep"):
+    if not unknowns.model.dynamics.weights or (starts is None and options.gradient == "adjoint"):
         return
     if unknowns.model.dynamics.states:
         with suppress(NumericalError):
-            yield _loosened(likelihood, vector)
+            yield _loosened(likelihood, options, vector)
     random = np.random.default_rng(seed)
     reach = np.minimum(unknowns.sd, np.maximum(np.abs(vector), 1))
-    for _ in range(starts or _DRAWS * (unknowns.size * likelihood.seconds < _CHEAP_SECONDS)):
+    for _ in range(starts or policy.drawn_starts(likelihood, options)):
         yield vector + reach * random.standard_normal(unknowns.size)
 
 
-def _loosened(likelihood: TrialsLikelihood, vector: np.ndarray) -> np.ndarray:
+def _loosened(likelihood: Likelihood, options: policy.Options, vector: np.ndarray) -> np.ndarray:
     """The weights fitted with ample white noise on the states, which keeps the filter on the data's path."""
     unknowns, trials = likelihood.unknowns, likelihood.trials
     interval = np.median(np.concatenate([np.diff(trial.time) for trial in trials] + [[1.0]]))
     observed = np.concatenate([trial.observed for trial in trials])
     changes: dict[str, Any] = {}
-    roamed = None if unknowns.model.linear else likelihood.free_spread(vector)
+    roamed = np.zeros_like(options.places[0])  # each state's s.d. over a free run, unless that diverges
+    if not unknowns.model.linear:
+        clock, random = likelihood.clocks[0], np.random.default_rng(STREAM)
+        latents = Latents(likelihood.model(vector, options), clock.tick, options.order)
+        with suppress(NumericalError):
+            roamed = dream(latents, trials[0], clock, options.places[0], 8, random)[1].std(0)
     for state in unknowns.model.having("state"):
-        spread = np.zeros(1) if state.start_sd is None else state.start_sd
-        if roamed is not None:
-            spread = np.maximum(spread, roamed[unknowns.model.dynamics.states[state.name]])
+        spread = 0 if state.start_sd is None else state.start_sd
+        spread = np.maximum(spread, roamed[unknowns.model.dynamics.states[state.name]])
         about = np.where(spread > 0, spread, np.nanstd(observed) or 1.0) / np.sqrt(10 * interval)
         keys = {"noise": {"about": about}, "smoothness": 0, "lateral": None}
         changes |= {f"{state.name}.{key}": value for key, value in keys.items()}
@@ -99,6 +104,6 @@ def _loosened(likelihood: TrialsLikelihood, vector: np.ndarray) -> np.ndarray:
     weights = slice(len(unknowns.model.weights))
     start, vector = loose.init(), vector.copy()
     start[weights] = vector[weights]
-    score = TrialsLikelihood(loose, trials, resume={"substeps": 4})
-    vector[weights] = maximise(score, loose, start, tolerance=0.3, iterations=40).vector[weights]
+    objective = Objective.near(Likelihood.of(loose, trials), start, resume={"substeps": 4})
+    vector[weights] = maximise(objective.at(start), tolerance=0.3, iterations=40).vector[weights]
     return vector

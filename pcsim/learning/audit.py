@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from pcsim import policy
 from pcsim.bmr.tables import Tabulated
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, within_memory
-from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.likelihood import Likelihood
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
 from pcsim.schemes.sampled.wiring import wire_sampled
@@ -96,8 +97,8 @@ def _predicted(slept: Learnt, vector: np.ndarray, trials: Sequence[Trial], obser
         raise DataError(f"held_out: it has no output to score after the first {observe} samples. Give more.")
 
     def log_probability(stop: int | None) -> float:
-        likelihood = TrialsLikelihood(slept.unknowns, [trial.until(stop) for trial in trials], resume=slept.settings)
-        likelihood.anchor(vector)
-        return likelihood(vector).log_likelihood
+        likelihood = Likelihood.of(slept.unknowns, [trial.until(stop) for trial in trials])
+        options = policy.first_options(likelihood, vector, resume=slept.settings)
+        return likelihood(vector, policy.with_anchors(likelihood, options, vector)).log_likelihood
 
     return (log_probability(None) - (log_probability(observe) if observe else 0)) / samples

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pcsim.estimation.scoring import FLAT
+from pcsim.estimation.objective import FLAT
 from pcsim.estimation.summary import covariance
 from pcsim.model.unknowns import Unknowns
 

@@ -78,7 +78,7 @@ def _whole(problem: Problem) -> Moments:
             window.add(row, [])
             advance(1)
     path = window.start.path(problem, list(window.visits.values()))
-    summary = summarise(path, window.start.bends, window.scales[:count], _WHOLE_TOLERANCE, range(count))
+    summary = summarise(path, window.start.terms, window.scales[:count], _WHOLE_TOLERANCE, range(count))
     if summary is None:
         raise not_converged(problem.trial.time[-1])
     return summary.mean, summary.sd, summary.surprise

@@ -38,8 +38,8 @@ class Solution(NamedTuple):
     onward: np.ndarray
 
 
-class Bends(NamedTuple):
-    """Terms of the Hessian, each `rows.T @ diag(signs) @ rows`.
+class HessianTerms(NamedTuple):
+    """Second-order terms of the Hessian, each `rows.T @ diag(signs) @ rows`.
 
     They are either one per sample, in [states, noises], or one `earlier` term, in the first shocks.
     """
@@ -48,27 +48,27 @@ class Bends(NamedTuple):
     signs: np.ndarray
 
     @classmethod
-    def none(cls, *shape: int) -> "Bends":
+    def none(cls, *shape: int) -> "HessianTerms":
         return cls(np.zeros((*shape[:-1], 0, shape[-1])), np.zeros((*shape[:-1], 0)))
 
     @classmethod
-    def of(cls, sizes: np.ndarray, axes: np.ndarray) -> "Bends":
+    def of(cls, sizes: np.ndarray, axes: np.ndarray) -> "HessianTerms":
         """From eigenvalues and their vectors (columns)."""
         return cls(axes.swapaxes(-1, -2) * np.sqrt(np.abs(sizes))[..., None], np.where(sizes < 0, -1.0, 1.0))
 
 
 def absorb(signs: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float, int]:
-    """A bend acts like an observation of variance +1 or -1, of rows with this `covariance`.
+    """A term acts like an observation of variance +1 or -1, of rows with this `covariance`.
 
-    Returns the inverse of their total covariance, half the log determinant that the bend adds to the
+    Returns the inverse of their total covariance, half the log determinant that the term adds to the
     Hessian, and how many more of the Hessian's directions curve upwards.
     """
     sizes, axes = np.linalg.eigh(np.diag(signs) + covariance)
     return (axes / sizes) @ axes.T, 0.5 * np.log(np.abs(sizes)).sum(), (sizes <= 0).sum() - (signs < 0).sum()
 
 
-class Spread(NamedTuple):
-    """Posterior s.d.s (sample, channel), and half the log determinant that the bends add at each sample."""
+class Deviations(NamedTuple):
+    """Posterior s.d.s (sample, channel), and half the log determinant that the terms add at each sample."""
 
     sd: np.ndarray
     volumes: np.ndarray
@@ -91,10 +91,12 @@ class Linearised(ABC):
         """The least shocks that remove these defects and misses, with `states` as changes."""
 
     @abstractmethod
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], terms: HessianTerms, earlier: HessianTerms
+    ) -> Deviations | None:
         """The spread of `reports` (sample, channel, [states, noises]) at the `wanted` samples.
 
-        None if the bends leave the Hessian with a direction that does not curve upwards.
+        None if the terms leave the Hessian with a direction that does not curve upwards.
         """
 
     def solve(self) -> Solution:
@@ -186,19 +188,21 @@ class Condensed(Linearised):
             columns -= self._slopes @ self._divide(self._divide(self._slopes.T @ columns, "T"), "N")
         return columns
 
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], terms: HessianTerms, earlier: HessianTerms
+    ) -> Deviations | None:
         asked = [rows if k in wanted else rows[:0] for k, rows in enumerate(reports)]
         shown = self._unexplained(self._in_shocks(asked)[0])
         variance, volumes = (shown**2).sum(0), np.zeros(len(reports))
-        if bends.signs.size:
+        if terms.signs.size:
             before = np.pad(earlier.rows.T, ((0, len(shown) - len(self.stretch.mean)), (0, 0)))
-            bent = self._unexplained(np.hstack([before, self._in_shocks(list(bends.rows))[0]]))
-            weight, volumes[-1], turned = absorb(np.append(earlier.signs, bends.signs), bent.T @ bent)
+            added = self._unexplained(np.hstack([before, self._in_shocks(list(terms.rows))[0]]))
+            weight, volumes[-1], turned = absorb(np.append(earlier.signs, terms.signs), added.T @ added)
             if turned:
                 return None
-            shared = shown.T @ bent
+            shared = shown.T @ added
             variance -= (shared @ weight * shared).sum(1)
-        return Spread(np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes)
+        return Deviations(np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes)
 
 
 class Recursive(Linearised):
@@ -239,9 +243,11 @@ class Recursive(Linearised):
         changes += [share @ gradient for share, gradient in zip(self._shares, onward)]
         return Solution(shocks, changes, errors, pulls, onward)
 
-    def spread(self, reports: np.ndarray, wanted: Sequence[int], bends: Bends, earlier: Bends) -> Spread | None:
+    def spread(
+        self, reports: np.ndarray, wanted: Sequence[int], terms: HessianTerms, earlier: HessianTerms
+    ) -> Deviations | None:
         path, stretch, (count, width, _) = self.path, self.stretch, reports.shape
-        rows = np.concatenate([reports, bends.rows], axis=1)
+        rows = np.concatenate([reports, terms.rows], axis=1)
 
         def steps(block: slice) -> Steps:
             each = [(*path.step_matrices(k), stretch.in_latents(k, rows[k])) for k in range(count)[block]]
@@ -250,25 +256,25 @@ class Recursive(Linearised):
             )
 
         start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
-        if not bends.signs.size:
-            return Spread(condition(steps, count, start, width, count)[1][wanted], np.zeros(count))
-        spread = _bent(Blocks(steps, count, start, rows.shape[1]), width, bends.signs, earlier)
+        if not terms.signs.size:
+            return Deviations(condition(steps, count, start, width, count)[1][wanted], np.zeros(count))
+        spread = _with_terms(Blocks(steps, count, start, rows.shape[1]), width, terms.signs, earlier)
         return spread and spread._replace(sd=spread.sd[wanted])
 
 
-def _bent(blocks: Blocks, width: int, signs: np.ndarray, earlier: Bends) -> Spread | None:
-    """Add the bends to a smoother's posterior, which is a Markov chain that runs backwards in whitened terms.
+def _with_terms(blocks: Blocks, width: int, signs: np.ndarray, earlier: HessianTerms) -> Deviations | None:
+    """Add the terms to a smoother's posterior, which is a Markov chain that runs backwards in whitened terms.
 
-    No square root can hold a negative bend, and the Hessian may be positive only once all are in, so this
+    No square root can hold a negative term, and the Hessian may be positive only once all are in, so this
     works on covariances and counts the signs at the end.
     """
     count, size = len(signs), blocks.size
     variance, volumes, kept = np.empty((count, width)), np.empty(count), []
     covariance, turns = np.eye(size), 0
     for k, lean, back, lost in blocks.chain(backwards=True):
-        shown, bent = lean[:width], lean[width:]
-        shared = covariance @ bent.T
-        weight, volumes[k], turned = absorb(signs[k], bent @ shared)
+        shown, added = lean[:width], lean[width:]
+        shared = covariance @ added.T
+        weight, volumes[k], turned = absorb(signs[k], added @ shared)
         turns += turned
         covariance = covariance - shared @ weight @ shared.T
         kept.append((shown @ covariance, shared @ weight, weight))
@@ -280,9 +286,9 @@ def _bent(blocks: Blocks, width: int, signs: np.ndarray, earlier: Bends) -> Spre
     volumes[0] += volume
     information = earlier.rows.T @ weight @ earlier.rows
     for k, lean, back, _ in blocks.chain(backwards=False):
-        (shared, gain, weight), bent = kept.pop(), lean[width:]
+        (shared, gain, weight), added = kept.pop(), lean[width:]
         information = back.T @ information @ back
         variance[k] -= (shared @ information * shared).sum(1)
-        information -= information @ gain @ bent
-        information += bent.T @ (weight @ bent - gain.T @ information)
-    return Spread(np.sqrt(np.maximum(variance, 0)), volumes)
+        information -= information @ gain @ added
+        information += added.T @ (weight @ added - gain.T @ information)
+    return Deviations(np.sqrt(np.maximum(variance, 0)), volumes)

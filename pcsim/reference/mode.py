@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.reference.linearised import Bends, Linearised, Solution, Spread, linearise
+from pcsim.reference.linearised import Deviations, HessianTerms, Linearised, Solution, linearise
 from pcsim.reference.path import Path, Stretch
 from pcsim.reference.search import ClosedSearch, Search, close
 
@@ -32,13 +32,13 @@ class Mode(NamedTuple):
     def path(self) -> Path:
         return self.linear.path
 
-    def bends(self) -> Bends:
+    def terms(self) -> HessianTerms:
         """The outputs' curvature, weighted by their errors: what Gauss-Newton leaves out of the Hessian."""
         problem, points = self.path.stretch.problem, self.path.points
         if not len(curved := problem.curvature.curved):
-            return Bends.none(len(points), problem.varied)
+            return HessianTerms.none(len(points), problem.varied)
         hessians = problem.curvature(points, -self.solution.pulls * self.path.stretch.sharpness)
-        own = Bends.of(*np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0)))
+        own = HessianTerms.of(*np.linalg.eigh(np.where(np.isfinite(hessians), hessians, 0.0)))
         return own._replace(rows=own.rows @ np.eye(problem.varied)[curved])
 
 
@@ -155,10 +155,12 @@ def _refined(path: Path) -> Path:
     return Path(Stretch(problem, stretch.mean, stretch.root, legs), shocks, path.states)
 
 
-def describe(mode: Mode, wanted: Sequence[int], bends: Bends, earlier: Bends) -> tuple[np.ndarray, Spread | None]:
+def describe(
+    mode: Mode, wanted: Sequence[int], terms: HessianTerms, earlier: HessianTerms
+) -> tuple[np.ndarray, Deviations | None]:
     """The reported values (wanted, channel) at the mode, and their spread."""
     path, problem = mode.path, mode.path.stretch.problem
     values, slopes = problem.dynamics.readout.linearise(path.points)
     for k in np.flatnonzero(~np.isfinite(values.sum(1) + slopes.sum((1, 2))))[:1]:
         raise problem.system.failure(problem.dynamics.readout, path.points[k])
-    return values[wanted], mode.linear.spread(slopes[..., : problem.varied], wanted, bends, earlier)
+    return values[wanted], mode.linear.spread(slopes[..., : problem.varied], wanted, terms, earlier)

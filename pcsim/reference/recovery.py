@@ -10,14 +10,14 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.reference.path import Problem
-from pcsim.reference.window import SHORTEST, Prior, Summary, Visit, Window
+from pcsim.reference.window import SHORTEST, MovingWindow, Prior, Summary, Visit
 
 _PAIRS, _RECENT = 3, 10  # pairs of opposite random starts, and how many samples back they lie
 _SPACING, _KEPT = 16, 12  # of the earlier priors that a search can start from
 _REACH = 32  # samples back, at a first attempt
 
 
-class RecoveringWindow(Window):
+class RecoveringWindow(MovingWindow):
     """Each attempt doubles the wait for the next, and how far back it starts, until the errors stay down."""
 
     def __init__(self, problem: Problem, lookahead: int) -> None:
@@ -69,7 +69,7 @@ def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
 
     def followed(count: int, start: np.ndarray, looseness: float) -> tuple[float, list[Visit]]:
         rows = slice(visits[-count].leg.row, visits[-1].leg.row + 1)
-        loose = Window(_loosened(problem, rows, start, ranges, looseness), 0, tolerance=0.1)
+        loose = MovingWindow(_loosened(problem, rows, start, ranges, looseness), 0, tolerance=0.1)
         try:
             for k in range(count):
                 loose.add(k, [])

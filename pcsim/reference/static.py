@@ -20,13 +20,13 @@ def static_posterior(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarr
     parts = []
     with track("Reference", count) as advance:
         for first in range(0, count, length):
-            parts.append(_Rows(problem, slice(first, first + length)).posterior())
+            parts.append(_Batch(problem, slice(first, first + length)).posterior())
             advance(len(parts[-1][0]))
     mean, sd, surprise = map(np.concatenate, zip(*parts))
     return mean, sd, surprise
 
 
-class _Rows:
+class _Batch:
     """A batch of rows. The unknowns are the causes' noises, as standard normal shocks (row, shock)."""
 
     def __init__(self, problem: Problem, rows: slice) -> None:
@@ -54,9 +54,9 @@ class _Rows:
             raise problem.system.failure(problem.dynamics.observe, points[k])
         gauss = np.eye(shocks.shape[1]) + self.observation.curvature(observed, predicted, slopes)
         pulls = self.observation.score(observed, predicted)
-        bends = problem.curvature(points, -pulls)
+        curvature = problem.curvature(points, -pulls)
         curved = self.mixing[problem.curvature.curved]
-        hessian = gauss + curved.T @ np.where(np.isfinite(bends), bends, 0.0) @ curved
+        hessian = gauss + curved.T @ np.where(np.isfinite(curvature), curvature, 0.0) @ curved
         return action, (slopes * pulls[..., None]).sum(1) - shocks, gauss, hessian
 
     def posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,13 +8,13 @@ from scipy.linalg import block_diag
 
 from pcsim.errors import NumericalError
 from pcsim.gaussian.kalman import predict, update
-from pcsim.reference.linearised import Bends, absorb
+from pcsim.reference.linearised import HessianTerms, absorb
 from pcsim.reference.mode import Mode, describe, find_mode
 from pcsim.reference.path import Leg, Path, Problem, Stretch
 
 SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
 _SETTLED = 1e-4  # the strain, in s.d., below which a sample's linearisation is frozen
-_SLIGHT_BEND = 0.1  # of a prior's precision
+_SLIGHT_TERM = 0.1  # of a prior's precision
 _STRAIN_MEMORY = 0.7  # per sample
 
 
@@ -31,21 +31,26 @@ class Summary(NamedTuple):
     """Means and s.d.s at some samples, and each sample's share of the stretch's surprise."""
 
     mode: Mode
-    bends: Bends
-    earlier: Bends
+    terms: HessianTerms
+    earlier: HessianTerms
     mean: np.ndarray
     sd: np.ndarray
     surprise: np.ndarray
 
 
 def summarise(
-    path: Path, earlier: Bends, scales: np.ndarray, tolerance: float, wanted: Sequence[int], ceiling: float = np.inf
+    path: Path,
+    earlier: HessianTerms,
+    scales: np.ndarray,
+    tolerance: float,
+    wanted: Sequence[int],
+    ceiling: float = np.inf,
 ) -> Summary | None:
     """The Laplace posterior of a stretch at its `wanted` samples, searching from `path`."""
     mode = find_mode(path, scales, tolerance, ceiling)
     if mode is None:
         return None
-    mean, spread = describe(mode, wanted, bends := mode.bends(), earlier)
+    mean, spread = describe(mode, wanted, terms := mode.terms(), earlier)
     if spread is None:
         # A saddle, as where a symmetry hides a sign. Gauss-Newton steps leave it once they are pushed.
         path, random = mode.path, np.random.default_rng(0)
@@ -54,13 +59,13 @@ def summarise(
         other = find_mode(pushed, scales, 0.1 * tolerance)
         if other is not None and other.path.action < mode.path.action:
             mode = other._replace(strain=np.full(len(scales), 1.0))
-            mean, spread = describe(mode, wanted, bends := mode.bends(), earlier)
+            mean, spread = describe(mode, wanted, terms := mode.terms(), earlier)
     if spread is None:
-        bends, earlier = Bends.none(*bends.rows.shape[::2]), Bends.none(earlier.rows.shape[1])
-        mean, spread = describe(mode, wanted, bends, earlier)
+        terms, earlier = HessianTerms.none(*terms.rows.shape[::2]), HessianTerms.none(earlier.rows.shape[1])
+        mean, spread = describe(mode, wanted, terms, earlier)
     assert spread is not None
     surprise = mode.linear.constants + 0.5 * (mode.solution.errors**2).sum(1) + spread.volumes
-    return Summary(mode, bends, earlier, mean, spread.sd, surprise)
+    return Summary(mode, terms, earlier, mean, spread.sd, surprise)
 
 
 def not_converged(time: float) -> NumericalError:
@@ -74,7 +79,7 @@ class Prior(NamedTuple):
     """What the samples before `row` say about the latents.
 
     Attributes:
-        bends: the curvature of those samples' outputs, which `root` leaves out.
+        terms: the curvature of those samples' outputs, which `root` leaves out.
         shocks: where the path lay in this belief when it was made.
         surprise: of those samples, in nats, less what the belief will give back.
     """
@@ -82,7 +87,7 @@ class Prior(NamedTuple):
     row: int
     mean: np.ndarray
     root: np.ndarray
-    bends: Bends
+    terms: HessianTerms
     shocks: np.ndarray
     surprise: float
 
@@ -92,7 +97,7 @@ class Prior(NamedTuple):
         return Path(stretch, np.concatenate([self.shocks, *draws, *sensed]), np.array(states))
 
 
-class Window:
+class MovingWindow:
     """The most probable path over the newest samples.
 
     Attributes:
@@ -105,7 +110,7 @@ class Window:
     def __init__(self, problem: Problem, lookahead: int, tolerance: float = 0.003) -> None:
         self.problem, self.lookahead, self.tolerance = problem, lookahead, tolerance
         mean, root, _ = problem.latents.given_start()
-        self.start = self.prior = Prior(0, mean, root, Bends.none(len(mean)), np.zeros(len(mean)), 0.0)
+        self.start = self.prior = Prior(0, mean, root, HessianTerms.none(len(mean)), np.zeros(len(mean)), 0.0)
         self.visits: dict[int, Visit] = {}
         self.scales = np.zeros((len(problem.trial) + 1, problem.states)) + root.diagonal()[problem.first :]
         self.surprise, self._latest, self._strain = 0.0, mean, np.zeros(len(problem.trial))
@@ -136,7 +141,7 @@ class Window:
         path = prior.path(self.problem, visits)
         return summarise(
             path,
-            prior.bends,
+            prior.terms,
             self.scales[path.stretch.rows],
             self.tolerance,
             [row - prior.row for row in wanted],
@@ -161,8 +166,8 @@ class Window:
             leaving += 1
         if leaving:
             frozen = self._frozen(summary, leaving)
-            # Close samples of smooth noise have large bends that cancel, so they must leave together.
-            if count >= LONGEST or (frozen.bends.rows**2).sum() < _SLIGHT_BEND:
+            # Close samples of smooth noise have large terms that cancel, so they must leave together.
+            if count >= LONGEST or (frozen.terms.rows**2).sum() < _SLIGHT_TERM:
                 self.prior = frozen
 
     def _drift(self, summary: Summary) -> np.ndarray:
@@ -185,11 +190,11 @@ class Window:
             both, flat, lost = predict(both, np.zeros((len(both), 0)), transition, noise)
             after = update(both, flat, slope, sensor, stretch.seen[k])
             root, surprise = after.root[:size], surprise + after.constant
-            if summary.bends.signs.size:
+            if summary.terms.signs.size:
                 weight, volume, _ = absorb(earlier.signs, lost @ lost.T)
-                rows = np.vstack([after.root[size:], stretch.in_latents(k, summary.bends.rows[k]) @ root])
+                rows = np.vstack([after.root[size:], stretch.in_latents(k, summary.terms.rows[k]) @ root])
                 earlier, surprise = (
-                    _fewest(rows, block_diag(weight, np.diag(summary.bends.signs[k]))),
+                    _fewest(rows, block_diag(weight, np.diag(summary.terms.signs[k]))),
                     surprise + volume,
                 )
         # Its mean is the one that leaves the linearised stretch's mode where it is.
@@ -201,9 +206,9 @@ class Window:
         return Prior(self.prior.row + leaving, mean, root, earlier, shocks, surprise)
 
 
-def _fewest(rows: np.ndarray, weight: np.ndarray) -> Bends:
+def _fewest(rows: np.ndarray, weight: np.ndarray) -> HessianTerms:
     """`rows.T @ weight @ rows`, in whitened latents, without the directions that hardly matter."""
     basis, lean = np.linalg.qr(rows.T)
     sizes, axes = np.linalg.eigh(lean @ weight @ lean.T)
     matter = np.abs(sizes) > 1e-5
-    return Bends.of(sizes[matter], basis @ axes[:, matter])
+    return HessianTerms.of(sizes[matter], basis @ axes[:, matter])

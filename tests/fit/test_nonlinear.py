@@ -15,9 +15,9 @@ from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.transition import crossing
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.estimation.anchors import Anchor
-from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.gaussian.extended import FilterOptions, carry, extended_innovations
 from pcsim.model.unknowns import Unknowns
+from tests.fit.scores import scorer
 
 PROBLEMS = problems()
 
@@ -43,7 +43,7 @@ def test_the_mean_of_a_square_includes_the_variance_and_the_noise_on_the_way(cen
     assert mean[1] == pytest.approx(0.5 * (centre**2 + sd**2) + noise**2 * 0.5**2 / 2, rel=0.01)
 
 
-def test_a_linear_flow_is_not_bent():
+def test_a_linear_flow_has_no_second_order():
     model = seen("dx/dt = -x\ny = x", {"noise": 0.7, "start": 0, "start_sd": 1})
     mean, covariance = moved(model, np.array([2.0]), np.array([[0.5]]))
     assert mean == pytest.approx(2 * np.exp(-0.5))
@@ -85,7 +85,7 @@ def test_noiseless_states_with_a_vague_start_give_least_squares():
 def surprise_of_one(equation, y, noise, iterated):
     variables = {"v": {"noise": 1}, "y": {"columns": ["y"], "noise": noise}}
     model = pcsim.Model(equations=f"v = 0.2\ny = {equation}", variables=variables)
-    likelihood = TrialsLikelihood(Unknowns(model), as_trials(model, {"y": [y]}), resume={"iterated": iterated})
+    likelihood = scorer(Unknowns(model), as_trials(model, {"y": [y]}), resume={"iterated": iterated})
     return -likelihood(np.empty(0)).log_likelihood
 
 
@@ -113,7 +113,7 @@ def test_intervals_reach_the_truth_where_a_first_order_filter_is_far_off(name):
     assert np.abs(scores).max() < 3.3  # one in a thousand
 
 
-def test_dreams_find_a_filters_bias_and_repeat():
+def test_the_bootstrap_finds_a_filters_bias_and_repeats():
     problem = PROBLEMS["saturating_cause"]
     first, second = (pcsim.fit(problem.learner, problem.record(0)) for _ in range(2))
     assert first.settings["debiased"] and np.array_equal(first.vector, second.vector)
@@ -136,7 +136,7 @@ def test_folding_the_weights_in_keeps_a_functions_values():
     assert folded(points) == pytest.approx(flow(points)) and len(folded.tape.codes) == 2
 
 
-def test_dreams_begin_where_the_data_did_however_vague_the_start():
+def test_bootstrap_records_begin_where_the_data_did_however_vague_the_start():
     priors = {"a": {"mean": 0.7, "sd": 0.5}, "b": {"mean": 0.7, "sd": 0.5}}
     world = seen("dx/dt = -a * x\ny = exp(b * x)", {"noise": 1, "start": 0, "start_sd": 0.5}, 0.1, **priors)
     trials = [pcsim.simulate(world, 40, seed) for seed in range(4)]

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 
 import pcsim
 from benchmarks import networks
-from pcsim.estimation.adjoint.score import SweptScore
+from pcsim import policy
 
 
 def test_the_best_regression_is_found_with_its_exact_evidence(regression):
@@ -38,7 +38,7 @@ def test_protected_entries_stay_and_lost_ones_regrow(regression):
 
 @pytest.mark.parametrize("whole", [2000, 20])
 def test_the_chain_is_recovered_whole_or_unit_by_unit(monkeypatch, whole):
-    monkeypatch.setattr(SweptScore, "whole", whole)
+    monkeypatch.setattr(policy, "_JOINT_ADJOINT", whole)
     y, _, A = networks.make_network(8, bins=1024)
     fitted = pcsim.fit(networks.network_model(8), {"y": y})
     slept = pcsim.sleep(fitted)

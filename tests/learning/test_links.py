@@ -5,11 +5,11 @@ import pytest
 
 import pcsim
 from pcsim.data.trials import as_trials
-from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning import replay
 from pcsim.model.unknowns import Unknowns
 from pcsim.run import refining
 from pcsim.run.running import run_plan
+from tests.fit.scores import scorer
 
 PAIR = np.array([[0, 0.6, 0], [0.6, 0, 0], [0, 0, 0]])
 
@@ -49,7 +49,7 @@ def test_a_retuned_replay_gives_the_filters_score(first_noise):
     model, links = regions("x", 0.7).updated({"x.noise": [first_noise, 1, 1]}), {"x.lateral": PAIR[::-1, ::-1]}
     unknowns, data = Unknowns(model), pcsim.simulate(model, 24, parameters=links)
     replayed, filtered = (
-        TrialsLikelihood(unknowns, as_trials(model, data), replay=by, method="sweep")(unknowns.vector(links))
+        scorer(unknowns, as_trials(model, data), replay=by, method="adjoint")(unknowns.vector(links))
         for by in (replay.Replayer(unknowns, "native"), None)
     )
     assert replayed.log_likelihood == pytest.approx(filtered.log_likelihood, abs=0.01)  # its holds are brief

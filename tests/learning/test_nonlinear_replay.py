@@ -6,9 +6,9 @@ import pytest
 import pcsim
 from benchmarks.nonlinear_problems import problems
 from pcsim.data.trials import as_trials
-from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
+from tests.fit.scores import scorer
 
 PROBLEMS = problems()
 
@@ -26,7 +26,7 @@ def test_the_error_units_carry_the_second_order_filters_innovations(engine, iter
 
     def errors(replay, bent):
         manner = {"substeps": 8, "iterated": iterated, "bent": bent}
-        return TrialsLikelihood(unknowns, trials, replay=replay, resume=manner)(unknowns.mean).errors[0]
+        return scorer(unknowns, trials, replay=replay, resume=manner)(unknowns.mean).errors[0]
 
     replayed = errors(Replayer(unknowns, engine), True)
     assert np.nanmax(np.abs(replayed - errors(None, True))) < 2e-3

@@ -7,12 +7,12 @@ from scipy.stats import multivariate_normal
 import pcsim
 from pcsim.data.trials import as_trials
 from pcsim.engines import native
-from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
 from pcsim.run import refining
 from pcsim.run.running import run_plan
 from pcsim.support import limits
+from tests.fit.scores import scorer
 
 
 def test_it_finds_the_wiring_and_agrees_with_the_reference(network, day, slept, chain):
@@ -37,7 +37,7 @@ def test_it_finds_the_best_of_all_regressions_and_its_evidence(regression):
     assert slept.log_evidence == pytest.approx(max(evidence.values()), abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["traces", "sweep"])
+@pytest.mark.parametrize("method", ["traces", "adjoint"])
 def test_replay_gives_the_score_and_takes_it_from_the_units(method, monkeypatch):
     model = pcsim.Model(
         equations="dx/dt = A @ x + u\ny = x",
@@ -53,7 +53,7 @@ def test_replay_gives_the_score_and_takes_it_from_the_units(method, monkeypatch)
     vector = unknowns.vector({"A": [[-1, 0], [0.7, -0.5]]})
 
     def score(replay):
-        return TrialsLikelihood(unknowns, trials, replay=replay, method=method)(vector)
+        return scorer(unknowns, trials, replay=replay, method=method)(vector)
 
     entries, filtered, replayed = np.arange(5), score(None), score(Replayer(unknowns, "native"))
     np.testing.assert_allclose(replayed.errors[0], filtered.errors[0], atol=2e-3)

@@ -1,4 +1,4 @@
-"""Fisher information from the co-activity of a sweep's errors and activities.
+"""Fisher information from the co-activity of an adjoint pass's errors and activities.
 
 Each entry's score is a sum over time of a few products, an error times an activity. The covariance of two
 such sums follows from the cross-spectra of the four signals, which are averaged within bands of frequency.

@@ -1,4 +1,4 @@
-"""One sweep forwards and one backwards, which give the slope of the likelihood in every matrix at once.
+"""The adjoint pass, forwards and then backwards, which gives the slope of the likelihood in every matrix at once.
 
 Each slope is a Hebbian sum, smoothed error times smoothed activity, less what the model expects of it.
 Arrays of signals are (sample, trial, channel).
@@ -22,7 +22,7 @@ from pcsim.model.noise import Chain
 _PENDING_BYTES = 200_000_000
 
 
-class Smoothed(NamedTuple):
+class Adjoints(NamedTuple):
     """The latents given all the data, and the likelihood's slopes in the predicted latents and outputs."""
 
     latents: np.ndarray
@@ -31,7 +31,7 @@ class Smoothed(NamedTuple):
 
 
 class Gradient:
-    """Slopes of the log likelihood in one system's matrices, summed over sweeps. Call `finish` after them.
+    """Slopes of the log likelihood in one system's matrices, summed over passes. Call `finish` after them.
 
     Attributes:
         flow, observe: in the matrix that takes [states, noises, inputs, time, 1].
@@ -99,7 +99,7 @@ class Gradient:
         }
 
 
-class Sweep:
+class AdjointPass:
     """Trials that share their sample times and gaps. A diffuse state starts with s.d. `wide`."""
 
     def __init__(
@@ -120,12 +120,12 @@ class Sweep:
         self.gains = SettledGains(system, clock.lengths, self.seen, root)
         self._splits: dict[float, Split] = {}
 
-    def repeated(self, times: int) -> "Sweep":
-        """A sweep with the same gains, and these trials' drives `times` over."""
-        sweep = copy.copy(self)
-        sweep.now, sweep.begin, sweep.rise = (np.tile(d, (1, times, 1)) for d in (self.now, self.begin, self.rise))
-        sweep.first = np.tile(self.first, (times, 1))
-        return sweep
+    def repeated(self, times: int) -> "AdjointPass":
+        """An adjoint pass with the same gains, and these trials' drives `times` over."""
+        group = copy.copy(self)
+        group.now, group.begin, group.rise = (np.tile(d, (1, times, 1)) for d in (self.now, self.begin, self.rise))
+        group.first = np.tile(self.first, (times, 1))
+        return group
 
     def _step(self, length: float) -> Split:
         if length not in self._splits:
@@ -165,7 +165,7 @@ class Sweep:
             last = here[-1]
         return errors, means
 
-    def dream(self, errors: np.ndarray) -> np.ndarray:
+    def driven_by(self, errors: np.ndarray) -> np.ndarray:
         """The updated latents that these whitened errors would leave, had the model made the data."""
         means, last = np.zeros((*errors.shape[:2], self.system.latents.size)), self.first
         for run in self.gains:
@@ -176,9 +176,9 @@ class Sweep:
             last = _recur(here, matrix)[-1]
         return means
 
-    def backwards(self, errors: np.ndarray, means: np.ndarray) -> Smoothed:
+    def backwards(self, errors: np.ndarray, means: np.ndarray) -> Adjoints:
         """Smooth the `forwards` pass, or a circuit's."""
-        smoothed = Smoothed(np.empty(means.shape), np.empty(means.shape), np.empty(errors.shape))
+        adjoints = Adjoints(np.empty(means.shape), np.empty(means.shape), np.empty(errors.shape))
         later = np.zeros(means.shape[1:])
         for run in reversed(self.gains):
             matrix, seeing = self.system.transition(0.0, run.length).matrix, run.whiten @ self.gains.slope
@@ -188,11 +188,11 @@ class Sweep:
             if len(onward) > 1:
                 _recur(onward[::-1], matrix - run.gain @ ahead.T)
             left = errors[run.rows] - _times(onward, run.gain)
-            smoothed.latents[run.rows] = means[run.rows] + _times(_times(onward, run.after), run.after.T)
-            smoothed.on_latents[run.rows] = onward + _times(left, seeing)
-            smoothed.on_outputs[run.rows] = _times(left, run.whiten)
-            later = smoothed.on_latents[run.rows.start] @ matrix
-        return smoothed
+            adjoints.latents[run.rows] = means[run.rows] + _times(_times(onward, run.after), run.after.T)
+            adjoints.on_latents[run.rows] = onward + _times(left, seeing)
+            adjoints.on_outputs[run.rows] = _times(left, run.whiten)
+            later = adjoints.on_latents[run.rows.start] @ matrix
+        return adjoints
 
     def intervals(self) -> Iterable[tuple[float, np.ndarray]]:
         """Each distinct interval's length, and the rows at which one ends."""
@@ -200,13 +200,13 @@ class Sweep:
         groups = np.split(order, 1 + np.flatnonzero(np.diff(self.clock.lengths[order])))
         return ((self.clock.lengths[rows[0]], rows) for rows in groups if len(rows))
 
-    def add_hebbian(self, gradient: Gradient, smoothed: Smoothed, weights: np.ndarray) -> None:
+    def add_hebbian(self, gradient: Gradient, adjoints: Adjoints, weights: np.ndarray) -> None:
         """Add the products of errors and activities, each trial with its weight."""
 
         def summed(errors: np.ndarray, activity: np.ndarray) -> np.ndarray:
             return np.tensordot(errors * weights[:, None], activity, ((0, 1), (0, 1)))
 
-        values, on_latents, on_outputs = smoothed
+        values, on_latents, on_outputs = adjoints
         gradient.on_slope += summed(on_outputs, np.concatenate([values, self.now], -1))
         gradient.on_sensor += 0.5 * summed(on_outputs, on_outputs)
         for length, rows in self.intervals():

@@ -11,17 +11,17 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum, information
-from pcsim.estimation.adjoint.passes import Gradient, Sweep
+from pcsim.estimation.adjoint.passes import AdjointPass, Gradient
 from pcsim.estimation.adjoint.signals import Dependence, Signals
 from pcsim.estimation.score import Replay, Score
 from pcsim.gaussian.innovations import Start
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 
-_ENOUGH = 2000  # samples for steady spectra; a shorter record is made up with dreams
+_ENOUGH = 2000  # samples for steady spectra; a shorter record is made up by a parametric bootstrap
 
 
-class SweptScore(Score):
+class AdjointScore(Score):
     """The gradient is exact. The curvature is estimated from co-activity, to within a few per cent.
 
     Args:
@@ -30,8 +30,6 @@ class SweptScore(Score):
         wide: the s.d. that stands in for a diffuse start.
         replay: runs a circuit, whose errors and latents take the place of the filter's.
     """
-
-    whole, costly = 2000, True
 
     def __init__(
         self,
@@ -57,16 +55,16 @@ class SweptScore(Score):
         self._passes = []
         self.log_likelihood, self.errors = 0.0, [np.empty(0)] * len(trials)
         for (tick, *_), (clock, members) in alike.items():
-            sweep = Sweep(self._systems[tick], [trials[k] for k in members], clock, start, wide)
+            group = AdjointPass(self._systems[tick], [trials[k] for k in members], clock, start, wide)
             if replay:
-                runs = [replay(model, trials[k], order, (first, sweep.gains)) for k, first in zip(members, sweep.first)]
+                runs = [replay(model, trials[k], order, (first, group.gains)) for k, first in zip(members, group.first)]
                 errors, means = (np.stack(part, 1) for part in zip(*runs))
             else:
-                errors, means = sweep.forwards()
-            self._passes.append((sweep, errors, means, weights[members]))
-            self.log_likelihood -= float(weights[members] @ sweep.surprise(errors))
+                errors, means = group.forwards()
+            self._passes.append((group, errors, means, weights[members]))
+            self.log_likelihood -= float(weights[members] @ group.surprise(errors))
             for k, number in enumerate(members):
-                self.errors[number] = np.where(sweep.seen, errors[:, k], np.nan)
+                self.errors[number] = np.where(group.seen, errors[:, k], np.nan)
 
     @cached_property
     def _leans(self) -> list[tuple[Dependence, np.ndarray]]:
@@ -76,9 +74,9 @@ class SweptScore(Score):
     @cached_property
     def _gradient(self) -> np.ndarray:
         gradients = {id(system): Gradient(system) for system in self._systems.values()}
-        for sweep, errors, means, weights in self._passes:
-            sweep.add_hebbian(gradients[id(sweep.system)], sweep.backwards(errors, means), weights)
-            sweep.subtract_expected(gradients[id(sweep.system)], weights.sum())
+        for group, errors, means, weights in self._passes:
+            group.add_hebbian(gradients[id(group.system)], group.backwards(errors, means), weights)
+            group.subtract_expected(gradients[id(group.system)], weights.sum())
         return np.sum([self._by_entry(gradient) for gradient in gradients.values()], axis=0)
 
     def _by_entry(self, gradient: Gradient) -> np.ndarray:
@@ -110,18 +108,21 @@ class SweptScore(Score):
         signals, spectra = Signals(self._unknowns, system, self._leans), []
         samples = sum(errors.shape[0] * errors.shape[1] for _, errors, _, _ in self._passes)
         lasting = not self._passes[0][0].widened
-        dreams = min(_ENOUGH // samples, 16) if lasting and system.rates.real.max(initial=-1) < 0 else 0
+        copies = min(_ENOUGH // samples, 16) if lasting and system.rates.real.max(initial=-1) < 0 else 0
         # Errors of unit size make the curvature that of the model's own noise levels, however wrong they are.
         size = np.sqrt(np.nansum(np.concatenate(self.errors) ** 2, 0) + 1e-12)
         size /= np.sqrt(np.isfinite(np.concatenate(self.errors)).sum(0) + 1e-12)
         random = np.random.default_rng(0)
-        for sweep, errors, means, weights in self._passes:
+        for group, errors, means, weights in self._passes:
             errors = errors / size
-            if dreams:
-                dreamt = random.standard_normal(np.tile(errors, (1, dreams, 1)).shape) * sweep.seen[:, None]
-                errors, means = (np.hstack([errors, dreamt]), np.hstack([means, sweep.repeated(dreams).dream(dreamt)]))
-                sweep, weights = sweep.repeated(1 + dreams), np.tile(weights, 1 + dreams) / (1 + dreams)
-            spectra += signals.spectra(sweep, sweep.backwards(errors, means), weights)
+            if copies:
+                drawn = random.standard_normal(np.tile(errors, (1, copies, 1)).shape) * group.seen[:, None]
+                errors, means = (
+                    np.hstack([errors, drawn]),
+                    np.hstack([means, group.repeated(copies).driven_by(drawn)]),
+                )
+                group, weights = group.repeated(1 + copies), np.tile(weights, 1 + copies) / (1 + copies)
+            spectra += signals.spectra(group, group.backwards(errors, means), weights)
         return spectra, signals.products
 
     def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:

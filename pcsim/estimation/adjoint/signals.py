@@ -1,4 +1,4 @@
-"""The errors and activities of a sweep whose products make up each learnt entry's score."""
+"""The errors and activities of an adjoint pass whose products make up each learnt entry's score."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from scipy.ndimage import binary_dilation
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import NoiseSource
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum
-from pcsim.estimation.adjoint.passes import Smoothed, Sweep
+from pcsim.estimation.adjoint.passes import AdjointPass, Adjoints
 from pcsim.model.dynamics import Dynamics
 from pcsim.model.noise import Chain
 from pcsim.model.tape import Function
@@ -62,10 +62,10 @@ class Signals:
         self.nodes = list(zip((nodes + 1) / 2, weights / 2)) if len(system.rates) else []
         self.products = Products(*(np.zeros(0, int),) * 4)
 
-    def spectra(self, sweep: Sweep, smoothed: Smoothed, weights: np.ndarray) -> list[Spectrum]:
+    def spectra(self, group: AdjointPass, adjoints: Adjoints, weights: np.ndarray) -> list[Spectrum]:
         """One spectrum per trial. `products` then says how to pair their signals."""
-        system = sweep.system
-        rows = binary_dilation(sweep.seen.any(1), iterations=_REACH)
+        system = group.system
+        rows = binary_dilation(group.seen.any(1), iterations=_REACH)
         if not rows.any():
             return []
         frequency = rfftfreq(rows.sum())
@@ -81,7 +81,7 @@ class Signals:
             columns.append(signals)
             return first + np.arange(signals.shape[-1])
 
-        for sampled, *sides in self._slices(sweep, smoothed):
+        for sampled, *sides in self._slices(group, adjoints):
             errors, activity = (rfft(side[rows] * taper, axis=0, norm="ortho") for side in sides)
             lean, slopes = self.leans[sampled]
             there = slopes != 0
@@ -94,18 +94,18 @@ class Signals:
         values, count = np.concatenate(columns, -1), np.where(frequency % 0.5, 2.0, 1.0)
         return [Spectrum(frequency, values[:, k], weight * count) for k, weight in enumerate(weights)]
 
-    def _slices(self, sweep: Sweep, smoothed: Smoothed) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:
+    def _slices(self, group: AdjointPass, adjoints: Adjoints) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:
         """Whether it is at the samples, the equations' errors, and [states, noises, inputs, time, 1]."""
-        system, latents = sweep.system, sweep.system.latents
+        system, latents = group.system, group.system.latents
         arguments, noises = latents.arguments(), latents.model.dynamics.parts["noises"]
-        values, on_latents, on_outputs = smoothed
-        activity = np.concatenate([np.tensordot(values, arguments, (2, 1)), sweep.now], -1)
+        values, on_latents, on_outputs = adjoints
+        activity = np.concatenate([np.tensordot(values, arguments, (2, 1)), group.now], -1)
         sensed = slice(noises.stop - latents.observation.channels, noises.stop)
         activity[..., sensed] += np.tensordot(on_outputs, latents.observation.covariance, 1)
         yield True, on_outputs, activity
         for (share, weight), (rest, _) in zip(self.nodes, reversed(self.nodes)):
             errors, activity = np.zeros((*values.shape[:2], noises.start)), np.zeros(activity.shape)
-            for length, rows in sweep.intervals():
+            for length, rows in group.intervals():
                 early, late = system.transition(0.0, length * share), system.transition(0.0, length * rest)
                 matrix, noise, onward = early.matrix.copy(), early.noise.copy(), late.matrix
                 # A white cause keeps its value until the next sample.
@@ -113,9 +113,9 @@ class Signals:
                 error = np.tensordot(on_latents[rows], onward[:, latents.states], 1)
                 now = np.tensordot(values[rows - 1], arguments @ matrix, (2, 1))
                 now += np.tensordot(on_latents[rows], onward @ (noise @ (arguments @ noise).T), 1)
-                now[..., : noises.start] += sweep.forced(rows, length, share)
+                now[..., : noises.start] += group.forced(rows, length, share)
                 now[..., noises] += np.tensordot(error, system.white[latents.states] @ latents.white.T, 1)
-                activity[rows] = np.concatenate([now, sweep.begin[rows] + share * sweep.rise[rows]], -1)
+                activity[rows] = np.concatenate([now, group.begin[rows] + share * group.rise[rows]], -1)
                 errors[rows] = error * (weight * length * latents.tick)
             yield False, errors, activity
 
