@@ -15,7 +15,6 @@ import pcsim
 from benchmarks import nengo_task
 from benchmarks.harness import attempt
 from benchmarks.networks import make_network, network_model
-from pcsim.result.scores import INTERVAL
 from tests.oracles import dense_posterior as dense
 from tests.oracles.linear import as_data, as_model
 from tests.oracles.nonlinear import song, swing
@@ -32,6 +31,7 @@ from tests.spiking.measures import (
 )
 
 SEEDS = range(7000, 7010)
+INTERVAL = 1.6448536269514722  # s.d. on each side of a Gaussian's 90% interval
 
 
 def spiking(model, data, seed, **settings):

@@ -24,7 +24,7 @@ _HOMES = {
     "Circuit": "circuit.network",
     "Result": "result.result",
     "compare": "result.scores",
-    "load_result": "result.storage",
+    "load_result": "result.loading",
     "fit": "fitting",
     "Learnt": "result.learnt",
     "Stream": "streaming.stream",

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from pcsim.bmr.enumeration import eliminate, marginals
 from pcsim.bmr.selection import Enumeration
-from pcsim.bmr.switches import TIE, Switches
+from pcsim.bmr.switches import TIE, SearchSettings
 from pcsim.bmr.tableau import Tableau, ill_conditioned
 
 MOST_ENTRIES = 2**24  # held at once by an enumeration; large groups make it take fewer switches
@@ -16,7 +16,7 @@ ALL_WANDERING = 256 * MOST_WANDERING  # shared among the blocks
 CERTAIN = 1e6  # nats; enumerating a switch beyond this would only round off the others' scores
 
 
-class Survey(NamedTuple):
+class Neighbourhood(NamedTuple):
     """The models near a block's best. `table` and `opens` describe the doubtful `members` to `eliminate`."""
 
     enumeration: Enumeration
@@ -29,7 +29,7 @@ class Survey(NamedTuple):
 class BlockSearch:
     """Moves of one switch, of two, along a walk, and of all doubtful ones. `odds` is the prior's logit."""
 
-    def __init__(self, tableau: Tableau, switches: Switches, movable: np.ndarray) -> None:
+    def __init__(self, tableau: Tableau, switches: SearchSettings, movable: np.ndarray) -> None:
         self.tableau, self.movable, self.of, self.doubtful = tableau, movable, switches.of, switches.doubtful
         self.sizes = np.bincount(self.of, movable).astype(int)[self.of] * movable
         self.single = self.sizes == 1
@@ -59,7 +59,7 @@ class BlockSearch:
             self.tableau.switch(np.flatnonzero(self.movable & (self.of == self.of[gains.argmax()])))
         raise ill_conditioned()
 
-    def settle(self, odds: float) -> Survey:
+    def settle(self, odds: float) -> Neighbourhood:
         """Make moves of every kind until none gains."""
         tableau, visited = self.tableau, set()
         for _ in range(self.most_moves):
@@ -77,7 +77,7 @@ class BlockSearch:
                 tableau.switch(members)
                 continue
             outcome = self._enumerate(self._with_groups(gains, odds), odds, tie)
-            if isinstance(outcome, Survey):
+            if isinstance(outcome, Neighbourhood):
                 return outcome
             tableau.switch(outcome)
         raise ill_conditioned()
@@ -101,7 +101,7 @@ class BlockSearch:
             leaders = leaders[:-1]
         return leaders
 
-    def _enumerate(self, gains: np.ndarray, odds: float, tie: float) -> Survey | np.ndarray:
+    def _enumerate(self, gains: np.ndarray, odds: float, tie: float) -> Neighbourhood | np.ndarray:
         """The survey if the present model is the best of those enumerated; else the parameters to switch."""
         tableau, leaders = self.tableau, self._most_doubtful(gains)
         inclusion = expit(np.where(tableau.on, -gains, gains))
@@ -111,7 +111,7 @@ class BlockSearch:
         members = np.argsort(position, kind="stable")[np.count_nonzero(position < 0) :]
         if not len(members):
             alone = Enumeration(position, np.array([tableau.log_bayes_factor]))
-            return Survey(alone, inclusion, members, np.zeros((1, 1)), np.zeros(0, bool))
+            return Neighbourhood(alone, inclusion, members, np.zeros((1, 1)), np.zeros(0, bool))
         bits, on = position[members], tableau.on[members]
         opens = bits != np.append(-1, bits[:-1])
 
@@ -131,6 +131,6 @@ class BlockSearch:
         inclusion[members] = marginals(np.exp(scores - scores[best]), len(leaders))[bits]
         if odds:
             scores -= odds * (np.bitwise_count(np.arange(len(scores))) - float((opens & on).sum()))
-        return Survey(
+        return Neighbourhood(
             Enumeration(position, scores + tableau.log_bayes_factor), inclusion, members, part.table[0], opens
         )

@@ -15,14 +15,16 @@ from pcsim.bmr.checks import Names, refuse
 from pcsim.bmr.families import Dirichlet, log_gamma_change
 from pcsim.bmr.reduction import reduce
 from pcsim.bmr.selection import Enumeration, Selection
-from pcsim.bmr.switches import MOST_ROUNDS, TIE, Switches, learnt_rate, patterns
+from pcsim.bmr.switches import MOST_ROUNDS, TIE, SearchSettings, learnt_rate, patterns
 from pcsim.errors import InputError
 
 
-class _Rows:
+class _RowEvidence:
     """Each row's evidence as a function of its switches. Arrays are (rows, switches) or (rows, 1)."""
 
-    def __init__(self, data: np.ndarray, full: np.ndarray, small: np.ndarray, seen: float, switches: Switches) -> None:
+    def __init__(
+        self, data: np.ndarray, full: np.ndarray, small: np.ndarray, seen: float, switches: SearchSettings
+    ) -> None:
         self.observed = data.sum(1, keepdims=True)
         self.candidate = switches.movable(small < full) & (self.observed > 0)
         # A small prior count stands in for zero, but would also explain any rare outcome that zero cannot.
@@ -65,7 +67,7 @@ class _Rows:
 
 
 def search_dirichlet(
-    posterior: Dirichlet, prior: Dirichlet, switches: Switches, shrink: float, seen: float, names: Names
+    posterior: Dirichlet, prior: Dirichlet, switches: SearchSettings, shrink: float, seen: float, names: Names
 ) -> Selection[Dirichlet]:
     shape = posterior.counts.shape
     reduce(posterior, prior, prior)  # checks that the posterior can have come from the prior
@@ -79,7 +81,7 @@ def search_dirichlet(
     data = np.maximum(data, 0).reshape(-1, shape[-1])
     full = np.broadcast_to(prior.counts, shape).reshape(data.shape)
     small = shrink * full
-    rows = _Rows(data, full, small, seen, switches)
+    rows = _RowEvidence(data, full, small, seen, switches)
 
     rate = switches.inclusion_rate or 0.5
     on = rows.best(logit(rate))

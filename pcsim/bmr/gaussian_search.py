@@ -5,19 +5,19 @@ from functools import partial
 import numpy as np
 from scipy.special import logit, softmax
 
-from pcsim.bmr.block_search import BlockSearch, Survey
+from pcsim.bmr.block_search import BlockSearch, Neighbourhood
 from pcsim.bmr.checks import Names, first, label
 from pcsim.bmr.enumeration import average, eliminate
 from pcsim.bmr.gaussian import Gaussian
 from pcsim.bmr.likelihood import Likelihood
 from pcsim.bmr.selection import Selection
-from pcsim.bmr.switches import MOST_ROUNDS, Switches, learnt_rate
+from pcsim.bmr.switches import MOST_ROUNDS, SearchSettings, learnt_rate
 from pcsim.bmr.tableau import Tableau, sweep
 from pcsim.errors import InputError, NumericalError
 
 
 def search_gaussian(
-    fit: Gaussian | Likelihood, prior: Gaussian, switches: Switches, off_value: np.ndarray, names: Names
+    fit: Gaussian | Likelihood, prior: Gaussian, switches: SearchSettings, off_value: np.ndarray, names: Names
 ) -> Selection[Gaussian]:
     shape, flat = off_value.shape, switches.start.shape
     if not prior.regular:
@@ -156,7 +156,7 @@ def _model_average(
     on: np.ndarray,
     free: np.ndarray,
     origin: np.ndarray,
-    surveys: list[Survey],
+    surveys: list[Neighbourhood],
     rate: float,
     shape: tuple[int, ...],
     names: Names,
@@ -169,7 +169,7 @@ def _model_average(
 
 
 def _block_average(
-    layer: np.ndarray, on: np.ndarray, free: np.ndarray, survey: Survey, rate: float
+    layer: np.ndarray, on: np.ndarray, free: np.ndarray, survey: Neighbourhood, rate: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance over the surveyed models.
 

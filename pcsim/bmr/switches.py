@@ -19,7 +19,7 @@ TIE = 1e-9  # nats; a move must gain more than this
 
 
 @dataclass(frozen=True)
-class Switches:
+class SearchSettings:
     """The settings of a search. Each block has the same switches, and sets them for itself."""
 
     of: np.ndarray  # (size,): the switch of each parameter, numbered from 0
@@ -41,7 +41,7 @@ class Switches:
 
 def checked_switches(
     shape: tuple[int, ...], names: Names, protect: Any, groups: Any, start: Any, rate: Any, doubtful: Any
-) -> Switches:
+) -> SearchSettings:
     size, blocks = shape[-1], math.prod(shape[:-1])
     learn = isinstance(rate, str) and rate == "learn"
     if not learn and not (isinstance(rate, float | np.floating) and 0 < rate < 1):
@@ -51,7 +51,7 @@ def checked_switches(
         doubtful = min(12, max(most - 2, 0))
     if not isinstance(doubtful, int | np.integer) or doubtful < 0 or min(doubtful, size) > most:
         raise InputError(f"search: doubtful is {doubtful!r}. Give a whole number from 0 to {most}.")
-    return Switches(
+    return SearchSettings(
         _switch_numbers(groups, size, names),
         chosen(protect, shape, names, "search: protect").reshape(-1, size),
         chosen(True if start is None else start, shape, names, "search: start").reshape(-1, size),

@@ -35,8 +35,8 @@ def run(
     from pcsim.plot import activity, beliefs, panels, wiring
     from pcsim.plot.spikes import spike_axes
     from pcsim.result.learnt import Learnt
+    from pcsim.result.loading import load_result
     from pcsim.result.result import Result
-    from pcsim.result.storage import load_result
     from pcsim.support.files import replacing
 
     out = out or result.with_suffix(".png")

@@ -99,7 +99,7 @@ def _values(text: str) -> list[Any]:
 
 def _summarise(table: "pd.DataFrame", names: list[str]) -> None:
     """Print the main scores of each combination, as means over its seeds."""
-    from pcsim.report.page import Table
+    from pcsim.report.page import TextTable
 
     done = table[table["status"] == "done"].filter(regex=r"^(log_evidence|free_action|.*\.(gap|error))$")
     if done.empty:
@@ -108,6 +108,6 @@ def _summarise(table: "pd.DataFrame", names: list[str]) -> None:
     groups = done.groupby([labels[name][done.index] for name in labels], sort=False, dropna=False)
     means = groups.mean()
     means.insert(0, "runs", groups.size(), allow_duplicates=True)
-    show(Table.of(means.head(_SHOWN_ROWS).reset_index(allow_duplicates=True), labels.shape[1], digits=4))
+    show(TextTable.of(means.head(_SHOWN_ROWS).reset_index(allow_duplicates=True), labels.shape[1], digits=4))
     if len(means) > _SHOWN_ROWS:
         say(f"... and {len(means) - _SHOWN_ROWS:,} more")

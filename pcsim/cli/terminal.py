@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pcsim.report.page import Table
+    from pcsim.report.page import TextTable
 
 
 def say(*lines: str) -> None:
@@ -13,7 +13,7 @@ def say(*lines: str) -> None:
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def show(table: "Table") -> None:
+def show(table: "TextTable") -> None:
     """Print a table with a line for each row, so that no number is ever cut or wrapped."""
     from rich.cells import cell_len
 

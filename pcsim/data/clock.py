@@ -13,9 +13,9 @@ from pandas.tseries.api import guess_datetime_format
 from pcsim.data.source import Source, as_text, first_row
 from pcsim.errors import DataError
 
-_SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "day": 86400, "week": 604800}
+SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "day": 86400, "week": 604800}
 _CALENDAR = {"month": "M", "year": "Y"}
-TIME_UNITS = (*_SECONDS, *_CALENDAR)
+TIME_UNITS = (*SECONDS, *_CALENDAR)
 
 
 def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
@@ -30,7 +30,7 @@ def read_times(source: Source, key: Any, unit: str | None) -> np.ndarray:
         column = _elapsed(source, key, column, unit)
     elif unit and stated and stated.lower() not in (unit, f"{unit}s"):
         try:
-            scale = pd.Timedelta(1, stated.lower() if stated[1:] else stated) / pd.Timedelta(_SECONDS[unit], "s")
+            scale = pd.Timedelta(1, stated.lower() if stated[1:] else stated) / pd.Timedelta(SECONDS[unit], "s")
         except (ValueError, KeyError):
             raise source.error(key, None, f'its unit, "{stated}", cannot be put in {unit}. Omit time_unit.') from None
         return source.numbers(key, column) * scale
@@ -84,8 +84,8 @@ def _parsed_dates(source: Source, key: Any, column: np.ndarray) -> np.ndarray:
 def _elapsed(source: Source, key: Any, column: np.ndarray, unit: str) -> np.ndarray:
     if np.datetime_data(column.dtype)[0] in _CALENDAR.values():
         column = column.astype(f"{column.dtype.kind}8[s]")
-    if unit in _SECONDS:
-        return (column - column[0]) / np.timedelta64(1, "s") / _SECONDS[unit]
+    if unit in SECONDS:
+        return (column - column[0]) / np.timedelta64(1, "s") / SECONDS[unit]
     if column.dtype.kind == "m":
         raise source.error(key, None, f"a duration has no calendar, so no {unit}s. Use time_unit day.")
     months = column.astype("datetime64[M]")

@@ -1,5 +1,6 @@
 """Writing recordings and tables."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,11 @@ def checked_suffix(path: PathLike, allowed: Sequence[str] = (".nc", *TABLES)) ->
     if Path(path).is_dir():
         raise InputError(f"{path}: it is a folder. Name a file.")
     return suffix
+
+
+def to_json(value: Any) -> str:
+    """JSON, with NumPy's numbers and arrays as plain ones."""
+    return json.dumps(value, default=lambda item: item.tolist())
 
 
 def as_frame(

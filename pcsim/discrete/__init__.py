@@ -5,8 +5,8 @@ from pcsim.discrete.circuit import CircuitRun, build_circuit, run_circuit
 from pcsim.discrete.dirichlet import DirichletEstimate, fit_dirichlet
 from pcsim.discrete.factors import Factorised, Forward, Pairwise, Reversed, elbo
 from pcsim.discrete.families import FAMILIES, Approximation, compare_families, infer, total_variation
-from pcsim.discrete.hmm import HMM, Sample
-from pcsim.discrete.jobs import Comparison, Learning, compare, learn
+from pcsim.discrete.hmm import HMM, Draw
+from pcsim.discrete.jobs import FamilyComparison, Learning, compare, learn
 from pcsim.discrete.laplace import GaussianEstimate, evidence_gradient, fit_gaussian
 from pcsim.discrete.logits import Layout
 from pcsim.discrete.model_file import HMMFile, load_hmm
@@ -18,10 +18,11 @@ from pcsim.discrete.pruning import SleptEstimate, sleep
 __all__ = [
     "Approximation",
     "CircuitRun",
-    "Comparison",
     "DirichletEstimate",
+    "Draw",
     "FAMILIES",
     "Factorised",
+    "FamilyComparison",
     "Forward",
     "GaussianEstimate",
     "HMM",
@@ -33,7 +34,6 @@ __all__ = [
     "Parts",
     "PointEstimate",
     "Reversed",
-    "Sample",
     "SleptEstimate",
     "Soft",
     "build_circuit",

@@ -9,7 +9,7 @@ from pcsim.discrete.arrays import TINY, Floats, Integers, Parts, check_size, log
 from pcsim.discrete.observations import Observations
 
 
-class Smoothed(NamedTuple):
+class Marginals(NamedTuple):
     marginals: Floats  # (time, state)
     log_evidence: float
     counts: Parts  # expected counts; meaningful only when asked for
@@ -51,7 +51,7 @@ class ForwardPass:
         filtered *= self._beliefs
         return filtered
 
-    def _smooth_in_place(self, count: bool) -> Smoothed:
+    def _smooth_in_place(self, count: bool) -> Marginals:
         codes, bounds = self._observations.codes, self._observations.bounds
         transition, beliefs = self._weights.transition.copy(), self._beliefs
         moves, by_code = np.zeros_like(transition), np.zeros_like(self._likelihoods)
@@ -72,10 +72,10 @@ class ForwardPass:
         else:
             recursions.backward_logs(log(transition), codes, bounds, beliefs, moves, by_code)
         starts = beliefs[bounds[:-1][np.diff(bounds) > 0]].sum(axis=0)
-        return Smoothed(beliefs, self.log_evidence, Parts(starts, moves, self._observations.emission_counts(by_code)))
+        return Marginals(beliefs, self.log_evidence, Parts(starts, moves, self._observations.emission_counts(by_code)))
 
 
-def smooth(weights: Parts, observations: Observations, count: bool = True) -> Smoothed:
+def smooth(weights: Parts, observations: Observations, count: bool = True) -> Marginals:
     return ForwardPass(weights, observations)._smooth_in_place(count)
 
 

@@ -21,7 +21,7 @@ STATIONARY = "stationary"
 MOST_AHEAD = 10**15  # steps; far beyond, the rounding in a row's sum overflows
 
 
-class Sample(NamedTuple):
+class Draw(NamedTuple):
     states: Integers  # (time,) indices
     symbols: NDArray[Any]  # (time,) names if the model has them, else indices
 
@@ -154,7 +154,7 @@ class HMM:
         return observations.split(-exact.ForwardPass(self.parts, observations).log_scales)
 
     @within_memory
-    def sample(self, steps: int, seed: int | np.random.Generator | None = 0) -> Sample:
+    def sample(self, steps: int, seed: int | np.random.Generator | None = 0) -> Draw:
         """Draw one sequence of states and its symbols."""
         whole_number("steps", steps, 0)
         check_size(2 * steps, "The sample", "Draw fewer steps.")
@@ -165,7 +165,7 @@ class HMM:
         initial, transition, emission = (part.cumsum(axis=-1) for part in self.parts)
         recursions.draw(initial, transition, emission, uniforms, drawn)
         named = self.symbols != as_names("symbols", None, len(self.symbols))
-        return Sample(drawn[0], np.array(self.symbols)[drawn[1]] if named else drawn[1])
+        return Draw(drawn[0], np.array(self.symbols)[drawn[1]] if named else drawn[1])
 
 
 def as_hmm(start: Any) -> HMM:

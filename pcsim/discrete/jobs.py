@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FamilyComparison:
     symbols: Any  # those read or simulated
     families: "pd.DataFrame"  # as from compare_families
     circuit: "pd.DataFrame"  # one row, named for the engine: its distance from filtering, or its `problem`
@@ -48,7 +48,7 @@ def compare(
     steps: int = 200,
     seed: int = 0,
     engine: str = "native",
-) -> Comparison:
+) -> FamilyComparison:
     """Set each family and the circuit beside exact inference. Without `data`, simulate `steps` symbols."""
     import pandas as pd
 
@@ -68,7 +68,7 @@ def compare(
         summary["log_evidence"] = run.log_evidence
     beliefs |= {"smoothing": hmm.smooth(symbols), "factorised": infer(hmm, symbols, "factorised").marginals}
     joined = {name: np.concatenate(each) if isinstance(each, list) else each for name, each in beliefs.items()}
-    return Comparison(symbols, families, pd.DataFrame(summary, pd.Index([engine], name="engine")), joined)
+    return FamilyComparison(symbols, families, pd.DataFrame(summary, pd.Index([engine], name="engine")), joined)
 
 
 def learn(model: HMMFile | HMM, data: "PathLike | pd.DataFrame", *, sleep: bool = False) -> Learning:

@@ -7,14 +7,12 @@ import numpy as np
 import quantities as pq
 
 from pcsim.errors import InputError
-from pcsim.export.signals import NATS, Signal, TimeUnit, Units, even_interval, provenance, stretches
-from pcsim.result.result import Result
+from pcsim.export.signals import NATS, Export, TimeSignal, even_interval
 
 
-def to_neo(result: Result, time_unit: TimeUnit, units: Units) -> neo.Block:
-    block = neo.Block(f"pcsim {result.name}", result.model.table.description, **provenance(result, time_unit))
-    for k, (start, stop, signals, trains) in enumerate(stretches(result, time_unit, units)):
-        label = result.labels[k] if result.labels else 0
+def to_neo(export: Export) -> neo.Block:
+    block = neo.Block(f"pcsim {export.name}", export.description, **export.provenance)
+    for k, (label, start, stop, signals, trains) in enumerate(export.trials):
         segment = neo.Segment(f"trial {label}", index=k, trial=label)
         for signal in signals:
             segment.add(_signal(signal))
@@ -29,7 +27,7 @@ def to_neo(result: Result, time_unit: TimeUnit, units: Units) -> neo.Block:
     return block
 
 
-def _signal(signal: Signal) -> Any:
+def _signal(signal: TimeSignal) -> Any:
     values, seconds = np.array(signal.values), np.array(signal.seconds) * pq.s
     labels = {
         "units": _unit(signal),
@@ -43,7 +41,7 @@ def _signal(signal: Signal) -> Any:
     return neo.IrregularlySampledSignal(seconds, values, **labels)
 
 
-def _unit(signal: Signal) -> pq.Quantity:
+def _unit(signal: TimeSignal) -> pq.Quantity:
     if signal.unit in ("", NATS):
         return pq.dimensionless
     try:

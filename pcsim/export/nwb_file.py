@@ -10,13 +10,11 @@ import numpy as np
 from hdmf.common import VectorData, VectorIndex
 from pynwb import NWBHDF5IO, NWBFile, TimeSeries
 from pynwb.epoch import TimeIntervals
-from pynwb.misc import Units as UnitsTable
+from pynwb.misc import Units
 
-from pcsim.data.export import checked_suffix
+from pcsim.data.export import to_json
 from pcsim.errors import InputError
-from pcsim.export.signals import Signal, Stretch, TimeUnit, Units, even_interval, provenance, stretches
-from pcsim.result.result import Result
-from pcsim.result.storage import to_json
+from pcsim.export.signals import Export, TimeSignal, TrialSignals, even_interval
 from pcsim.support.files import PathLike, replacing
 
 _GROUPS = {
@@ -26,20 +24,19 @@ _GROUPS = {
 }
 
 
-def write_nwb(result: Result, path: PathLike, time_unit: TimeUnit, units: Units, metadata: dict[str, Any]) -> None:
-    checked_suffix(path, (".nwb",))
-    trials = stretches(result, time_unit, units)
+def write_nwb(export: Export, path: PathLike, metadata: dict[str, Any]) -> None:
+    trials = export.trials
     starts, stops = np.array([(trial.start, trial.stop) for trial in trials]).T
     # NWB counts from the start of the session, so nothing may come before 0.
     shifts = np.cumsum(np.append(max(0, -starts[0]), stops[:-1] - starts[1:]))
-    file = _described(result, time_unit, metadata)
+    file = _described(export, metadata)
     file.trials = TimeIntervals(
         name="trials",
         description="The trials, one after another.",
         columns=[
             _column("start_time", "When the trial begins, in seconds.", starts + shifts),
             _column("stop_time", "The time of its last sample, in seconds.", stops + shifts),
-            _column("label", "Its label in the data.", [str(label) for label in result.labels or [0]]),
+            _column("label", "Its label in the data.", [str(trial.label) for trial in trials]),
         ],
     )
     for parts in zip(*(trial.signals for trial in trials)):
@@ -56,14 +53,14 @@ def write_nwb(result: Result, path: PathLike, time_unit: TimeUnit, units: Units,
         scratch.write_bytes(image.getbuffer())
 
 
-def _described(result: Result, time_unit: TimeUnit, metadata: dict[str, Any]) -> NWBFile:
+def _described(export: Export, metadata: dict[str, Any]) -> NWBFile:
     defaults = {
-        "session_description": f"pcsim ({result.name}). {result.model.table.description}".strip(),
+        "session_description": f"pcsim ({export.name}). {export.description}".strip(),
         "identifier": str(uuid.uuid4()),
         "session_start_time": datetime.now().astimezone(),
     }
     try:
-        return NWBFile(**defaults | metadata, data_collection=to_json(provenance(result, time_unit)))
+        return NWBFile(**defaults | metadata, data_collection=to_json(export.provenance))
     except (TypeError, ValueError) as problem:
         raise InputError(f"metadata: {problem}. Give arguments of pynwb.NWBFile.") from None
 
@@ -72,7 +69,7 @@ def _column(name: str, description: str, data: Any) -> VectorData:
     return VectorData(name=name, description=description, data=data)
 
 
-def _series(parts: tuple[Signal, ...], shifts: np.ndarray) -> TimeSeries:
+def _series(parts: tuple[TimeSignal, ...], shifts: np.ndarray) -> TimeSeries:
     first, seconds = parts[0], np.concatenate([part.seconds + shift for part, shift in zip(parts, shifts)])
     interval = even_interval(seconds)
     return TimeSeries(
@@ -85,7 +82,7 @@ def _series(parts: tuple[Signal, ...], shifts: np.ndarray) -> TimeSeries:
     )
 
 
-def _neurons(trials: list[Stretch], shifts: np.ndarray, span: tuple[float, float]) -> UnitsTable:
+def _neurons(trials: list[TrialSignals], shifts: np.ndarray, span: tuple[float, float]) -> Units:
     trains = trials[0].trains
     seconds = [
         np.concatenate([train.seconds + shift for train, shift in zip(own, shifts)])
@@ -93,7 +90,7 @@ def _neurons(trials: list[Stretch], shifts: np.ndarray, span: tuple[float, float
     ]
     times = _column("spike_times", "Spike times, in seconds.", np.concatenate(seconds))
     watched = _column("obs_intervals", "When it was simulated, in seconds.", np.tile(span, (len(trains), 1)))
-    return UnitsTable(
+    return Units(
         name="units",
         description="Every simulated neuron, silent ones included.",
         columns=[

@@ -1,28 +1,13 @@
-"""A result as named signals and spike trains on one clock, in seconds, whatever the format."""
+"""What every format is given: named signals and spike trains on one clock, in seconds."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcsim.data.trial import Trial
-from pcsim.errors import InputError
-from pcsim.result.estimate import Estimate
-from pcsim.result.result import Result
-from pcsim.result.storage import to_json
-from pcsim.support.checks import number, one_of
-
-TimeUnit = str | float | None
-Units = Mapping[str, str] | None
-
-FORMAT = 1
 NATS = "nats"
-_DAY = 86400.0
-_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "day": _DAY, "week": 7 * _DAY}
-_SECONDS |= {"month": 365.25 * _DAY / 12, "year": 365.25 * _DAY}
 
 
-class Signal(NamedTuple):
+class TimeSignal(NamedTuple):
     """`values` (time, channel) at `seconds`. The unit is "" if there is none, or it is not known."""
 
     name: str
@@ -34,42 +19,29 @@ class Signal(NamedTuple):
     values: np.ndarray
 
 
-class Train(NamedTuple):
+class NeuronSpikes(NamedTuple):
     population: str
     neuron: int
     seconds: np.ndarray
 
 
-class Stretch(NamedTuple):
+class TrialSignals(NamedTuple):
     """One trial, from `start` to `stop` seconds. Every trial has the same signals and neurons."""
 
+    label: Any
     start: float
     stop: float
-    signals: list[Signal]
-    trains: list[Train]
+    signals: list[TimeSignal]
+    trains: list[NeuronSpikes]
 
 
-def stretches(result: Result, time_unit: TimeUnit, units: Units) -> list[Stretch]:
-    """On the circuit's neural clock; or on the data's, if `time_unit` says how long its unit is."""
-    known, found = _checked_units(result, units), []
-    for trial, estimate in zip(result.trials, result.estimates):
-        samples, start, convert = _clock(result, trial, estimate, time_unit)
-        signals = _sampled(result, trial, estimate, samples, known) + _traced(estimate, convert, known)
-        found.append(Stretch(start, float(samples[-1]), signals, _trains(result, estimate, convert)))
-    return found
+class Export(NamedTuple):
+    """A whole result. `provenance` says what made it, as text."""
 
-
-def provenance(result: Result, time_unit: TimeUnit) -> dict[str, str]:
-    """What made the result, as text."""
-    totals = {name: getattr(result, name) for name in result.estimates[0].totals if hasattr(result, name)}
-    return {
-        "format_version": str(FORMAT),
-        "clock": "neural" if time_unit is None else "data",
-        "model": result.model.to_toml(),
-        "settings": to_json(result.settings),
-        "totals": to_json(totals),
-        "versions": to_json(result.versions),
-    }
+    name: str
+    description: str
+    provenance: dict[str, str]
+    trials: list[TrialSignals]
 
 
 def even_interval(seconds: np.ndarray) -> float | None:
@@ -78,91 +50,3 @@ def even_interval(seconds: np.ndarray) -> float | None:
         return None
     even, interval = np.linspace(seconds[0], seconds[-1], len(seconds), retstep=True)
     return float(interval) if np.abs(seconds - even).max() < 1e-6 * interval else None
-
-
-def _checked_units(result: Result, units: Units) -> dict[str, str]:
-    variables = result.model.variables
-    if not isinstance(units or {}, Mapping):
-        raise InputError(f'units: it is {units!r:.40}. Give units by variable, as in {{"y": "mV"}}.')
-    for name, unit in (units or {}).items():
-        if name not in variables or not isinstance(unit, str):
-            raise InputError(f"units: it has {name!r}: {unit!r}. Give text for any of: {', '.join(variables)}.")
-        if variables[name].transform or variables[name].levels:
-            raise InputError(f'units: "{name}" is held as logarithms or indicators, which have none. Remove it.')
-    return dict(units or {})
-
-
-def _clock(
-    result: Result, trial: Trial, estimate: Estimate, time_unit: TimeUnit
-) -> tuple[np.ndarray, float, Callable[[np.ndarray], np.ndarray]]:
-    """The samples' seconds, the trial's start, and the map to that clock from neural time."""
-    ends = estimate.series.get("neural_end")
-    if time_unit is None:
-        if ends is None:
-            raise InputError(
-                f"time_unit: this result ({result.name}) has no neural time, and the model's unit of time is "
-                f"not known. Give its length in seconds, or one of: {', '.join(_SECONDS)}."
-            )
-        return ends, 0.0, lambda neural: np.minimum(neural, ends[-1])
-    if isinstance(time_unit, str):
-        time_unit = _SECONDS[one_of("time_unit", time_unit, _SECONDS)]
-    unit = number("time_unit", time_unit, 1e-15, 1e15)
-    samples = trial.time * unit
-    start = samples[0] - (np.median(np.diff(samples)) if len(trial) > 1 else unit * (result.model.dt or 1))
-    knots = np.append(0, samples if ends is None else ends)
-    return samples, float(start), lambda neural: np.interp(neural, knots, np.append(start, samples))
-
-
-def _sampled(
-    result: Result, trial: Trial, estimate: Estimate, seconds: np.ndarray, units: dict[str, str]
-) -> list[Signal]:
-    dynamics, signals = result.model.dynamics, []
-    for kind, group, meaning, values, spans in (
-        ("mean", "estimates", "Posterior mean", estimate.mean, dynamics.reported),
-        ("sd", "estimates", "Posterior standard deviation", estimate.sd, dynamics.reported),
-        ("observed", "data", "Observed values", trial.observed, dynamics.observed),
-        ("given", "data", "Known values", trial.inputs, dynamics.inputs),
-    ):
-        for name, span in spans.items():
-            variable = result.model.variables[name]
-            text = f"{meaning} of {'the logarithm of ' if variable.transform else ''}{name}."
-            unit = units.get(name, "")
-            signals.append(Signal(f"{name}.{kind}", group, text, unit, variable.channels, seconds, values[:, span]))
-    text = "Each sample's time in the data, in the model's own unit."
-    signals.append(Signal("data_time", "data", text, "", ["data_time"], seconds, trial.time[:, None]))
-    return signals + [
-        Signal(name, "estimates", f"Each sample's {name.replace('_', ' ')}.", NATS, [name], seconds, v[:, None])
-        for name, v in estimate.series.items()
-        if name != "neural_end"
-    ]
-
-
-def _traced(estimate: Estimate, convert: Callable[[np.ndarray], np.ndarray], units: dict[str, str]) -> list[Signal]:
-    if not estimate.traces:
-        return []
-    seconds, signals = convert(np.asarray(estimate.neural_time)), []
-    for name, trace in estimate.traces.items():
-        variable, _, role = name.partition(".")
-        values, text = trace.reshape(len(trace), -1), f"Activity of the {name} units."
-        unit = units.get(variable, "") if role == "prediction" else ""
-        if role == "error":
-            text += " Precision-weighted error, positive above the prediction."
-        if name == "free_energy":
-            name, text, unit = "free_energy.trace", "Free energy as the units settle.", NATS
-        channels = [f"{name}[{k}]" for k in range(values.shape[1])]
-        signals.append(Signal(name, "traces", text, unit, channels, seconds, values))
-    return signals
-
-
-def _trains(result: Result, estimate: Estimate, convert: Callable[[np.ndarray], np.ndarray]) -> list[Train]:
-    """A train for every neuron, silent ones included, so that mean rates are right."""
-    if estimate.spikes is None:
-        return []
-    trains, sizes = [], {each["name"]: each["size"] for each in result.facts["wiring"]["populations"]}
-    for population in result.facts["pools"]:
-        own = estimate.spikes["population"] == population
-        neurons, seconds = estimate.spikes["neuron"][own], convert(estimate.spikes["time"][own])
-        order = np.lexsort((seconds, neurons))
-        parts = np.split(seconds[order], np.searchsorted(neurons[order], np.arange(1, sizes[population])))
-        trains += [Train(population, neuron, part) for neuron, part in enumerate(parts)]
-    return trains

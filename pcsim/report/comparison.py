@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from pcsim import plot
+from pcsim.data.export import to_json
 from pcsim.model.model import Model
 from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
@@ -16,10 +17,9 @@ from pcsim.plot.beliefs import overview_channels
 from pcsim.plot.panels import grid, legend_above
 from pcsim.plot.spikes import spike_axes
 from pcsim.plot.wiring import drawing_size, layout
-from pcsim.report.page import Listing, Page, Part, Picture, Table, number
-from pcsim.report.runs import Run
+from pcsim.report.page import Listing, Page, Part, Picture, TextTable, number
+from pcsim.report.runs import SolverRun
 from pcsim.result.result import Result
-from pcsim.result.storage import to_json
 
 DRAWN_SAMPLES = 300  # more would blur together
 TRACED_SAMPLES = 16
@@ -45,7 +45,7 @@ OTHER_SCALE = (
 )
 
 
-def summary(runs: list[Run]) -> Table:
+def summary(runs: list[SolverRun]) -> TextTable:
     """A row for each run and hidden variable."""
     scored = any(run.scores is not None and "error" in run.scores for run in runs)
     truth = ["error", "coverage"] if scored else []
@@ -66,7 +66,7 @@ def summary(runs: list[Run]) -> Table:
                 cells += [number(score.get("error")), number(score.get("coverage")) and f"{score['coverage']:.0%}"]
             name = run.name if run.whole else f"{run.name}*"
             rows.append(["" if k else name, variable.name, *cells, *([""] * len(overall) if k else overall)])
-    return Table(header, rows, labels=2)
+    return TextTable(header, rows, labels=2)
 
 
 def _gap(score: Any, own: bool) -> str:
@@ -85,13 +85,13 @@ def _energies(result: Result) -> tuple[float | None, float | None]:
     return settled, getattr(result, "free_action", None)
 
 
-def remarks(runs: list[Run]) -> list[str]:
+def remarks(runs: list[SolverRun]) -> list[str]:
     lines = [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
     schemes = {result.settings.get("scheme") for result in _results(runs)}
     return lines + [OTHER_SCALE] * bool(schemes & {"continuous", "local"})
 
 
-def setting(runs: list[Run], source: str) -> str:
+def setting(runs: list[SolverRun], source: str) -> str:
     """One line on the data and on what they were compared with."""
     reference = _results(runs)[0]
     samples = sum(map(len, reference.trials))
@@ -105,7 +105,7 @@ def setting(runs: list[Run], source: str) -> str:
     return f"{extent}, {source}; look-ahead {lookahead}. The reference is {kind}."
 
 
-def comparison_page(title: str, source: str, runs: list[Run], data: xr.Dataset) -> Page:
+def comparison_page(title: str, source: str, runs: list[SolverRun], data: xr.Dataset) -> Page:
     reference, *others = _results(runs)
     circuits = [result for result in others if result.settings.get("engine") != "brian2"]
     model = reference.model
@@ -127,7 +127,7 @@ def comparison_page(title: str, source: str, runs: list[Run], data: xr.Dataset) 
     return page
 
 
-def _results(runs: list[Run]) -> list[Result]:
+def _results(runs: list[SolverRun]) -> list[Result]:
     return [run.result for run in runs if run.result is not None]
 
 

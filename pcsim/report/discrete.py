@@ -4,26 +4,26 @@ from matplotlib.figure import Figure
 
 from pcsim import plot
 from pcsim.discrete.hmm import HMM
-from pcsim.discrete.jobs import Comparison, Learning
+from pcsim.discrete.jobs import FamilyComparison, Learning
 from pcsim.discrete.model_file import HMMFile
 from pcsim.plot.panels import grid
 from pcsim.plot.style import plain
-from pcsim.report.page import Page, Part, Picture, Table
+from pcsim.report.page import Page, Part, Picture, TextTable
 
 DRAWN_STEPS = 60
 DRAWN_STATES = 4
 LISTED_ROWS = 500
 
 
-def families_table(comparison: Comparison) -> Table:
-    return Table.of(comparison.families.round(6).reset_index())
+def families_table(comparison: FamilyComparison) -> TextTable:
+    return TextTable.of(comparison.families.round(6).reset_index())
 
 
-def methods_table(learning: Learning) -> Table:
-    return Table.of(learning.methods.reset_index())
+def methods_table(learning: Learning) -> TextTable:
+    return TextTable.of(learning.methods.reset_index())
 
 
-def families_page(title: str, source: str, model: HMMFile, comparison: Comparison) -> Page:
+def families_page(title: str, source: str, model: HMMFile, comparison: FamilyComparison) -> Page:
     steps = len(comparison.beliefs["smoothing"])
     page = Page(
         f"{title}: variational families beside exact inference", [model.description, f"{steps:,} steps, {source}."]
@@ -59,7 +59,7 @@ def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -
     tables = {"Parameters": (learning.parameters, 3), "Decisions in sleep": (learning.decisions, 3)}
     for heading, (frame, labels) in tables.items():
         if frame is not None and len(frame):
-            parts: list[Part] = [Table.of(frame[:LISTED_ROWS], labels, digits=4)]
+            parts: list[Part] = [TextTable.of(frame[:LISTED_ROWS], labels, digits=4)]
             page.sections[heading] = parts + [f"The first {LISTED_ROWS} of {len(frame):,}."] * (
                 len(frame) > LISTED_ROWS
             )

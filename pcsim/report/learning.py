@@ -15,14 +15,14 @@ from pcsim.errors import Error
 from pcsim.learning.audit import Audit
 from pcsim.model.model import Model
 from pcsim.plot.style import plain
-from pcsim.report.page import Listing, Page, Part, Picture, Table, number
+from pcsim.report.page import Listing, Page, Part, Picture, TextTable, number
 from pcsim.result.learnt import Learnt
 
 LISTED_ROWS = 500
 DRAWN_ARRAYS = 6
 
 
-class Learning(NamedTuple):
+class LearningRun(NamedTuple):
     """The waking pass, if a circuit learnt; the final result; its audit, if it was pruned; and its test."""
 
     awake: Learnt | None
@@ -39,7 +39,7 @@ def run_learning(
     prune: bool,
     test: xr.Dataset | float,
     announce: Callable[[str], object] = lambda name: None,
-) -> Learning:
+) -> LearningRun:
     """Learn from all the data. `test` is held-out data, or the share of these to hold out in a second run."""
 
     def learn(part: xr.Dataset) -> tuple[Learnt | None, Learnt]:
@@ -51,7 +51,7 @@ def run_learning(
 
     awake, learnt = learn(data)
     if not prune:
-        return Learning(awake, learnt, None, None, "")
+        return LearningRun(awake, learnt, None, None, "")
     audit, scores, remark = pcsim.audit(learnt), None, ""
     if not learnt.unknowns.prunable.any():
         remark = "Nothing could be pruned: no learnt weight has prune = true and a prior mean of 0."
@@ -64,14 +64,14 @@ def run_learning(
             remark = f"Held out: all but each trial's first {first:,} samples, from which a second run learnt."
         except Error as problem:
             remark = f"No data were held out, since learning from the first {first:,} samples failed: {problem}"
-    return Learning(awake, learnt, audit, scores, remark)
+    return LearningRun(awake, learnt, audit, scores, remark)
 
 
-def entries_table(learning: Learning, rows: int = LISTED_ROWS) -> Table:
-    return Table.of(entries(learning)[:rows], digits=4)
+def entries_table(learning: LearningRun, rows: int = LISTED_ROWS) -> TextTable:
+    return TextTable.of(entries(learning)[:rows], digits=4)
 
 
-def entries(learning: Learning) -> pd.DataFrame:
+def entries(learning: LearningRun) -> pd.DataFrame:
     """A row per learnt entry, with each weight's value before any pruning."""
     frame = pd.DataFrame(learning.learnt.columns())
     if learning.audit:
@@ -80,7 +80,7 @@ def entries(learning: Learning) -> pd.DataFrame:
     return frame
 
 
-def sleep_table(audit: Audit, held_out: tuple[float, float] | None) -> Table:
+def sleep_table(audit: Audit, held_out: tuple[float, float] | None) -> TextTable:
     pairs: dict[str, Any] = {
         "candidate synapses": audit.candidates,
         "all synapses of the circuit": audit.synapses,
@@ -88,10 +88,10 @@ def sleep_table(audit: Audit, held_out: tuple[float, float] | None) -> Table:
         "held-out log probability, nats a sample": held_out,
     }
     rows = [[name, *(number(value, 5) for value in pair)] for name, pair in pairs.items() if pair]
-    return Table(["", "before pruning", "after"], rows)
+    return TextTable(["", "before pruning", "after"], rows)
 
 
-def learning_page(title: str, source: str, learning: Learning) -> Page:
+def learning_page(title: str, source: str, learning: LearningRun) -> Page:
     awake, learnt, audit = learning[:3]
     samples, arrays = sum(map(len, learnt.trials)), list(learnt.unknowns.quantities)
     page = Page(f"{title}: learning", [learnt.parent.table.description, f"{samples:,} samples, {source}."])

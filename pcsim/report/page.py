@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Table:
+class TextTable:
     """Cells as text. The first `labels` columns name the rows; a row that is short ends in a remark."""
 
     header: Sequence[str]
@@ -25,7 +25,7 @@ class Table:
     labels: int = 1
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame", labels: int = 1, digits: int = 6) -> "Table":
+    def of(cls, frame: "pd.DataFrame", labels: int = 1, digits: int = 6) -> "TextTable":
         rows = [[number(cell, digits) for cell in row] for row in frame.itertuples(index=False)]
         return cls([str(name).replace("_", " ") for name in frame.columns], rows, labels)
 
@@ -50,7 +50,7 @@ class Listing:
     text: str
 
 
-Part = str | Table | Picture | Listing
+Part = str | TextTable | Picture | Listing
 
 
 @dataclass

@@ -25,7 +25,7 @@ CIRCUITS: dict[str, dict[str, Any]] = {
 
 
 @dataclass
-class Run:
+class SolverRun:
     """A solver's result and scores, or the reason that it gave none."""
 
     name: str
@@ -45,7 +45,7 @@ def run_all(
     announce: Callable[[str], object] = lambda name: None,
     spiking: dict[str, Any] | None = None,
     checking: dict[str, Any] | None = None,
-) -> list[Run]:
+) -> list[SolverRun]:
     """The reference, then each of `CIRCUITS`, or `only` those. A circuit's refusal stops no other.
 
     `spiking` holds that circuit's settings, and `checking` the reference's.
@@ -54,7 +54,7 @@ def run_all(
         raise InputError(f'--only: there is no circuit "{name}". Use any of: {", ".join(CIRCUITS)}.')
     announce("reference")
     reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead, **checking or {})
-    runs = [Run("reference", reference, compare(reference, reference, data))]
+    runs = [SolverRun("reference", reference, compare(reference, reference, data))]
     for name in only or CIRCUITS:
         arguments = CIRCUITS[name] | {"lookahead": lookahead} | (spiking if spiking and name == "spiking" else {})
         in_brian2 = arguments.get("engine") == "brian2"
@@ -65,15 +65,15 @@ def run_all(
                 runs.append(_in_brian2(name, model, data, arguments, brian2_samples, reference.settings))
             else:
                 result = pcsim.infer(model, data, **arguments)
-                runs.append(Run(name, result, compare(result, reference, data)))
+                runs.append(SolverRun(name, result, compare(result, reference, data)))
         except Error as refusal:
-            runs.append(Run(name, refusal=str(refusal)))
+            runs.append(SolverRun(name, refusal=str(refusal)))
     return runs
 
 
 def _in_brian2(
     name: str, model: Model, data: xr.Dataset, arguments: dict[str, Any], samples: int, checking: dict[str, Any]
-) -> Run:
+) -> SolverRun:
     """Brian2 is slow, so it runs on a first stretch, and is scored against others run on just that."""
     lengths = [len(time) for time in times_of(data)]
     samples = min(samples, lengths[0])
@@ -86,4 +86,4 @@ def _in_brian2(
     gap = compare(result, native)["largest_gap"].max()
     agreement = "" if pd.isna(gap) else f", and stayed within {gap:.1e} s.d. of the native engine"
     remark = f"Brian2 ran on {extent}{agreement}."
-    return Run(name, result, compare(result, reference, stretch), remark=remark, whole=whole)
+    return SolverRun(name, result, compare(result, reference, stretch), remark=remark, whole=whole)

@@ -3,45 +3,36 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
-from pcsim.data.labels import Labels, channel_dim, labelled, padded
+from pcsim.data.export import as_frame, checked_suffix, write_table
+from pcsim.data.labels import labelled, padded
+from pcsim.data.netcdf import write_netcdf
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError, within_memory
 from pcsim.model.model import Model
+from pcsim.result.contents import ResultContents, trace_fields, variable_fields
 from pcsim.result.estimate import PROBABILITIES, Estimate
+from pcsim.result.signals import exported
+from pcsim.result.storage import to_dataset
 from pcsim.support.checks import chosen
 from pcsim.support.extras import require
 from pcsim.support.files import PathLike
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 
 class NotGivenError(InputError, AttributeError):
     """A result was asked for something that its solver or recording does not give."""
 
 
-@cache
-def current_versions() -> dict[str, str]:
-    """The releases of pcsim, Python and the libraries that its numbers depend on."""
-    import platform
-    from importlib.metadata import version
-
-    from pcsim import __version__
-
-    libraries = {name: version(name) for name in ("numpy", "scipy", "numba", "brian2")}
-    return {"pcsim": __version__, "python": platform.python_version(), **libraries}
-
-
 @dataclass(eq=False, repr=False)
-class Result:
+class Result(ResultContents):
     """A solver's answer. Arrays have time first, then "trial" if the data had trials, then channels.
 
     Attributes:
@@ -50,25 +41,19 @@ class Result:
         trials, estimates, labels: the plain arrays behind the labelled ones, trial by trial.
     """
 
-    model: Model
-    trials: Sequence[Trial]
-    estimates: Sequence[Estimate]
-    settings: dict[str, Any]
-    labels: Labels = None
-    seconds: float = math.nan
     converted: "Result | None" = None
 
     @cached_property
-    def mean(self) -> "xr.Dataset":
+    def mean(self) -> xr.Dataset:
         """The posterior mean of each state, cause and noiseless output, one row per sample."""
         return self._by_variable([estimate.mean for estimate in self.estimates])
 
     @cached_property
-    def sd(self) -> "xr.Dataset":
+    def sd(self) -> xr.Dataset:
         """The posterior standard deviations, laid out as `mean`."""
         return self._by_variable([estimate.sd for estimate in self.estimates])
 
-    def interval(self, variable: str, level: float = 0.9) -> "tuple[xr.DataArray, xr.DataArray]":
+    def interval(self, variable: str, level: float = 0.9) -> tuple[xr.DataArray, xr.DataArray]:
         """The low and high ends of the central interval that holds `level` of the belief, each shaped as its mean.
 
         They are quantiles where the belief is not Gaussian.
@@ -81,7 +66,7 @@ class Result:
         return self._by_variable(low, spans)[name], self._by_variable(high, spans)[name]
 
     @cached_property
-    def quantiles(self) -> "xr.Dataset":
+    def quantiles(self) -> xr.Dataset:
         """The quantiles (time, probability, channel) that a reference of particles keeps of its belief."""
         if self.estimates[0].quantiles is None:
             raise self.lacks("quantiles", "Its belief is Gaussian, so use interval, or mean and sd")
@@ -89,7 +74,7 @@ class Result:
         return self._by_variable(arrays, dims=("probability",)).assign_coords(probability=PROBABILITIES)
 
     @cached_property
-    def standard_error(self) -> "xr.Dataset":
+    def standard_error(self) -> xr.Dataset:
         """How far the reference's own means may be from the true posterior's, laid out as `mean`. 0 if it is exact."""
         if self.estimates[0].standard_error is None and self.facts.get("posterior") != "exact":
             raise self.lacks("standard error", 'Use solver="reference" with its default method')
@@ -104,22 +89,22 @@ class Result:
         return math.sqrt(self._total("evidence_variance", 'Use solver="reference" with its default method'))
 
     @cached_property
-    def observed(self) -> "xr.Dataset":
+    def observed(self) -> xr.Dataset:
         """The outputs as the solver saw them, after any transform."""
         return self._by_variable([trial.observed for trial in self.trials], self.model.dynamics.observed)
 
     @cached_property
-    def motion(self) -> "xr.Dataset":
+    def motion(self) -> xr.Dataset:
         """Generalised coordinates (time, order, channel): the derivatives in time held at each sample."""
-        return self._by_variable(self._motions(), dims=("order",))
+        if self.estimates[0].motion is None:
+            raise self.lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
+        return self._by_variable([np.asarray(estimate.motion) for estimate in self.estimates], dims=("order",))
 
-    def extrapolate(self, ahead: ArrayLike, sample: int | None = None) -> "xr.Dataset":
+    def extrapolate(self, ahead: ArrayLike, sample: int | None = None) -> xr.Dataset:
         """The Taylor series of `motion`, `ahead` units of time after each sample, or after that row alone.
 
         Several values of `ahead` add that dimension. The time coordinate stays that of the starting sample.
         """
-        import xarray as xr
-
         steps = np.asarray(ahead, float)
         if steps.ndim > 1 or not np.isfinite(steps).all():
             raise InputError("ahead: it is not a time or a list of times. Give finite numbers.")
@@ -139,46 +124,42 @@ class Result:
 
     @cached_property
     @within_memory
-    def traces(self) -> "xr.Dataset":
+    def traces(self) -> xr.Dataset:
         """Every recorded population, over seconds of neural time. "time" is that of the sample being held."""
         if not self.estimates[0].traces:
             raise self.lacks("unit traces", "Run a circuit, and record its populations")
-        fields = {
-            name: ((f"{name}.unit",)[: trace.ndim - 1], [estimate.traces[name] for estimate in self.estimates])
-            for name, trace in self.estimates[0].traces.items()
-        }
         steps = [np.asarray(estimate.neural_time) for estimate in self.estimates]
         held = [t.time.take(np.asarray(e.held_sample), mode="clip") for t, e in zip(self.trials, self.estimates)]
         time = (("neural_time", "trial"), padded(held)) if self.labels else ("neural_time", held[0])
-        return labelled(fields, steps, self.labels, "neural_time").assign_coords(time=time)
+        return labelled(trace_fields(self.estimates), steps, self.labels, "neural_time").assign_coords(time=time)
 
     @cached_property
-    def errors(self) -> "xr.Dataset":
+    def errors(self) -> xr.Dataset:
         """Each variable's precision-weighted error units, over neural time: positive above the prediction."""
         return self._populations("error")
 
     @cached_property
-    def predictions(self) -> "xr.Dataset":
+    def predictions(self) -> xr.Dataset:
         """Each variable's prediction units, over neural time."""
         return self._populations("prediction")
 
     @property
-    def free_energy(self) -> "xr.DataArray":
+    def free_energy(self) -> xr.DataArray:
         """A circuit's free energy at the end of each sample, in nats: complexity minus accuracy."""
         return self._series("free_energy", "Run a circuit, or read surprise")
 
     @property
-    def accuracy(self) -> "xr.DataArray":
+    def accuracy(self) -> xr.DataArray:
         """The log likelihood term of each sample's free energy, in nats."""
         return self._series("accuracy", "Run a circuit")
 
     @property
-    def complexity(self) -> "xr.DataArray":
+    def complexity(self) -> xr.DataArray:
         """The prior term of each sample's free energy, in nats."""
         return self._series("complexity", "Run a circuit")
 
     @property
-    def surprise(self) -> "xr.DataArray":
+    def surprise(self) -> xr.DataArray:
         """Minus the log probability of each sample given those before it, in nats."""
         return self._series("surprise", 'Use solver="reference"')
 
@@ -201,10 +182,8 @@ class Result:
 
     @cached_property
     @within_memory
-    def spikes(self) -> "pd.DataFrame":
+    def spikes(self) -> pd.DataFrame:
         """A row per spike: population, neuron, time in neural seconds, and trial if there are trials."""
-        import pandas as pd
-
         if self.estimates[0].spikes is None:
             raise self.lacks("spikes", 'Use solver="spiking"')
         tables = [pd.DataFrame(estimate.spikes) for estimate in self.estimates]
@@ -219,28 +198,9 @@ class Result:
             raise self.lacks("rate circuit behind it", 'Use solver="spiking"')
         return self.converted
 
-    @property
-    def facts(self) -> dict[str, Any]:
-        """What the solver reports of itself, such as a circuit's "units", "synapses" and "wiring"."""
-        return self.estimates[0].facts
-
-    @cached_property
-    def versions(self) -> dict[str, str]:
-        """The releases that made it."""
-        return dict(current_versions())
-
-    @property
-    def name(self) -> str:
-        """A short label: "reference", "sampled", "sampled in Brian2", "spiking" and so on."""
-        solver = self.settings.get("solver", "rate")
-        name = (self.settings.get("scheme") or solver) if solver == "rate" else solver
-        return f"{name} in Brian2" if self.settings.get("engine") == "brian2" else name
-
     @within_memory
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row per sample: the time, any trial, then "x[0]", "x[0].sd" and so on."""
-        from pcsim.data.export import as_frame
-
         names = [c for name in self.model.dynamics.reported for c in self.model.variables[name].channels]
         parts = [
             {name + end: array[:, k] for k, name in enumerate(names) for end, array in (("", e.mean), (".sd", e.sd))}
@@ -251,9 +211,11 @@ class Result:
     @within_memory
     def save(self, path: PathLike) -> None:
         """Write all of it to netCDF (.nc), or its means and s.d. to a table (.csv, .tsv)."""
-        from pcsim.result.storage import save_result
-
-        save_result(self, path)
+        if checked_suffix(path) == ".nc":
+            groups = {} if self.converted is None else {"rate": to_dataset(self.converted)}
+            write_netcdf(path, "inference", to_dataset(self), groups)
+        else:
+            write_table(self.to_frame(), path)
 
     @within_memory
     def to_neo(self, time_unit: str | float | None = None, units: dict[str, str] | None = None) -> Any:
@@ -267,7 +229,7 @@ class Result:
         require("neo", "neo", "Export to Neo")
         from pcsim.export.neo_block import to_neo
 
-        return to_neo(self, time_unit, units)
+        return to_neo(exported(self, time_unit, units))
 
     @within_memory
     def to_nwb(
@@ -277,7 +239,8 @@ class Result:
         require("pynwb", "nwb", "Export to NWB")
         from pcsim.export.nwb_file import write_nwb
 
-        write_nwb(self, path, time_unit, units, metadata)
+        checked_suffix(path, (".nwb",))
+        write_nwb(exported(self, time_unit, units), path, metadata)
 
     def __repr__(self) -> str:
         trials = f" in {len(self.trials)} trials" if self.labels else ""
@@ -287,19 +250,11 @@ class Result:
     @within_memory
     def _by_variable(
         self, arrays: Sequence[np.ndarray], spans: dict[str, slice] | None = None, dims: tuple[str, ...] = ()
-    ) -> "xr.Dataset":
-        fields = {
-            name: ((*dims, channel_dim(name)), [array[..., span] for array in arrays])
-            for name, span in (spans or self.model.dynamics.reported).items()
-        }
+    ) -> xr.Dataset:
+        fields = variable_fields(arrays, spans or self.model.dynamics.reported, dims)
         return labelled(fields, [trial.time for trial in self.trials], self.labels)
 
-    def _motions(self) -> list[np.ndarray]:
-        if self.estimates[0].motion is None:
-            raise self.lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
-        return [np.asarray(estimate.motion) for estimate in self.estimates]
-
-    def _populations(self, role: str) -> "xr.Dataset":
+    def _populations(self, role: str) -> xr.Dataset:
         names = {
             str(name): str(name).removesuffix(f".{role}") for name in self.traces if str(name).endswith(f".{role}")
         }
@@ -307,7 +262,7 @@ class Result:
             raise self.lacks(f"{role} traces", f"Record its {role} populations")
         return self.traces[list(names)].rename_vars(names)
 
-    def _series(self, name: str, remedy: str) -> "xr.DataArray":
+    def _series(self, name: str, remedy: str) -> xr.DataArray:
         if name not in self.estimates[0].series:
             raise self.lacks(name, remedy)
         fields = {name: ((), [estimate.series[name] for estimate in self.estimates])}

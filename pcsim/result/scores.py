@@ -10,7 +10,6 @@ from pcsim.errors import InputError, within_memory
 from pcsim.result.result import Result
 
 LEVEL = 0.9  # of the intervals that are scored and drawn
-INTERVAL = 1.6448536269514722  # s.d. on each side of such a Gaussian interval
 VERIFIED = ("exact", "particle")
 
 

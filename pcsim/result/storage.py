@@ -1,80 +1,45 @@
-"""Results on disk."""
+"""A result's contents as the arrays of a netCDF file, and back."""
 
 import json
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
-from pcsim.data.export import checked_suffix, write_table
+from pcsim.data.export import to_json
 from pcsim.data.labels import Parts, labelled, times_of, unlabelled
-from pcsim.data.netcdf import read_netcdf, stored_kind, write_netcdf
 from pcsim.data.trial import Trial
-from pcsim.errors import DataError, InputError, within_memory
 from pcsim.model.model import Model
-from pcsim.result.estimate import Estimate
-from pcsim.result.result import Result
-from pcsim.support.files import PathLike
+from pcsim.result.contents import ResultContents, trace_fields, variable_fields
+from pcsim.result.estimate import PROBABILITIES, Estimate
 
-# Each kind of stored result, and the "module:function" that makes it from the file's groups.
-READERS = {"inference": "pcsim.result.storage:from_groups", "learnt": "pcsim.result.learnt_storage:from_groups"}
-_OPTIONAL = ("motion", "quantiles", "standard_error")  # arrays by variable that only some solvers give
-
-
-@within_memory
-def load_result(path: PathLike) -> Any:
-    """The result that `save` wrote to a netCDF file."""
-    groups = read_netcdf(path)
-    kind, name = stored_kind(path, groups[""]), Path(path).name
-    if kind not in READERS:
-        remedy = "Read it with read_data" if kind == "data" else "Upgrade pcsim"
-        raise DataError(f'{name}: it holds "{kind}", which is not a result that this pcsim knows. {remedy}.')
-    module, function = READERS[kind].split(":")
-    try:
-        return getattr(import_module(module), function)(groups)
-    except InputError as problem:
-        raise DataError(f"{name}: {problem}") from None
-    except (KeyError, ValueError, IndexError) as problem:
-        raise DataError(f"{name}: a part is missing or damaged ({problem}). Make it again.") from None
+# Arrays by variable that only some solvers give, and their dimensions between time and channel.
+_OPTIONAL = {"motion": ("order",), "quantiles": ("probability",), "standard_error": ()}
+_Result = TypeVar("_Result", bound=ResultContents)
 
 
-def save_result(result: Result, path: PathLike) -> None:
-    if checked_suffix(path) != ".nc":
-        write_table(result.to_frame(), path)
-        return
-    groups = {} if result.converted is None else {"rate": to_dataset(result.converted)}
-    write_netcdf(path, "inference", to_dataset(result), groups)
-
-
-def from_groups(groups: dict[str, xr.Dataset]) -> Result:
-    result = from_dataset(groups[""])
-    result.converted = from_dataset(groups["rate"], result.model) if "rate" in groups else None
-    return result
-
-
-def to_json(value: Any) -> str:
-    """JSON, with NumPy's numbers and arrays as plain ones."""
-    return json.dumps(value, default=lambda item: item.tolist())
-
-
-def to_dataset(result: Result) -> xr.Dataset:
+def to_dataset(result: ResultContents) -> xr.Dataset:
     """All of a result but its rate circuit's, in arrays named "mean.x", "trace.y.error" and so on."""
-    trials, estimates, first = result.trials, result.estimates, result.estimates[0]
-    fields: dict[str, Parts] = {f"series.{name}": ((), [e.series[name] for e in estimates]) for name in first.series}
-    fields["data.log_jacobian"] = ((), [trial.log_jacobian for trial in trials])
+    trials, estimates, first, dynamics = result.trials, result.estimates, result.estimates[0], result.model.dynamics
+    groups: dict[str, dict[str, Parts]] = {
+        "series": {name: ((), [e.series[name] for e in estimates]) for name in first.series},
+        "data": {"log_jacobian": ((), [trial.log_jacobian for trial in trials])},
+        "observed": variable_fields([trial.observed for trial in trials], dynamics.observed, ()),
+    }
     if trials[0].inputs.size:
-        fields["data.inputs"] = (("input",), [trial.inputs for trial in trials])
-    parts = [labelled(fields, [trial.time for trial in trials], result.labels)]
-    for group in ("mean", "sd", "observed", *(name for name in _OPTIONAL if getattr(first, name) is not None)):
-        variables = getattr(result, group)
-        parts.append(variables.rename_vars({name: f"{group}.{name}" for name in variables}))
+        groups["data"]["inputs"] = (("input",), [trial.inputs for trial in trials])
+    for group, dims in {"mean": (), "sd": (), **_OPTIONAL}.items():
+        if getattr(first, group) is not None:
+            # A trial that was solved exactly has no standard error.
+            arrays = [np.zeros_like(e.sd) if getattr(e, group) is None else getattr(e, group) for e in estimates]
+            groups[group] = variable_fields(arrays, dynamics.reported, dims)
+    parts = [labelled(_prefixed(groups), [trial.time for trial in trials], result.labels)]
+    if first.quantiles is not None:
+        parts.append(xr.Dataset(coords={"probability": PROBABILITIES}))
     if first.traces:
-        traces = result.traces.drop_vars("time")
-        held = {"data.held_sample": ((), [np.asarray(e.held_sample, float) for e in estimates])}
-        parts.append(traces.rename_vars({name: f"trace.{name}" for name in traces}))
-        parts.append(labelled(held, times_of(traces, "neural_time"), result.labels, "neural_time"))
+        held = [np.asarray(e.held_sample, float) for e in estimates]
+        fields = _prefixed({"trace": trace_fields(estimates), "data": {"held_sample": ((), held)}})
+        parts.append(labelled(fields, [np.asarray(e.neural_time) for e in estimates], result.labels, "neural_time"))
     if first.spikes is not None:
         parts.append(_spike_arrays([estimate.spikes or {} for estimate in estimates]))
     return xr.merge(parts, compat="override", join="override").assign_attrs(
@@ -87,6 +52,10 @@ def to_dataset(result: Result) -> xr.Dataset:
     )
 
 
+def _prefixed(groups: dict[str, dict[str, Parts]]) -> dict[str, Parts]:
+    return {f"{group}.{name}": parts for group, fields in groups.items() for name, parts in fields.items()}
+
+
 def _spike_arrays(trials: list[dict[str, np.ndarray]]) -> xr.Dataset:
     columns = {name: np.concatenate([spikes[name] for spikes in trials]) for name in ("population", "neuron", "time")}
     populations, columns["population"] = np.unique(columns["population"].astype(str), return_inverse=True)
@@ -96,8 +65,7 @@ def _spike_arrays(trials: list[dict[str, np.ndarray]]) -> xr.Dataset:
     return stored
 
 
-def from_dataset(stored: xr.Dataset, model: Model | None = None) -> Result:
-    model = model or Model.from_toml(stored.attrs["model"])
+def from_dataset(kind: type[_Result], stored: xr.Dataset, model: Model) -> _Result:
     times = times_of(stored)
 
     def named(prefix: str, dim: str = "time") -> dict[str, list[np.ndarray]]:
@@ -127,14 +95,13 @@ def from_dataset(stored: xr.Dataset, model: Model | None = None) -> Result:
             estimate.traces = {name: parts[k] for name, parts in traces.items()}
     if "spike.time" in stored:
         columns = {name: stored[f"spike.{name}"].values for name in ("population", "neuron", "time")}
-        columns["population"] = np.array(json.loads(stored["spike.population"].attrs["names"]), object)[
-            columns["population"]
-        ]
+        populations = np.array(json.loads(stored["spike.population"].attrs["names"]), object)
+        columns["population"] = populations[columns["population"]]
         edges = np.searchsorted(stored["spike.trial"].values, np.arange(len(estimates) + 1))
         for estimate, start, stop in zip(estimates, edges, edges[1:]):
             estimate.spikes = {name: column[start:stop] for name, column in columns.items()}
     labels = stored["trial"].values.tolist() if "trial" in stored.dims else None
     settings, seconds = json.loads(stored.attrs["settings"]), float(stored.attrs["seconds"])
-    result = Result(model, trials, estimates, settings, labels, seconds)
+    result = kind(model, trials, estimates, settings, labels, seconds)
     result.versions = json.loads(stored.attrs["versions"])
     return result

@@ -5,9 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from pcsim.data.export import to_json
 from pcsim.data.netcdf import read_netcdf, write_netcdf
 from pcsim.errors import DataError
-from pcsim.result.storage import to_json
 from pcsim.support.files import replacing
 from pcsim.sweeps.specification import Outcome, Specification
 

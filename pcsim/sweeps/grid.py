@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcsim.data.export import to_json
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.model.schema import ModelTable
-from pcsim.result.storage import to_json
 
 Grid = dict[str, list[Any]]
 OWN_COLUMNS = ("run", "seed", "status", "failure")

@@ -9,11 +9,12 @@ from typing import Any
 import xarray as xr
 
 from pcsim import __version__
+from pcsim.data.export import to_json
 from pcsim.errors import Error, InputError
 from pcsim.inference import infer
 from pcsim.model.model import Model
-from pcsim.result.result import Result, current_versions
-from pcsim.result.storage import to_json
+from pcsim.result.contents import current_versions
+from pcsim.result.result import Result
 from pcsim.simulation import simulate
 from pcsim.support.threads import one_thread
 from pcsim.sweeps import grid

@@ -12,13 +12,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pcsim import __version__
-from pcsim.data.export import write_table
+from pcsim.data.export import to_json, write_table
 from pcsim.data.recording import read_data
 from pcsim.data.trials import as_dataset, as_time, input_values
 from pcsim.errors import InputError, within_memory
 from pcsim.model.model import Model, check_model
 from pcsim.result.result import Result
-from pcsim.result.storage import to_json
 from pcsim.support import limits
 from pcsim.support.checks import whole_number
 from pcsim.support.extras import require

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import ndtri
 
 import pcsim
-from pcsim.result.scores import INTERVAL
 from tests.oracles import dense_posterior as dense
 from tests.oracles.linear import as_data, as_model
 from tests.oracles.nonlinear import song, swing
@@ -128,7 +128,7 @@ def test_it_recovers_from_twice_its_range():
     calm, loud = overdriven(30)
     run = spiking(data=loud, calibrate=calm, headroom=1)
     assert run.estimates[0].series["saturated"][20:25].any() and run.facts["calibration"] == "data"
-    assert (np.abs(hidden(run, run.mean) - hidden(run, run.rate.mean)) < INTERVAL * hidden(run, run.sd))[34:].all()
+    assert (np.abs(hidden(run, run.mean) - hidden(run, run.rate.mean)) < ndtri(0.95) * hidden(run, run.sd))[34:].all()
 
 
 def test_saturation_widens_the_intervals_and_is_reported():
