@@ -8,10 +8,11 @@ from scipy.special import expit
 from pcsim.bmr.gaussian import Gaussian
 from pcsim.bmr.hierarchy import GroupFit, Hierarchy
 from pcsim.errors import InputError, NumericalError
+from pcsim.support.line_search import backtrack
 
 LOG_FLOOR = -8.0  # the precision is the expected one times e^LOG_FLOOR + e^γ
 MOST_STEPS = 200
-LONGEST_STEP = 2.0
+LONGEST_STEP = 2.0  # in any γ; a flat curvature would otherwise send Newton's step far away
 
 
 class Hyperprior(NamedTuple):
@@ -21,7 +22,7 @@ class Hyperprior(NamedTuple):
     variance: float
 
 
-USUAL = Hyperprior(0.0, 1 / 16)
+USUAL = Hyperprior(0.0, 1 / 16)  # SPM's
 # Centred on 16 times the expected spread, which offsets the narrowing that comes of holding an uncertain γ at its mode.
 BROAD = Hyperprior(-float(np.log(16)), 4.0)
 
@@ -62,6 +63,13 @@ def learn_between(
         fit = GroupFit(hierarchy, expected * scale * scale[:, None])
         return fit, fit.log_bayes_factor - np.sum((log_precision - centre) ** 2) / (2 * variance)
 
+    def attempt(fraction: float) -> tuple[tuple[GroupFit, float], float]:
+        try:
+            tried = fit_at(log_precision + fraction * step)
+        except InputError:  # an improper posterior: the step went too far
+            return (fit, objective), np.inf
+        return tried, objective - tried[1]
+
     log_precision = np.zeros(members.shape[1]) if start is None else start
     fit, objective = fit_at(log_precision)
     for taken in range(MOST_STEPS):
@@ -77,29 +85,18 @@ def learn_between(
         cov = directions / values @ directions.T
         step = cov @ gradient
         # With few and unequal subjects the Hessian is rough, and the last digits come slowly.
-        if gradient @ step < (1e-10 if taken < MOST_STEPS // 2 else 0.05) + 1e-13 * abs(objective):
+        if settled := gradient @ step < (1e-10 if taken < MOST_STEPS // 2 else 0.05) + 1e-13 * abs(objective):
             break
         step /= max(1, np.abs(step).max() / LONGEST_STEP)
-        for fraction in 0.5 ** np.arange(12):
-            try:
-                trial, value = fit_at(log_precision + fraction * step)
-            except InputError:  # an improper posterior: the step went too far
-                continue
-            if value > objective:
-                fit, objective, log_precision = trial, value, log_precision + fraction * step
-                break
-        else:
-            if gradient @ step < 1e-4:  # rounding hides so small a gain
-                break
-            raise _not_converged()
-    else:
-        raise _not_converged()
+        if not (found := backtrack(attempt, 0.0, 0.0, lengths=[0.5**k for k in range(12)])):
+            settled = gradient @ step < 1e-4  # rounding hides so small a gain
+            break
+        (fit, objective), fraction, _ = found
+        log_precision = log_precision + fraction * step
+    if not settled:
+        raise NumericalError(
+            "peb: the between-subject precision did not converge. Check that each posterior came from its prior, "
+            'or give between_cov with components="fixed".'
+        )
     evidence = objective - np.log(values * variance).sum() / 2
     return Between(fit, Gaussian.computed(log_precision, (cov + cov.T) / 2, None), float(evidence), hyperprior)
-
-
-def _not_converged() -> NumericalError:
-    return NumericalError(
-        "peb: the between-subject precision did not converge. Check that each posterior came from its prior, "
-        'or give between_cov with components="fixed".'
-    )

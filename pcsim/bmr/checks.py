@@ -28,11 +28,11 @@ def real_array(value: ArrayLike, place: str) -> np.ndarray:
     return array
 
 
-def refuse(bad: np.ndarray, values: np.ndarray, place: str, remedy: str) -> None:
+def refuse(bad: np.ndarray, values: np.ndarray, place: str, remedy: str, error: type = InputError) -> None:
     """Raise an error that shows the first entry of `values` where `bad` holds."""
     if bad.any():
         index = first(bad)
-        raise InputError(f"{place}{list(index) or ''} is {values[index]:g}. {remedy}")
+        raise error(f"{place}{list(index) or ''} is {values[index]:g}. {remedy}")
 
 
 def first(mask: np.ndarray) -> tuple[int, ...]:

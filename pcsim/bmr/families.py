@@ -14,7 +14,7 @@ from pcsim.errors import InputError
 
 def log_gamma_change(start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np.ndarray:
     """ln Γ(end) − ln Γ(start), where end = start + step, accurate for large counts. Zeros add nothing."""
-    large = np.minimum(start, end) > 1000
+    large = np.minimum(start, end) > 1000  # where the terms of Stirling's series that are left out are below 1e-18
     before, after, step = np.where(large, start, 1), np.where(large, end, 1), np.where(large, step, 0)
     stirling = (before - 0.5) * np.log1p(step / before) + step * (np.log(after) - 1)
     stirling += (1 / after - 1 / before) / 12 - (after**-3.0 - before**-3.0) / 360
@@ -28,7 +28,8 @@ class ExponentialFamily(Distribution):
     impossible: float = 0.0  # the natural parameter of an outcome that cannot occur
 
     def with_natural(self, natural: np.ndarray, names: Names) -> Self:
-        raise NotImplementedError
+        """A member of this family. By default each natural parameter is an argument, and there are no names."""
+        return type(self)(*np.moveaxis(natural, -1, 0))
 
     def log_partition_change(self, start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np.ndarray:
         """A(end) − A(start) for each distribution. `step` is end − start, free of their rounding."""
@@ -71,9 +72,6 @@ class Beta(_Counts):
         self.mean = self._store(counts, "Beta: (a, b)")[..., 0]
         self.variance = self.variance[..., 0]
 
-    def with_natural(self, natural: np.ndarray, names: Names) -> Self:
-        return type(self)(natural[..., 0], natural[..., 1])
-
 
 class Gamma(ExponentialFamily):
     """Gamma distributions with mean shape / rate, entry by entry."""
@@ -85,9 +83,6 @@ class Gamma(ExponentialFamily):
             refuse(value <= 0, value, f"Gamma: {name}", "Give a positive number.")
         self.mean = self.shape / self.rate
         self.variance = self.mean / self.rate
-
-    def with_natural(self, natural: np.ndarray, names: Names) -> Self:
-        return type(self)(natural[..., 0], natural[..., 1])
 
     def log_partition_change(self, start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np.ndarray:
         growth = step[..., 1] / start[..., 1]

@@ -31,8 +31,8 @@ class Gaussian(Distribution):
                 f"Gaussian: mean has shape {mean.shape} and cov has shape {cov.shape}. Give a mean of shape "
                 "(size,) or (blocks, size), and one variance, variances, or one matrix per block."
             )
-        if cov.ndim > mean.ndim and np.count_nonzero(cov) == np.count_nonzero(_diagonals(cov)):
-            cov = _diagonals(cov).copy()
+        if cov.ndim > mean.ndim and np.count_nonzero(cov) == np.count_nonzero(np.linalg.diagonal(cov)):
+            cov = np.linalg.diagonal(cov).copy()
         if cov.ndim > mean.ndim:
             cov.flags.writeable, self.regular = True, True
             for index in np.ndindex(mean.shape[:-1]):
@@ -53,7 +53,7 @@ class Gaussian(Distribution):
     def _store(self, mean: np.ndarray, cov: np.ndarray, names: Names) -> None:
         mean.flags.writeable = cov.flags.writeable = False
         self.mean, self.names, self.independent = mean, names, cov.ndim == mean.ndim
-        self.variance = cov if self.independent else _diagonals(cov)
+        self.variance = cov if self.independent else np.linalg.diagonal(cov)
         if not self.independent:
             self.cov = cov
 
@@ -96,10 +96,6 @@ class Gaussian(Distribution):
             return self.computed(np.where(off, value, self.mean), np.where(off, 0, self.variance), self.names)
         blocks = map(_conditioned, self.blocks(), np.atleast_2d(off), np.atleast_2d(value))
         return self.stacked(list(blocks), shape, self.names)
-
-
-def _diagonals(cov: np.ndarray) -> np.ndarray:
-    return np.diagonal(cov, axis1=-2, axis2=-1)
 
 
 def _conditioned(gaussian: Gaussian, off: np.ndarray, value: np.ndarray) -> Gaussian:

@@ -7,7 +7,7 @@ from pcsim.errors import InputError
 
 EPSILON = float(np.finfo(float).eps)
 ASYMMETRY = 1e-6  # an inverse computed at condition number 1e10 is about this asymmetric
-INDEFINITENESS = 1e-9
+INDEFINITENESS = 1e-9  # a negative eigenvalue of this size is taken for rounding
 
 
 def _rank_tolerance(size: int) -> float:

@@ -112,10 +112,7 @@ def _reduce_natural(
         )
         refuted = np.array(False)
     # The four terms pair up either way. Pairs that differ by the smaller amount lose least to rounding.
-    change = family.log_partition_change
-    parts = np.where(
-        np.abs(step).sum(-1) <= np.abs(data).sum(-1),
-        change(fitted, natural, step) - change(full, wanted, step),
-        change(wanted, natural, data) - change(full, fitted, data),
-    )
+    by_step = (np.abs(step).sum(-1) <= np.abs(data).sum(-1))[..., None]
+    start, end, gap = np.where(by_step, (fitted, wanted, step), (wanted, fitted, data))
+    parts = family.log_partition_change(start, natural, gap) - family.log_partition_change(full, end, gap)
     return Reduction(np.where(refuted, -np.inf, parts), family.with_natural(natural, names))

@@ -12,9 +12,9 @@ from scipy.special import expit, logit
 from pcsim.bmr.checks import Names, chosen
 from pcsim.errors import InputError
 
-MOST_DOUBTFUL = 20
+MOST_DOUBTFUL = 20  # a million models a block
 MOST_MODELS = 2**26  # enumerated over all blocks; each keeps 8 bytes
-MOST_ROUNDS = 100
+MOST_ROUNDS = 100  # of learning the inclusion rate, which stops as soon as a model recurs
 TIE = 1e-9  # nats; a move must gain more than this
 
 

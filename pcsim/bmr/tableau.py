@@ -74,7 +74,7 @@ class Tableau:
             moves, gain = _descend(self.table, self.cost, self.on, single, odds, columns, scaled)
             self.log_bayes_factor += gain
             for layer, left, right in zip(self.table, columns[:, :moves], scaled[:, :moves]) if moves else ():
-                _subtract(layer, left, right)
+                blas.dgemm(-1.0, right.T, left.T, 1.0, layer.T, trans_b=True, overwrite_c=True)  # layer −= leftᵀ right
             if moves < PANEL:
                 return
         raise ill_conditioned()
@@ -86,11 +86,6 @@ class Tableau:
     def wander(self, members: np.ndarray, odds: float) -> np.ndarray:
         """Those of `members` to switch for the best model on a walk that may go downhill; maybe none."""
         return members[_wander(self.table, self.cost, self.on, members, odds)]
-
-
-def _subtract(layer: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """layer −= leftᵀ right, in place."""
-    blas.dgemm(-1.0, right.T, left.T, 1.0, layer.T, trans_b=True, overwrite_c=True)
 
 
 def sweep(layer: np.ndarray, members: np.ndarray, factor: np.ndarray, sign: int) -> None:

@@ -3,7 +3,9 @@ from typing import Annotated
 
 import typer
 
+import pcsim
 from pcsim.cli import options
+from pcsim.cli.simulate import simulated
 from pcsim.cli.terminal import announce, say, show
 
 
@@ -41,21 +43,18 @@ def run(
         options.refuse("without DATA", columns=columns, time_unit=time_unit)
     else:
         options.refuse("to recorded data", samples=samples, dt=interval)
-    if options.is_hmm(model):
+    if "hmm" in options.model_keys(model):
         options.refuse("to a hidden Markov model", lookahead=lookahead, only=only, time_unit=time_unit, dt=interval)
         options.refuse("to a hidden Markov model", neurons=neurons, brian2_samples=brian2_samples)
         options.refuse("to a hidden Markov model", method=method, effort=effort)
-        from pcsim.discrete import jobs
         from pcsim.report.discrete import families_page, families_table
 
         hmm = options.load_hmm(model, changes, columns)
-        comparison = jobs.compare(hmm, data, steps=samples or 200, seed=seed)
+        comparison = pcsim.discrete.compare(hmm, data, steps=samples or 200, seed=seed)
         show(families_table(comparison))
         source = f"from {data.name}" if data else f"simulated with seed {seed}"
         page = families_page(title, source, hmm, comparison)
     else:
-        from pcsim.cli.simulate import simulated
-        from pcsim.data.recording import read_data
         from pcsim.report import comparison as report
         from pcsim.report.runs import run_all
 
@@ -63,12 +62,14 @@ def run(
         if data is None:
             recording, source = simulated(loaded, samples, interval, seed)
         else:
-            recording = read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
+            recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
             source = f"from {data.name}"
         out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
-        spiking = {"neurons": neurons or 1000, "seed": seed}
-        checking = {key: value for key, value in {"method": method, "effort": effort}.items() if value is not None}
-        runs = run_all(loaded, recording, lookahead, brian2_samples or 12, chosen, announce, spiking, checking)
+        settings = {
+            "reference": options.without_none({"method": method, "effort": effort}),
+            "spiking": {"neurons": neurons or 1000, "seed": seed},
+        }
+        runs = run_all(loaded, recording, lookahead, brian2_samples or 12, chosen, announce, settings)
         say(f"{title}: {report.setting(runs, source)}", "")
         show(report.summary(runs))
         say("", *report.remarks(runs))

@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+import pcsim
 from pcsim.cli import options
 from pcsim.cli.terminal import say
 
@@ -28,7 +29,6 @@ def run(
     time_unit: options.TimeUnit = None,
 ) -> None:
     """Estimate the hidden variables with one solver, and save them."""
-    import pcsim
     from pcsim.data.export import TABLES, checked_suffix
 
     suffix = checked_suffix(out, (".nc", *TABLES, ".nwb"))
@@ -36,16 +36,9 @@ def run(
     loaded = options.load_model(model, changes)
     recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
     ahead = int(lookahead) if lookahead and lookahead.removeprefix("-").isdecimal() else lookahead
-    given: dict[str, Any] = {
-        "solver": solver,
-        "scheme": scheme,
-        "engine": engine,
-        "lookahead": ahead,
-        "neurons": neurons,
-        "seed": seed,
-    }
-    given |= {"method": method, "effort": effort}
-    result = pcsim.infer(loaded, recording, **{key: value for key, value in given.items() if value is not None})
+    given: dict[str, Any] = {"scheme": scheme, "engine": engine, "lookahead": ahead}
+    given |= {"neurons": neurons, "seed": seed, "method": method, "effort": effort}
+    result = pcsim.infer(loaded, recording, solver, **options.without_none(given))
     if suffix == ".nwb":
         result.to_nwb(out, time_unit)
     else:
@@ -54,8 +47,7 @@ def run(
         if hasattr(result, total):
             say(f"{result.name}: {total.replace('_', ' ')} {getattr(result, total):.4f} nats")
     if hasattr(result, "posterior") and result.posterior != "exact":
-        error = (
-            f"; the evidence's error is {result.evidence_error:.2g} nats" if hasattr(result, "evidence_error") else ""
-        )
-        say(f"{result.name}: {result.posterior} posterior{error}")
+        error = getattr(result, "evidence_error", None)
+        remark = "" if error is None else f"; the evidence's error is {error:.2g} nats"
+        say(f"{result.name}: {result.posterior} posterior{remark}")
     say(f"Wrote {out}")

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import pcsim
 from pcsim.cli import options
 from pcsim.cli.terminal import announce, say, show
 
@@ -33,14 +34,13 @@ def run(
     """Learn from data, and write the learnt model and a report."""
     options.check_distinct(out / "learnt.toml", Path(model))
     title, source = Path(model).stem, f"from {data.name}"
-    if options.is_hmm(model):
+    if "hmm" in options.model_keys(model):
         options.refuse("to a hidden Markov model", solver=solver, test=test, hold_out=hold_out, time_unit=time_unit)
-        from pcsim.discrete import jobs
         from pcsim.report.discrete import learning_page, methods_table
 
         start = options.load_hmm(model, changes, columns)
         out.mkdir(parents=True, exist_ok=True)
-        learning = jobs.learn(start, data, sleep=sleep)
+        learning = pcsim.discrete.learn(start, data, sleep=sleep)
         show(methods_table(learning))
         learning.model.save(out / "learnt.toml")
         learning_page(title, source, start, learning).save(out / "report.html")
@@ -55,11 +55,10 @@ def run(
         options.check_distinct(path, data)
         options.check_distinct(path, test)
     from pcsim.data.export import write_table
-    from pcsim.data.recording import read_data
     from pcsim.report import learning as report
 
     loaded, names = options.load_model(model, changes), options.column_names(columns)
-    recording, *unseen = (read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path)
+    recording, *unseen = (pcsim.read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path)
     out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
     held_out = unseen[0] if unseen else _HELD_OUT if hold_out is None else hold_out
     done = report.run_learning(loaded, recording, solver != "reference", sleep, held_out, announce)

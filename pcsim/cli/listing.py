@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from pcsim.cli.options import model_keys
 from pcsim.cli.terminal import say
 
 
@@ -9,8 +10,6 @@ def run(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Print this model's file, to copy.")] = None,
 ) -> None:
     """List the models that come with pcsim."""
-    import tomllib
-
     from pcsim.model.library import read_model_file, shipped
 
     if name is not None:
@@ -18,5 +17,5 @@ def run(
         return
     width = max(map(len, shipped()))
     for each in shipped():
-        keys = tomllib.loads(read_model_file(each)[1])
+        keys = model_keys(each)
         say(f"{each:<{width}}  {'[HMM] ' * ('hmm' in keys)}{keys.get('description', '')}")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import pcsim
 from pcsim.errors import InputError, ModelError
 
 if TYPE_CHECKING:
@@ -37,44 +38,32 @@ Interval = Annotated[
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the report.")]
 
 
-def is_hmm(name: str) -> bool:
-    """Whether a model file has an [hmm] table."""
-    import tomllib
-
+def model_keys(name: str) -> dict[str, Any]:
+    """A model file's keys, unchecked; none if it is not TOML, since loading it says what is wrong."""
     from pcsim.model.library import read_model_file
 
-    try:
-        return "hmm" in tomllib.loads(read_model_file(name)[1])
-    except (tomllib.TOMLDecodeError, RecursionError):  # loading it says what is wrong
-        return False
+    return _toml(read_model_file(name)[1])
 
 
 def load_model(name: str, changes: list[str] | None) -> "Model":
-    from pcsim.model import library
-
-    if is_hmm(name):
+    if "hmm" in model_keys(name):
         raise ModelError(f"{name}: it is a hidden Markov model. Use it with pcsim compare or pcsim learn.")
-    model = library.load_model(name)
+    model = pcsim.load_model(name)
     return model.updated(_changes(changes)) if changes else model
 
 
 def load_hmm(name: str, changes: list[str] | None, columns: list[str] | None) -> "HMMFile":
-    import tomllib
-
-    from pcsim.discrete import model_file
-    from pcsim.model.library import read_model_file
-
-    model = model_file.load_hmm(name)
+    model, keys = pcsim.discrete.load_hmm(name), model_keys(name)
     given = _changes(changes) | {
         "trial" if key == "trial" else "column": column for key, column in assignments("--columns", columns).items()
     }
     if str(given.get("trial", "")).lower() == "none":
         given["trial"] = ""
-    if not given:
-        return model
-    keys = tomllib.loads(read_model_file(name)[1])
-    table = {key: value for key, value in (keys["hmm"] | given).items() if value is not None}
-    return model_file.load_hmm(keys | {"hmm": table})
+    return pcsim.discrete.load_hmm(keys | {"hmm": without_none(keys["hmm"] | given)}) if given else model
+
+
+def without_none(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def column_names(columns: list[str] | None) -> dict[str, list[str] | None]:
@@ -109,12 +98,16 @@ def _changes(items: list[str] | None) -> dict[str, Any]:
 
 def parsed(text: str) -> Any:
     """A TOML value; or a bare word, of which "none" removes a key."""
+    return _toml(f"value = {text}").get("value", None if text.lower() == "none" else text)
+
+
+def _toml(text: str) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError):
-        return None if text.lower() == "none" else text
+        return {}
 
 
 def check_distinct(out: Path, source: Path | None) -> None:

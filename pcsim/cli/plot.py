@@ -3,9 +3,9 @@ from typing import Annotated, Literal
 
 import typer
 
+import pcsim
 from pcsim.cli.options import refuse
 from pcsim.cli.terminal import say
-from pcsim.errors import InputError
 
 
 def run(
@@ -32,40 +32,32 @@ def run(
 
     from pcsim import plot
     from pcsim.data.export import checked_suffix
-    from pcsim.plot import activity, beliefs, panels, wiring
-    from pcsim.plot.spikes import spike_axes
-    from pcsim.result.learnt import Learnt
-    from pcsim.result.loading import load_result
-    from pcsim.result.result import Result
+    from pcsim.plot.wiring import drawing_size
     from pcsim.support.files import replacing
 
     out = out or result.with_suffix(".png")
     checked_suffix(out, (".png", ".pdf", ".svg"))
-    loaded, other = load_result(result), load_result(reference) if reference else None
-    if not isinstance(loaded, Result | Learnt):
-        raise InputError(f"{result.name}: it holds no estimates. Give a file from pcsim infer or learn.")
+    loaded, other = pcsim.load_result(result), pcsim.load_result(reference) if reference else None
     rows = slice(first, samples and first + samples)
     figure = Figure((9, 3), layout="constrained")
     if kind in ("levels", "circuit"):
         refuse(f"to --kind {kind}", reference=reference)
-    if kind == "circuit" or isinstance(loaded, Learnt):
+    if kind == "circuit" or isinstance(loaded, pcsim.Learnt):
         refuse("to a circuit's wiring or weights", trial=trial, first=first, samples=samples)
-    if isinstance(loaded, Learnt):
+    if isinstance(loaded, pcsim.Learnt):
         refuse("to a learnt result", kind=kind != "estimates", reference=other, data=data)
         figure.set_size_inches(5, 4)
         plot.weight_matrix(loaded, ax=figure.subplots())
     elif kind == "estimates":
-        axes = panels.grid(len(beliefs.overview_channels(loaded.model)), 1, figure=figure)
-        plot.overview(loaded, other, data, trial=trial, samples=rows, axes=axes)
+        plot.overview(loaded, other, data, trial=trial, samples=rows, axes=figure)
     elif kind == "levels":
-        axes = panels.grid(len(activity.recorded_levels(loaded)) or 1, 2, figure=figure)
-        plot.levels(loaded, trial=trial, samples=rows, axes=axes)
+        plot.levels(loaded, trial=trial, samples=rows, axes=figure)
     elif kind == "free-energy":
         plot.free_energy(loaded, other, trial=trial, samples=rows, ax=figure.subplots())
     elif kind == "spikes":
-        plot.spikes(loaded, other, trial=trial, samples=rows, axes=spike_axes(loaded, figure))
+        plot.spikes(loaded, other, trial=trial, samples=rows, axes=figure)
     else:
-        figure.set_size_inches(wiring.drawing_size(loaded))
+        figure.set_size_inches(drawing_size(loaded))
         plot.circuit(loaded, ax=figure.subplots())
     with replacing(out) as scratch:
         figure.savefig(scratch, dpi=200)

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import pcsim
 from pcsim.cli import options
 from pcsim.cli.terminal import say
 from pcsim.errors import InputError
+from pcsim.support import limits
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,7 +34,6 @@ def run(
     time_unit: options.TimeUnit = None,
 ) -> None:
     """Draw data, with the hidden truth, from a model."""
-    import pcsim
     from pcsim.data.export import checked_suffix
     from pcsim.data.recording import read_recording
 
@@ -58,8 +59,6 @@ def run(
 
 def simulated(model: "Model", samples: int | None, interval: float | None, seed: int) -> "tuple[xr.Dataset, str]":
     """Evenly spaced data with the inputs at rest, and a phrase that says so."""
-    import pcsim
-
     time, interval, rest = even_design(model, samples, interval)
     data = pcsim.simulate(model, time, seed=seed, inputs=rest)
     spacing = "" if model.static else f" at intervals of {interval:g}"
@@ -71,8 +70,6 @@ def even_design(
 ) -> "tuple[np.ndarray, float, dict[str, float] | None]":
     """The times to simulate, their interval, and any known inputs' values at rest."""
     import numpy as np
-
-    from pcsim.support import limits
 
     samples = samples or SAMPLES
     if model.time is None:

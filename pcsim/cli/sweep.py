@@ -1,8 +1,10 @@
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import pcsim
 from pcsim.cli import options
 from pcsim.cli.simulate import even_design
 from pcsim.cli.terminal import say, show
@@ -49,10 +51,7 @@ def run(
     interval: options.Interval = None,
 ) -> None:
     """Run a model over settings, parameters and seeds, and gather the scores into DIR/table.csv."""
-    import warnings
-
     from pcsim.data.export import write_table
-    from pcsim.data.recording import read_data
     from pcsim.sweeps.sweep import FailedRunsWarning, Sweep, describe_failures, load_sweep, specify
 
     if no_run:
@@ -74,7 +73,7 @@ def run(
             time = len(times) if loaded.dt else times  # a run may change the model's dt
         else:
             options.refuse("to recorded data", samples=samples, dt=interval)
-            recording = read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
+            recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
         grid = {name: _values(text) for name, text in options.assignments("--over", over).items()}
         sweep = Sweep(specify(loaded, recording, grid, seeds or 1, time, inputs, None, {}), out).save()
     if no_run:

@@ -29,12 +29,6 @@ def log(probabilities: Floats) -> Floats:
         return np.log(probabilities)
 
 
-def normalise(weights: Floats, fallback: Floats) -> Floats:
-    """Scale each row to sum to 1; an empty row is taken from `fallback`."""
-    totals = weights.sum(axis=-1, keepdims=True)
-    return np.divide(weights, totals, out=np.array(fallback, dtype=float), where=totals > 0)
-
-
 def check_size(numbers: int, what: str, remedy: str, limit: int = MOST_NUMBERS) -> None:
     if numbers > limit:
         raise InputError(f"{what} would take {numbers:,} numbers, and the limit is {limit:,}. {remedy}")

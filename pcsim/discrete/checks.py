@@ -6,14 +6,15 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pcsim.bmr.checks import refuse
 from pcsim.discrete.arrays import Floats
 from pcsim.errors import InputError, ModelError
 
 SUM_TOLERANCE = 1e-6  # admits single-precision input
 
 
-def as_array(name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError) -> Floats:
-    """A copy of `values` with the given axes, whose entries are finite and not negative."""
+def as_distributions(name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError) -> Floats:
+    """A read-only copy of `values` with the given axes, each of whose rows is a distribution."""
     wanted = f"Give an array of numbers shaped ({', '.join(axes)})."
     try:
         array = np.array(values, dtype=float, order="C")
@@ -21,16 +22,7 @@ def as_array(name: str, values: ArrayLike, axes: Sequence[str], error: type[Inpu
         raise error(f"{name} is not a rectangular array of numbers. {wanted}") from None
     if array.ndim != len(axes) or array.shape[-1] == 0:
         raise error(f"{name} has shape {array.shape}. {wanted}")
-    bad = ~(np.isfinite(array) & (array >= 0))
-    if bad.any():
-        place = np.argwhere(bad)[0].tolist()
-        raise error(f"{name}{place} is {array[tuple(place)]:g}. Give a finite number, 0 or more.")
-    return array
-
-
-def as_distributions(name: str, values: ArrayLike, axes: Sequence[str], error: type[InputError] = ModelError) -> Floats:
-    """A read-only copy of `values`, each of whose rows is a distribution."""
-    array = as_array(name, values, axes, error)
+    refuse(~(np.isfinite(array) & (array >= 0)), array, name, "Give a finite number, 0 or more.", error)
     totals = array.sum(axis=-1, keepdims=True)
     misfit = np.abs(totals - 1)
     if (misfit > SUM_TOLERANCE).any():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import softmax
 
 from pcsim.discrete import exact, recursions
 from pcsim.discrete.arrays import Floats, check_size
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FAMILIES = ("factorised", "forward", "reversed", "pairwise")
-MOST_KERNEL_NUMBERS = 100_000_000
+MOST_KERNEL_NUMBERS = 100_000_000  # 800 MB
 MOST_SWEEPS = 10_000
 SETTLED = 1e-11  # a change in probability too small to disturb a step's neighbours
 
@@ -87,7 +88,6 @@ def compare_families(hmm: HMM, symbols: Symbols) -> "pd.DataFrame":
     that `reference` names.
     """
     import pandas as pd
-    from scipy.special import softmax
 
     hmm = as_hmm(hmm)
     observations = encode(symbols, hmm.symbols)

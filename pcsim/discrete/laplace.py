@@ -13,8 +13,8 @@ from pcsim.discrete.observations import Observations, Symbols, encode
 from pcsim.discrete.stationary import start_as_moves
 from pcsim.errors import ModelError, NumericalError, within_memory
 
-MOST_LOGITS = 1000
-DIFFERENCE_STEP = 1e-4
+MOST_LOGITS = 1000  # the curvature takes two passes over the symbols for each
+DIFFERENCE_STEP = 1e-4  # in a logit; central differences of exact gradients err by about its square
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import tomli_w
 
 from pcsim.discrete.arrays import Integers, Parts
 from pcsim.discrete.hmm import HMM
 from pcsim.discrete.observations import MISSING, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.errors import DataError, InputError, ModelError
+from pcsim.model.library import read_model_file
 from pcsim.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -35,11 +37,8 @@ class HMMFile:
     seed: int | None = None  # set if the probabilities are random, so that learning may try others
 
     def __post_init__(self) -> None:
-        for name, text in (
-            ("column", self.column or None),
-            ("trial", self.trial or ""),
-            ("description", self.description),
-        ):
+        texts = {"column": self.column or None, "trial": self.trial or "", "description": self.description}
+        for name, text in texts.items():
             if not isinstance(text, str):
                 raise ModelError(f"{name} is {text!r}. Give text in quotes.")
         wanted = len(self.hmm.symbols) - 1
@@ -50,8 +49,6 @@ class HMMFile:
         vars(self)["edges"] = tuple(self.edges)
 
     def save(self, path: PathLike) -> None:
-        import tomli_w
-
         hmm, prior = self.hmm, self.concentration
         table = {
             "column": self.column,
@@ -125,8 +122,6 @@ def load_hmm(source: PathLike | Mapping[str, Any]) -> HMMFile:
     """Read a model from a path, a shipped circuit's name, or the parsed contents of its file."""
     if isinstance(source, Mapping):
         return _from_keys(source)
-    from pcsim.model.library import read_model_file
-
     path, text = read_model_file(source)
     try:
         return _from_keys(tomllib.loads(text))

@@ -14,7 +14,7 @@ from pcsim.errors import within_memory
 from pcsim.support.checks import whole_number
 
 MOST_COUPLED = 1000  # entries; a larger model keeps only the diagonal of their covariance
-MOST_TRACES = 10_000_000  # states times entries
+MOST_TRACES = 10_000_000  # states times entries: 80 MB, and each symbol updates them all
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ import numpy as np
 from scipy.special import xlogy
 
 from pcsim.discrete import exact
-from pcsim.discrete.arrays import Floats, Parts, normalise
+from pcsim.discrete.arrays import Floats, Parts
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
 from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.discrete.stationary import start_as_moves, stationary_distribution
 from pcsim.errors import InputError, within_memory
 from pcsim.support.checks import number, whole_number
+from pcsim.support.line_search import backtrack
 
 # Only sleep removes an entry: one that EM drives towards zero stops here.
 LEAST_PROBABILITY = 1e-40
@@ -78,7 +79,10 @@ def find_start(hmm: HMM, symbols: Symbols, *, tries: int = 8, seed: int = 0) -> 
 
 
 def _proportions(counts: Floats, previous: Floats) -> Floats:
-    return np.where(previous > 0, normalise(counts, previous).clip(LEAST_PROBABILITY), 0)
+    """Rows that sum to 1, with the zeros of `previous`. A row with no count stays as it was."""
+    totals = counts.sum(axis=-1, keepdims=True)
+    shares = np.divide(counts, totals, out=np.array(previous, dtype=float), where=totals > 0)
+    return np.where(previous > 0, shares.clip(LEAST_PROBABILITY), 0)
 
 
 def _maximise(parts: Parts, counts: Parts, stationary: bool) -> Parts:
@@ -94,10 +98,11 @@ def _improve_tied(transition: Floats, counts: Parts) -> Floats:
     def objective(trial: Floats) -> float:
         return xlogy(counts.transition, trial).sum() + xlogy(counts.initial, stationary_distribution(trial)).sum()
 
-    trial = _proportions(counts.transition + start_as_moves(transition, counts.initial), transition)
+    def attempt(length: float) -> tuple[Floats, float]:
+        trial = length * target + (1 - length) * transition
+        return trial, current - objective(trial)
+
+    target = _proportions(counts.transition + start_as_moves(transition, counts.initial), transition)
     current = objective(transition)
-    for _ in range(30):
-        if objective(trial) >= current:
-            return trial
-        trial = (trial + transition) / 2
-    return transition
+    found = backtrack(attempt, 0.0, 0.0, lengths=[0.5**k for k in range(30)])
+    return found[0] if found else transition

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pcsim.bmr.checks import refuse
 from pcsim.discrete.arrays import Parts
 from pcsim.discrete.hmm import HMM
 from pcsim.errors import InputError
@@ -25,12 +26,7 @@ def concentrations(hmm: HMM, concentration: Concentration) -> Parts:
             raise InputError(
                 f"concentration of {name} does not fit. Give one number, or an array shaped {part.shape}."
             ) from None
-        bad = (part > 0) & ~((counts > 0) & np.isfinite(counts))
-        if bad.any():
-            place = np.argwhere(bad)[0].tolist()
-            raise InputError(
-                f"concentration of {name}{place} is {counts[tuple(place)]:g}. Give a finite number above 0; "
-                "to rule an entry out, make its probability 0."
-            )
+        remedy = "Give a finite number above 0; to rule an entry out, make its probability 0."
+        refuse((part > 0) & ~((counts > 0) & np.isfinite(counts)), counts, f"concentration of {name}", remedy)
         prior.append(np.where(part > 0, counts, 0.0))
     return Parts(*prior)

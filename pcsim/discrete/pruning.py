@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SHRINK = 1 / 32  # the share of its prior count that a removed entry is scored at
-UNUSED = 0.01  # an expected count
+UNUSED = 0.01  # an expected count, below which an entry has fallen out of use
 TRIAL = {"iterations": 300, "tolerance": 1e-6}  # a short refit, whose ELBO is still a bound
 COLUMNS = ["part", "state", "to", "count", "log_bayes_factor", "elbo_change", "removed"]
 
@@ -66,7 +66,7 @@ def sleep(
     if not observations.observed:
         raise DataError("symbols holds no observation, so there is nothing to replay. Give at least one.")
     if not isinstance(start, DirichletEstimate):
-        awake = fit_dirichlet(as_hmm(start), symbols)
+        awake = fit_dirichlet(start, symbols)
     else:
         awake = settle(start.hmm, observations, start.prior, start.counts)
     parts = [index for index, name in enumerate(Parts._fields) if index and name not in protect]

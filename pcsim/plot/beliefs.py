@@ -16,7 +16,7 @@ from pcsim.support.checks import chosen
 MOST_PANELS = 8
 
 
-class _Pick:
+class Pick:
     """A checked choice of channel, trial and samples."""
 
     def __init__(
@@ -64,7 +64,7 @@ def estimates(
     """
     results = listed(results)
     first, banded = results[0], reference or results[0]
-    pick = _Pick(results, banded, variable, channel, trial, samples)
+    pick = Pick(results, banded, variable, channel, trial, samples)
     name, time = pick.variable.name, pick.time
     ax = axes(ax)
     centre, (low, high) = pick.belief(banded)[0], pick.band(banded)
@@ -102,7 +102,7 @@ def gaps(
 ) -> Axes:
     """One channel's means less the reference's, in its s.d., which shows what a narrow band hides."""
     results = listed(results)
-    pick = _Pick(results, reference, variable, channel, trial, samples)
+    pick = Pick(results, reference, variable, channel, trial, samples)
     ax = axes(ax)
     centre, sd = pick.belief(reference)
     ax.axhline(0, color=GREY, linewidth=0.7)

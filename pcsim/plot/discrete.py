@@ -5,6 +5,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
@@ -13,17 +14,13 @@ from pcsim.errors import InputError
 from pcsim.plot.style import BLUE, COLOURS, axes, plain
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from pcsim.discrete import HMM
-
-__all__ = ["family_gaps", "hmm_matrix", "state_beliefs", "state_probability"]
 
 MOST_LABELS = 20  # on one axis
 MOST_NUMBERED = 10  # rows or columns of a matrix whose cells show their values
 
 
-def family_gaps(table: "pd.DataFrame", ax: Axes | None = None) -> Axes:
+def family_gaps(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """A bar for each family's gap to the evidence, from the table of `discrete.compare_families`."""
     ax = axes(ax, (5, 2.4))
     gaps = table["gap"].to_numpy()

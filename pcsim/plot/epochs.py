@@ -2,23 +2,20 @@
 
 import math
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 
 from pcsim.errors import InputError
 from pcsim.plot.panels import dots, legend_above
 from pcsim.plot.style import COLOURS, GREY, axes, plain
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-MOST_WAVES = 12
-_SLACK = 1e-5  # ms
+MOST_WAVES = 12  # six colours, solid and then dashed
+_SLACK = 1e-5  # ms of rounding in a latency
 
 
-def evoked(averages: "xr.Dataset", *, label: str | None = None, ax: Axes | None = None) -> Axes:
+def evoked(averages: xr.Dataset, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """Each wave from `lab.average` or `lab.difference`, with a band of one standard error.
 
     Nothing is drawn where nothing was recorded.
@@ -51,7 +48,7 @@ def evoked(averages: "xr.Dataset", *, label: str | None = None, ax: Axes | None 
     return ax
 
 
-def _recorded(averages: "xr.Dataset") -> tuple[np.ndarray, np.ndarray]:
+def _recorded(averages: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The latencies of a line, and which value it has at each; -1 breaks it. A bin's mean holds across it."""
     latency, half = averages["latency"].values, averages.attrs.get("bin_ms", 0) / 2
     period = averages.attrs.get("sample_ms", 1.0)

@@ -23,7 +23,7 @@ def _matrix(weights: Learnt | ArrayLike, name: str | None) -> np.ndarray:
     if isinstance(weights, Learnt):
         weights = weights.mean[_name(weights, name)]
     matrix = np.atleast_2d(real_array(weights, "weights"))
-    if matrix.ndim > 2 or not matrix.size:
+    if matrix.ndim > 2:
         raise InputError(f"weights: they have shape {matrix.shape}. Give a matrix, or a learnt result.")
     return matrix
 

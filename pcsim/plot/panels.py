@@ -71,13 +71,13 @@ def legend_above(ax: Axes, others: Iterable[Axes] = ()) -> None:
     )
 
 
-def grid(rows: int, columns: int, given: Any = None, figure: Figure | None = None) -> np.ndarray:
-    """(rows, columns) axes with one x axis: those given, or new ones."""
-    if given is not None:
+def grid(rows: int, columns: int, given: Any = None) -> np.ndarray:
+    """(rows, columns) axes with one x axis: those given, or new ones, on the figure if that is what is given."""
+    if not isinstance(given, Figure | None):
         if np.size(given) != rows * columns:
             raise InputError(f"axes: there are {np.size(given)}. Give {rows} by {columns}.")
         return np.reshape(given, (rows, columns))
-    figure = figure or plt.figure()
+    figure = given or plt.figure()
     figure.set_size_inches(9, 0.9 + 1.6 * rows)
     figure.set_layout_engine("constrained")
     made = figure.subplots(rows, columns, sharex=True, squeeze=False)

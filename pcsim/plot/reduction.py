@@ -15,8 +15,6 @@ from pcsim.errors import InputError
 from pcsim.plot.style import BLUE, GREY, VERMILION, axes, plain
 from pcsim.support.checks import whole_number
 
-__all__ = ["inclusion", "model_probabilities", "parameters"]
-
 MOST_LABELS = 40
 
 

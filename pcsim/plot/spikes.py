@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pcsim.plot.beliefs import _Pick
+from pcsim.plot.beliefs import Pick
 from pcsim.plot.panels import ALL, grid, legend_above, listed, rows_of, trial_index
 from pcsim.plot.style import BLUE, COLOURS, GREY, axes, plain
 from pcsim.result.result import Result
@@ -77,8 +77,12 @@ def spikes(
     The estimate lies over the 90% band of the reference, or else of the rate circuit that was converted.
     """
     window, banded = _Window(result, trial, samples), reference or result.rate
-    pick = _Pick([result], banded, variable, channel, trial, samples)
-    top, middle, bottom = column = spike_axes(result, given=axes)
+    pick = Pick([result], banded, variable, channel, trial, samples)
+    top, middle, bottom = column = grid(3, 1, axes)[:, 0]
+    if isinstance(axes, Figure | None):  # make room for the raster
+        height = min(9.0, 0.8 + 0.6 * len(window.sizes))
+        top.get_gridspec().set_height_ratios([height, 1.3, 1.6])
+        top.figure.set_size_inches(9, height + 3.9)
     raster(result, trial=trial, samples=samples, ax=top)
     firing_rates(result, trial=trial, samples=samples, ax=middle)
     label = f"{plain(banded.name)}, 90%"
@@ -88,14 +92,4 @@ def spikes(
     legend_above(bottom)
     top.set_xlabel("")
     middle.set_xlabel("")
-    return column
-
-
-def spike_axes(result: Result, figure: Figure | None = None, given: Any = None) -> np.ndarray:
-    """The three axes of `spikes`: those given, or new ones with room for the raster."""
-    column = grid(3, 1, given, figure)[:, 0]
-    if given is None:
-        height = min(9.0, 0.8 + 0.6 * len(result.facts.get("pools", ())))
-        column[0].get_gridspec().set_height_ratios([height, 1.3, 1.6])
-        column[0].figure.set_size_inches(9, height + 3.9)
     return column

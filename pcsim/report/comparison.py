@@ -15,7 +15,6 @@ from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
 from pcsim.plot.beliefs import overview_channels
 from pcsim.plot.panels import grid, legend_above
-from pcsim.plot.spikes import spike_axes
 from pcsim.plot.wiring import drawing_size, layout
 from pcsim.report.page import Listing, Page, Part, Picture, TextTable, number
 from pcsim.report.runs import SolverRun
@@ -111,14 +110,14 @@ def comparison_page(title: str, source: str, runs: list[SolverRun], data: xr.Dat
     model = reference.model
     page = Page(f"{title}: circuits beside the reference", [model.table.description, setting(runs, source)])
     page.sections["Summary"] = [summary(runs), *remarks(runs), KEY]
-    page.sections["Estimates"] = [estimates_picture(circuits, reference, data)]
+    page.sections["Estimates"] = [_estimates(circuits, reference, data)]
     if circuits:
         page.sections["Estimates"].append(_gaps(circuits, reference))
     if energetic := [result for result in circuits if hasattr(result, "free_energy")]:
         page.sections["Free energy"] = [_free_energy(energetic, reference)]
     for result in circuits or others:
         raster = [_spikes(result, reference)] if "neurons" in result.facts else []
-        page.sections[f"The {result.name} circuit"] = [*raster, *circuit_parts(result)]
+        page.sections[f"The {result.name} circuit"] = [*raster, *_circuit_parts(result)]
     settings = {result.name: json.loads(to_json(result.settings)) for result in (reference, *others)}
     page.sections["Model and settings"] = [
         Listing("Model file", model.to_toml()),
@@ -138,17 +137,17 @@ def _extent(result: Result, samples: int) -> str:
     return f" Shown: {' of '.join(parts)}." if parts else ""
 
 
-def estimates_picture(circuits: list[Result], reference: Result, data: xr.Dataset | None) -> Picture:
+def _estimates(circuits: list[Result], reference: Result, data: xr.Dataset) -> Picture:
     figure = Figure()
-    axes = grid(len(overview_channels(reference.model)), 1, figure=figure)
-    plot.overview(circuits or reference, reference if circuits else None, data, samples=slice(DRAWN_SAMPLES), axes=axes)
+    shown, banded = (circuits, reference) if circuits else ([reference], None)
+    plot.overview(shown, banded, data, samples=slice(DRAWN_SAMPLES), axes=figure)
     return Picture.of(figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES))
 
 
 def _gaps(circuits: list[Result], reference: Result) -> Picture:
     figure, channels = Figure(), dict(overview_channels(reference.model))
     names = [variable.name for variable in _scored(reference.model) if variable.name in channels]
-    column = grid(len(names), 1, figure=figure)[:, 0]
+    column = grid(len(names), 1, figure)[:, 0]
     for ax, name in zip(column, names):
         plot.gaps(circuits, reference, name, samples=slice(DRAWN_SAMPLES), ax=ax).label_outer()
     legend_above(column[0], column[1:])
@@ -161,7 +160,7 @@ def _scored(model: Model) -> list[Variable]:
 
 def _free_energy(circuits: list[Result], reference: Result) -> Picture:
     figure = Figure()
-    for ax, result in zip(grid(len(circuits), 1, figure=figure)[:, 0], circuits):
+    for ax, result in zip(grid(len(circuits), 1, figure)[:, 0], circuits):
         plot.free_energy(result, reference, samples=slice(DRAWN_SAMPLES), ax=ax)
         ax.label_outer()
     caption = "Free energy at the end of each sample, over the reference's surprise."
@@ -170,12 +169,12 @@ def _free_energy(circuits: list[Result], reference: Result) -> Picture:
 
 def _spikes(result: Result, reference: Result) -> Picture:
     figure = Figure()
-    plot.spikes(result, reference, samples=slice(TRACED_SAMPLES), axes=spike_axes(result, figure))
+    plot.spikes(result, reference, samples=slice(TRACED_SAMPLES), axes=figure)
     caption = f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
     return Picture.of(figure, caption + _extent(result, TRACED_SAMPLES))
 
 
-def circuit_parts(result: Result) -> Iterator[Part]:
+def _circuit_parts(result: Result) -> Iterator[Part]:
     """A circuit's drawing and its units' traces, as far as they were recorded."""
     if (populations := len(layout(result)[0]) if "wiring" in result.facts else 0) > DRAWN_POPULATIONS:
         yield f"Its {populations} populations are too many to draw legibly here."
@@ -186,11 +185,11 @@ def circuit_parts(result: Result) -> Iterator[Part]:
     if not hasattr(result, "traces"):
         return
     shown, extent = slice(TRACED_SAMPLES), _extent(result, TRACED_SAMPLES)
-    if names := recorded_levels(result):
+    if recorded_levels(result):
         figure = Figure()
-        plot.levels(result, samples=shown, axes=grid(len(names), 2, figure=figure))
+        plot.levels(result, samples=shown, axes=figure)
         yield Picture.of(figure, "Prediction units and precision-weighted error units, level by level." + extent)
     if "free_energy" in result.traces:
         figure = Figure()
-        plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure=figure)[0, 0])
+        plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure)[0, 0])
         yield Picture.of(figure, "Free energy in neural time, while each sample is held." + extent)

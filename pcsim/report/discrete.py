@@ -8,11 +8,10 @@ from pcsim.discrete.jobs import FamilyComparison, Learning
 from pcsim.discrete.model_file import HMMFile
 from pcsim.plot.panels import grid
 from pcsim.plot.style import plain
-from pcsim.report.page import Page, Part, Picture, TextTable
+from pcsim.report.page import LISTED_ROWS, Page, Picture, TextTable
 
 DRAWN_STEPS = 60
 DRAWN_STATES = 4
-LISTED_ROWS = 500
 
 
 def families_table(comparison: FamilyComparison) -> TextTable:
@@ -38,7 +37,7 @@ def families_page(title: str, source: str, model: HMMFile, comparison: FamilyCom
     ]
     beliefs, states = Figure(), model.hmm.states[:DRAWN_STATES]
     shown = {name: belief[:DRAWN_STEPS] for name, belief in comparison.beliefs.items()}
-    for state, ax in enumerate(grid(len(states), 1, figure=beliefs)[:, 0]):
+    for state, ax in enumerate(grid(len(states), 1, beliefs)[:, 0]):
         plot.state_probability(shown, state, ax=ax).set_ylabel(f"P({plain(states[state])})")
         ax.label_outer()
         if state and (legend := ax.get_legend()):
@@ -56,13 +55,10 @@ def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -
         _matrices(start.hmm, "Before learning."),
         _matrices(learning.model.hmm, "After learning. A grey entry is exactly zero."),
     ]
-    tables = {"Parameters": (learning.parameters, 3), "Decisions in sleep": (learning.decisions, 3)}
-    for heading, (frame, labels) in tables.items():
+    for heading, frame in {"Parameters": learning.parameters, "Decisions in sleep": learning.decisions}.items():
         if frame is not None and len(frame):
-            parts: list[Part] = [TextTable.of(frame[:LISTED_ROWS], labels, digits=4)]
-            page.sections[heading] = parts + [f"The first {LISTED_ROWS} of {len(frame):,}."] * (
-                len(frame) > LISTED_ROWS
-            )
+            notes = [f"The first {LISTED_ROWS} of {len(frame):,}."] * (len(frame) > LISTED_ROWS)
+            page.sections[heading] = [TextTable.of(frame[:LISTED_ROWS], 3, digits=4), *notes]
     return page
 
 

@@ -15,10 +15,9 @@ from pcsim.errors import Error
 from pcsim.learning.audit import Audit
 from pcsim.model.model import Model
 from pcsim.plot.style import plain
-from pcsim.report.page import Listing, Page, Part, Picture, TextTable, number
+from pcsim.report.page import LISTED_ROWS, Listing, Page, Part, Picture, TextTable, number
 from pcsim.result.learnt import Learnt
 
-LISTED_ROWS = 500
 DRAWN_ARRAYS = 6
 
 
@@ -38,7 +37,7 @@ def run_learning(
     by_circuit: bool,
     prune: bool,
     test: xr.Dataset | float,
-    announce: Callable[[str], object] = lambda name: None,
+    announce: Callable[[str], object],
 ) -> LearningRun:
     """Learn from all the data. `test` is held-out data, or the share of these to hold out in a second run."""
 

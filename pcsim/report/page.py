@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jinja2
+import pandas as pd
+
 from pcsim import __version__
 from pcsim.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
+
+LISTED_ROWS = 500  # of a long table
 
 
 @dataclass
@@ -25,7 +29,7 @@ class TextTable:
     labels: int = 1
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame", labels: int = 1, digits: int = 6) -> "TextTable":
+    def of(cls, frame: pd.DataFrame, labels: int = 1, digits: int = 6) -> "TextTable":
         rows = [[number(cell, digits) for cell in row] for row in frame.itertuples(index=False)]
         return cls([str(name).replace("_", " ") for name in frame.columns], rows, labels)
 
@@ -60,8 +64,6 @@ class Page:
     sections: dict[str, list[Part]] = field(default_factory=dict)
 
     def save(self, path: PathLike) -> None:
-        import jinja2
-
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(Path(__file__).parent),
             autoescape=True,

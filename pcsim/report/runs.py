@@ -41,22 +41,21 @@ def run_all(
     data: xr.Dataset,
     lookahead: int,
     brian2_samples: int,
-    only: Collection[str] = (),
-    announce: Callable[[str], object] = lambda name: None,
-    spiking: dict[str, Any] | None = None,
-    checking: dict[str, Any] | None = None,
+    only: Collection[str],
+    announce: Callable[[str], object],
+    settings: dict[str, dict[str, Any]],
 ) -> list[SolverRun]:
     """The reference, then each of `CIRCUITS`, or `only` those. A circuit's refusal stops no other.
 
-    `spiking` holds that circuit's settings, and `checking` the reference's.
+    `settings` holds those of "reference" and of any circuit, by its name.
     """
     for name in set(only) - CIRCUITS.keys():
         raise InputError(f'--only: there is no circuit "{name}". Use any of: {", ".join(CIRCUITS)}.')
     announce("reference")
-    reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead, **checking or {})
+    reference = pcsim.infer(model, data, solver="reference", lookahead=lookahead, **settings["reference"])
     runs = [SolverRun("reference", reference, compare(reference, reference, data))]
     for name in only or CIRCUITS:
-        arguments = CIRCUITS[name] | {"lookahead": lookahead} | (spiking if spiking and name == "spiking" else {})
+        arguments = CIRCUITS[name] | {"lookahead": lookahead} | settings.get(name, {})
         in_brian2 = arguments.get("engine") == "brian2"
         name = f"{arguments['scheme']} in Brian2" if in_brian2 else name
         announce(name)

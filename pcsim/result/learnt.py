@@ -75,7 +75,7 @@ class Learnt(LearntContents, Tabulated):
     @cached_property
     def entry_sd(self) -> np.ndarray:
         """(entry,), the s.d.s of `vector`. One that neither data nor prior restrain is infinite."""
-        unbounded = (self.unknowns.precision == 0) & (self._variance > 1e4)
+        unbounded = (self.unknowns.precision == 0) & (self._variance > 1e4)  # an s.d. of 100 in a logarithm
         return np.where(unbounded, np.inf, np.sqrt(self._variance))
 
     @cached_property

@@ -6,8 +6,6 @@ from typing import Any
 from pcsim.data.netcdf import read_netcdf, stored_kind
 from pcsim.errors import DataError, InputError, within_memory
 from pcsim.model.model import Model
-from pcsim.result.learnt import Learnt
-from pcsim.result.learnt_storage import from_groups
 from pcsim.result.result import Result
 from pcsim.result.storage import from_dataset
 from pcsim.support.files import PathLike
@@ -24,6 +22,9 @@ def load_result(path: PathLike) -> Any:
     try:
         model = Model.from_toml(groups[""].attrs["model"])
         if kind == "learnt":
+            from pcsim.result.learnt import Learnt  # brings SciPy's optimisers, with model reduction
+            from pcsim.result.learnt_storage import from_groups
+
             return from_groups(Learnt, groups, model)
         result = from_dataset(Result, groups[""], model)
         result.converted = from_dataset(Result, groups["rate"], model) if "rate" in groups else None

@@ -30,13 +30,14 @@ def compare(result: Result, reference: Result, data: Any = None) -> pd.DataFrame
     """
     check_comparable(result, reference)
     truths = {} if data is None else truth(result, data)
-    own_errors = _own_errors(reference)
-    intervals = {each: _intervals(each) for each in {result, reference} if truths}
-    rows = {}
+    beliefs = {each: np.concatenate([(e.mean, e.sd) for e in each.estimates], 1) for each in (result, reference)}
+    intervals = {each: np.concatenate([e.interval(LEVEL) for e in each.estimates], 1) for each in beliefs if truths}
+    own_errors, rows = _own_errors(reference), {}
     for name in result.model.dynamics.reported:
-        (mean, sd), (centre, scale) = _belief(result, name), _belief(reference, name)
+        spans = {each: each.model.dynamics.reported[name] for each in beliefs}
+        (mean, sd), (centre, scale) = (beliefs[each][..., spans[each]] for each in (result, reference))
         usable = informative(centre, scale)
-        own = own_errors[:, reference.model.dynamics.reported[name]]
+        own = own_errors[:, spans[reference]]
         gaps = np.abs(mean - centre)[usable] / scale[usable]
         rows[name] = {
             "gap": _rms(gaps),
@@ -50,7 +51,7 @@ def compare(result: Result, reference: Result, data: Any = None) -> pd.DataFrame
             actual = np.concatenate(truths[name])
             known = ~np.isnan(actual) & np.isfinite(scale)
             for prefix, misses, each in (("", mean - actual, result), ("reference_", centre - actual, reference)):
-                low, high = intervals[each][..., each.model.dynamics.reported[name]]
+                low, high = intervals[each][..., spans[each]]
                 rounding = 1e-12 * np.abs(actual)
                 inside = (low - rounding <= actual) & (actual <= high + rounding)
                 rows[name][f"{prefix}error"] = _rms(misses[known])
@@ -92,19 +93,6 @@ def _check_times(place: str, times: list[np.ndarray], result: Result) -> None:
         np.abs(a - b).max() <= 1e-9 * np.ptp(b) for a, b in zip(times, own)
     ):
         raise InputError(f"{place}: its sample times are not the result's. Use the same data for both.")
-
-
-def _belief(result: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
-    span = result.model.dynamics.reported[name]
-    return (
-        np.concatenate([estimate.mean[:, span] for estimate in result.estimates]),
-        np.concatenate([estimate.sd[:, span] for estimate in result.estimates]),
-    )
-
-
-def _intervals(result: Result) -> np.ndarray:
-    """(end, sample, channel)."""
-    return np.concatenate([estimate.interval(LEVEL) for estimate in result.estimates], 1)
 
 
 def _own_errors(reference: Result) -> np.ndarray:

@@ -22,7 +22,7 @@ from pcsim.support.extras import require
 from pcsim.sweeps.specification import Outcome, Specification
 
 _LOOPBACK = "127.0.0.1"
-_BATCH, _BATCH_SECONDS = 8, 0.5
+_BATCH, _BATCH_SECONDS = 8, 0.5  # quick runs share a task's cost, and slow ones are still saved soon
 _DASK_SETTINGS = {
     # Dask always opens an HTTP port. With no routes it serves nothing, and it is kept to loopback.
     "distributed.scheduler.http.routes": [],
