@@ -9,7 +9,7 @@ from pcsim.bmr.matrices import EPSILON, cholesky, log_determinant, square_root
 from pcsim.bmr.support import Support
 from pcsim.errors import InputError, NumericalError
 
-MOST_ROUNDING = 0.1  # nats
+MOST_ROUNDING = 0.1  # nats, or a tenth of the Bayes factor
 
 
 def reduce_gaussian(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> tuple[float, Gaussian]:

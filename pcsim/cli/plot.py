@@ -6,6 +6,7 @@ import typer
 import pcsim
 from pcsim.cli.options import refuse
 from pcsim.cli.terminal import say
+from pcsim.support.files import replacing
 
 
 def run(
@@ -33,7 +34,6 @@ def run(
     from pcsim import plot
     from pcsim.data.export import checked_suffix
     from pcsim.plot.wiring import drawing_size
-    from pcsim.support.files import replacing
 
     out = out or result.with_suffix(".png")
     checked_suffix(out, (".png", ".pdf", ".svg"))

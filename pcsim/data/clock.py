@@ -121,7 +121,7 @@ def on_grid(source: Source, key: Any, stamps: np.ndarray, dt: float) -> np.ndarr
         stamps = np.interp(rows, rows[known], stamps[known])
     steps = np.diff(stamps) / dt
     whole = steps.round()
-    slips = steps - whole
+    slips = steps - whole  # a quarter of a step leaves no doubt which whole step was meant
     if np.abs(slips).max(initial=0) > 0.25 or abs(slips.sum()) > 0.25 + 1e-3 * whole.sum():
         whole = _rounded_steps(stamps, dt)
     if not len(whole) or whole.min() == 1:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 
 from pcsim import bmr
 from pcsim.discrete import exact
@@ -39,8 +40,6 @@ def fit_gaussian(hmm: HMM, symbols: Symbols, *, sd: float = 3.0) -> GaussianEsti
     A priori each row is the softmax of independent N(0, `sd`²) numbers, so the entry that is held
     at 0 makes no difference. The initial distribution is not learnt, unless it is stationary.
     """
-    from scipy.optimize import minimize
-
     check_positive("sd", sd)
     hmm = as_hmm(hmm)
     layout, observations = Layout(hmm), encode(symbols, hmm.symbols)
