@@ -1,21 +1,59 @@
-"""Runge-Kutta steps of many nearby paths at once, one to a lane."""
+"""A model's functions and its flow at many points at once, one to a lane. Arrays are (coordinate, point)."""
 
 import numpy as np
 
-from pcsim._kernels import WIDTH, load, mix, store
+from pcsim._kernels import WIDTH, cut, load, mix, padded_zeros, paste, store
 from pcsim.discretisation.integration import NODE, WEIGHT
-from pcsim.model.operations import MULTIPLY, apply
+from pcsim.model.operations import DIVIDE, MAX, MIN, MULTIPLY, POWER, apply
 from pcsim.model.tape import Tape
 from pcsim.support.compiling import compiled
 
 
+@compiled()
+def bundle_registers(tape: Tape, count: int) -> np.ndarray:
+    """Registers for `run_bundle`. The caller writes the arguments from row 1. The last row is scratch."""
+    registers = padded_zeros(2 + tape.arguments + len(tape.codes), count)
+    for p in range(count):
+        registers[0, p] = 1.0
+    return registers
+
+
 @compiled(inline="always")
-def _sum(tape: Tape, row: int, registers: np.ndarray, out: np.ndarray, place: int) -> None:
-    one = load(registers, 0, 0)
-    total = mix(0.0, one, 0.0, one)
-    for k in range(tape.starts[row], tape.starts[row + 1]):
-        total = mix(tape.weights[k], load(registers, np.intp(tape.registers[k]), 0), 1.0, total)
-    store(out, place, 0, total)
+def _sum(tape: Tape, row: int, registers: np.ndarray, out: np.ndarray, place: int, count: int) -> None:
+    for p in range(0, count, WIDTH):
+        one = load(registers, 0, p)
+        total = mix(0.0, one, 0.0, one)
+        for k in range(tape.starts[row], tape.starts[row + 1]):
+            total = mix(tape.weights[k], load(registers, np.intp(tape.registers[k]), p), 1.0, total)
+        store(out, place, p, total)
+
+
+@compiled(error_model="numpy", _nrt=False)
+def run_bundle(tape: Tape, registers: np.ndarray, out: np.ndarray, count: int) -> None:
+    """The tape at `count` points, into the padded `out`. The cheapest operations are vectorised."""
+    b = registers[-1]
+    for node, code in enumerate(tape.codes):
+        a = registers[1 + tape.arguments + node]
+        _sum(tape, 2 * node, registers, registers, 1 + tape.arguments + node, count)
+        _sum(tape, 2 * node + 1, registers, registers, len(registers) - 1, count)
+        if code == MULTIPLY:
+            for p in range(count):
+                a[p] *= b[p]
+        elif code == DIVIDE:
+            for p in range(count):
+                a[p] /= b[p]
+        elif code in (MAX, MIN):
+            sign = 1.0 if code == MAX else -1.0
+            for p in range(count):
+                a[p] = a[p] if sign * a[p] > sign * b[p] else b[p] + 0.0 * a[p]  # the product keeps a NaN
+        elif code == POWER:
+            for p in range(count):
+                a[p] = a[p] * a[p] * a[p] if b[p] == 3 else a[p] ** b[p]
+        else:
+            for p in range(count):
+                a[p] = apply(code, a[p], b[p])
+    for k in range(len(out)):
+        _sum(tape, 2 * len(tape.codes) + k, registers, out, k, count)
 
 
 @compiled(error_model="numpy")
@@ -25,45 +63,29 @@ def integrate_bundle(
 ) -> np.ndarray:  # fmt: skip
     """As `integrate`, for `states` (state, path) under `noises` (node × noise channel, path) and the shared
     `drives` (node, [inputs, time]). A path that leaves the equations' domain ends as NaN."""
-    (size, paths), nodes, first = states.shape, len(tape.codes), 1 + tape.arguments
-    channels, steps = len(noises) // len(drives), len(drives) // 2
-    registers, sides = np.ones((first + nodes, WIDTH)), np.empty((2, WIDTH))
-    rates, before, after = np.zeros((size, WIDTH)), np.zeros((size, WIDTH)), np.zeros((size, WIDTH))
-    ends = np.empty((size, paths))
+    (size, paths), channels = states.shape, len(noises) // len(drives)
+    registers = bundle_registers(tape, paths)
+    rates, before, after = padded_zeros(size, paths), padded_zeros(size, paths), padded_zeros(size, paths)
+    paste(after, 0, 0, states)
     for k in range(len(weights)):
-        registers[first - len(weights) + k] = weights[k]
-    for path in range(0, paths, WIDTH):
-        used = min(WIDTH, paths - path)
-        for i in range(size):
-            for lane in range(WIDTH):
-                after[i, lane], rates[i, lane] = states[i, path + min(lane, used - 1)], 0.0
-        for n in range(steps):
-            step = (edges[n + 1] - edges[n]) * duration
-            for stage in range(4):
-                at = 2 * n + NODE[stage]
-                for i in range(size):
+        registers[1 + tape.arguments - len(weights) + k] = weights[k]
+    for n in range(len(drives) // 2):
+        step = (edges[n + 1] - edges[n]) * duration
+        for stage in range(4):
+            at = 2 * n + NODE[stage]
+            for i in range(size):
+                for p in range(0, paths, WIDTH):
                     if not stage:
-                        store(before, i, 0, load(after, i, 0))
-                    store(registers, 1 + i, 0, mix(1.0, load(before, i, 0), step * NODE[stage] / 2, load(rates, i, 0)))
-                for i in range(channels):
-                    for lane in range(used):
-                        registers[1 + size + i, lane] = noises[at * channels + i, path + lane]
-                for i in range(drives.shape[1]):
-                    for lane in range(WIDTH):
-                        registers[1 + size + channels + i, lane] = drives[at, i]
-                for node in range(nodes):
-                    _sum(tape, 2 * node, registers, sides, 0)
-                    _sum(tape, 2 * node + 1, registers, sides, 1)
-                    if tape.codes[node] == MULTIPLY:
-                        for lane in range(WIDTH):
-                            registers[first + node, lane] = sides[0, lane] * sides[1, lane]
-                    else:
-                        for lane in range(used):
-                            registers[first + node, lane] = apply(tape.codes[node], sides[0, lane], sides[1, lane])
-                for i in range(size):
-                    _sum(tape, 2 * nodes + i, registers, rates, i)
-                    store(after, i, 0, mix(1.0, load(after, i, 0), step * WEIGHT[stage], load(rates, i, 0)))
-        for i in range(size):
-            for lane in range(used):
-                ends[i, path + lane] = after[i, lane]
-    return ends
+                        store(before, i, p, load(after, i, p))
+                    store(registers, 1 + i, p, mix(1.0, load(before, i, p), step * NODE[stage] / 2, load(rates, i, p)))
+            for i in range(channels):
+                for p in range(paths):
+                    registers[1 + size + i, p] = noises[at * channels + i, p]
+            for i in range(drives.shape[1]):
+                for p in range(paths):
+                    registers[1 + size + channels + i, p] = drives[at, i]
+            run_bundle(tape, registers, rates, paths)
+            for i in range(size):
+                for p in range(0, paths, WIDTH):
+                    store(after, i, p, mix(1.0, load(after, i, p), step * WEIGHT[stage], load(rates, i, p)))
+    return cut(after, 0, 0, size, paths)

@@ -7,6 +7,7 @@ import numpy as np
 from pcsim._kernels import add_scaled, beside, narrow, paste, product
 from pcsim.support.compiling import compiled
 
+# Over a step of norm 1, the next term is 1/19!, and the next polynomial adds under 1e-24 to a variance.
 _TERMS, _POLYNOMIALS = 19, 10
 # The projection of s^k / k! on the j-th orthonormal Legendre polynomial over (0, 1).
 _LEGENDRE = np.array(
@@ -60,6 +61,23 @@ def discretise(
         _add(held, 1.0, product(transition, held))
         transition, step = product(transition, transition), 2 * step
     return transition, noise, held, ramp
+
+
+def exponential(matrix: np.ndarray, radius: float | None = None) -> np.ndarray:
+    """Of each matrix (..., row, column), to rounding error.
+
+    With a `radius` that bounds the eigenvalues, it is quicker, ignores the variables' units, and has about 7 digits.
+    """
+    if radius is None:  # the first term left out is then below 1e-17 of the first kept
+        radius = 32 * np.abs(matrix).sum(-1).max(initial=0)
+    squarings = max(0, math.ceil(math.log2(max(radius, 1e-9) * 2)))
+    scaled = matrix / 2**squarings
+    change = scaled / 7
+    for k in range(6, 0, -1):
+        change = (scaled + scaled @ change) / k
+    for _ in range(squarings):
+        change = 2 * change + change @ change
+    return change + np.eye(matrix.shape[-1])
 
 
 def stationary_root(transition: np.ndarray, noise: np.ndarray) -> np.ndarray:

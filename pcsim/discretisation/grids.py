@@ -18,6 +18,13 @@ def even_edges(steps: int) -> np.ndarray:
     return np.arange(steps + 1) / steps
 
 
+def simpson(nodes: int) -> np.ndarray:
+    """The weights of Simpson's rule, in sixths of a step."""
+    weights = np.where(np.arange(nodes) % 2, 4.0, 2.0)
+    weights[[0, -1]] = 1
+    return weights
+
+
 @compiled()
 def step_edges(first: float, last: float, steps: int, cuts: np.ndarray, shares: int) -> np.ndarray:
     """Even `steps`. If the interval has `cuts`, also `shares` over each short stretch that they leave here."""

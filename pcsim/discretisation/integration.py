@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim._kernels import WIDTH, cut, load, mix, padded_zeros, store
-from pcsim.discretisation.grids import collect
-from pcsim.model.tape import Tape, new_registers, run
+from pcsim._kernels import WIDTH, cut, load, mix, padded_zeros, paste, store
+from pcsim.discretisation.grids import collect, lay_out
+from pcsim.model.tape import SlopeTape, Tape, new_registers, run
 from pcsim.support.compiling import compiled
 
 NODE = (0, 1, 1, 2)  # of each stage, in half steps
@@ -14,16 +14,21 @@ WEIGHT = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 _UNDERFLOW = 1e-280  # near which a state that dies away loses its digits
 
 
-class Pace(NamedTuple):
-    """How fast a flow is, by roughly its Jacobian's spectral radius, in a form that ignores the states' units.
+class Attempt(NamedTuple):
+    """Where some steps lead, as `integrate` returns it, and how well they follow the flow.
 
     Attributes:
-        rate: the fastest along the way.
+        error: the largest, as a share of the way travelled.
+        rate: the fastest along the way: roughly the Jacobian's spectral radius, in a form that ignores the units.
         stride: the largest product of a step and the rate.
         total: the rate's integral over time.
         lively_rate, lively_stride, lively_total: the same for what oscillates, or is shaken by rough noise.
     """
 
+    state: np.ndarray
+    stages: np.ndarray
+    point: np.ndarray
+    error: float
     rate: float
     stride: float
     total: float
@@ -112,10 +117,25 @@ def sensitivities(
 
 
 @compiled()
-def pace(
+def latent_transition(after: np.ndarray, on_state: np.ndarray, on_given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The latents' transition matrix, and a root of their noise.
+
+    `after` (noise latent, given) and `on_given` (state, given) are slopes in [noise latents, draws].
+    """
+    first, size = len(after), len(after) + len(on_state)
+    lean, matrix = np.empty((size, after.shape[1])), np.zeros((size, size))
+    paste(lean, 0, 0, after)
+    paste(lean, first, 0, on_given)
+    paste(matrix, 0, 0, cut(lean, 0, 0, size, first))
+    paste(matrix, first, first, on_state.T)
+    return matrix, cut(lean, 0, first, size, lean.shape[1] - first)
+
+
+@compiled()
+def _pace(
     stages: np.ndarray, rows: np.ndarray, columns: np.ndarray, shaken: np.ndarray, edges: np.ndarray, duration: float
-) -> Pace:
-    """Rough noise drives the `shaken` states."""
+) -> tuple[float, ...]:
+    """The `Attempt` from its `rate` on. Rough noise drives the `shaken` states."""
     size = stages.shape[2] - len(rows)
     slopes, fastest, stride, total = np.zeros((size, size)), 0.0, 0.0, 0.0
     liveliest, lively_stride, lively_total = 0.0, 0.0, 0.0
@@ -133,11 +153,11 @@ def pace(
         fastest, stride, total = max(fastest, rate), max(stride, step * rate), total + step * rate
         liveliest, lively_stride = max(liveliest, lively), max(lively_stride, step * lively)
         lively_total += step * lively
-    return Pace(fastest, stride, total, liveliest, lively_stride, lively_total)
+    return fastest, stride, total, liveliest, lively_stride, lively_total
 
 
 @compiled(error_model="numpy")
-def doubling_error(
+def _doubling_error(
     rough: np.ndarray, state: np.ndarray, travel: np.ndarray, stages: np.ndarray, rows: np.ndarray,
     columns: np.ndarray, point: np.ndarray, edges: np.ndarray, duration: float,
 ) -> float:  # fmt: skip
@@ -155,3 +175,17 @@ def doubling_error(
         if not excess <= 0:
             error = max(error, excess / (15 * travel[i])) if excess < np.inf else np.inf
     return error
+
+
+@compiled()
+def follow(
+    flow: SlopeTape, rates: Tape | None, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray,
+    start: np.ndarray, end: np.ndarray, weights: np.ndarray, duration: float,
+) -> tuple:  # fmt: skip
+    """An `Attempt`, as a plain tuple, which is quicker to return. With no `rates` tape, the error is left at 0."""
+    along, size, error = lay_out(noises, edges, start, end), len(state), 0.0
+    last, travel, stages, point = integrate(flow.tape, size + len(flow.rows), state, along, weights, edges, duration)
+    if rates is not None:
+        rough = integrate(rates, size, state, along[::2].copy(), weights, edges[::2].copy(), duration)[0]
+        error = _doubling_error(rough, last, travel, stages, flow.rows, flow.columns, point, edges, duration)
+    return (last, stages, point, error, *_pace(stages, flow.rows, flow.columns, shaken, edges, duration))

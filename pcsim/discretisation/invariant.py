@@ -9,14 +9,14 @@ import numpy as np
 
 from pcsim._kernels import narrow
 from pcsim.data.trial import Trial
-from pcsim.discretisation.exponential import discretise, stationary_root
+from pcsim.discretisation.exponential import discretise, exponential, stationary_root
 from pcsim.discretisation.latents import Clock, Latents, NoiseSource, per_channel
 from pcsim.discretisation.steps import Steps
 from pcsim.model.noise import Bumps
 from pcsim.model.tape import Function
 from pcsim.support.rows import distinct_rows
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(14)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(14)  # over at most two bump widths, or four time constants
 
 
 class Affine(NamedTuple):
@@ -134,8 +134,6 @@ class InvariantSystem:
 
     def _bump_response(self, bumps: Bumps, into: np.ndarray, begin: float, length: float, count: int) -> np.ndarray:
         """(state, channel, bump): each bump integrated into the states, by Gauss-Legendre quadrature."""
-        from scipy.linalg import expm
-
         response = np.zeros((*into.shape, count))
         if not into.any():
             return response
@@ -143,7 +141,7 @@ class InvariantSystem:
         pieces = math.ceil(length * max(0.5 / bumps.width, np.abs(self.rates).max() * tick / 4))
         piece = length / pieces
         ago = piece * (_NODES + 1) / 2
-        flows = expm(self.state_matrix * tick * np.append(ago, piece)[:, None, None])
+        flows = exponential(self.state_matrix * tick * np.append(ago, piece)[:, None, None])
         weighted = np.moveaxis(flows[:-1] @ into, 0, -1) * (_WEIGHTS * piece * tick / 2)
         newest, since = bumps.newest(end), np.eye(len(into))
         for k in range(pieces):

@@ -56,6 +56,13 @@ class Clock:
         part.lengths[0] = 0
         return part
 
+    def onward(self, row: int, length: float) -> "Clock":
+        """That row, and a new one `length` ticks after it."""
+        onward = copy.copy(self)
+        onward.lengths = np.array([0.0, length])
+        onward.ticks = self.ticks[row] + onward.lengths
+        return onward
+
 
 class Latents:
     """Where each noise and state lies, and how the noises enter the equations.

@@ -7,14 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pcsim._kernels import add_scaled, narrow
-from pcsim.discretisation.grids import lay_out
-from pcsim.discretisation.integration import integrate, pace, sensitivities
+from pcsim._kernels import narrow
+from pcsim.discretisation.integration import Attempt, follow, latent_transition, sensitivities
 from pcsim.discretisation.segments import Segment, Segments, dense
 from pcsim.errors import NumericalError
-from pcsim.model.tape import SlopeTape
 from pcsim.support import limits
-from pcsim.support.compiling import compiled
 
 NO_STAGES = np.zeros((0, 4, 0))
 _FORGOTTEN = 1e-18  # of a noise's s.d.
@@ -87,22 +84,19 @@ class Route:
 
     def follow(self, given: np.ndarray, state: np.ndarray) -> Passage:
         if len(self.parts) == 1:
-            end, stages, rate = self._cross(self.parts[0], self._last, given, state)
-            return Passage(end, rate, [], stages)
+            attempt = self._cross(self.parts[0], self._last, given, state)
+            return Passage(attempt.state, attempt.rate, [], attempt.stages)
         latent, rate, departures, stages = given[: self.first], 0.0, [], NO_STAGES
         for part, span in zip(self.parts, self._spans):
             segment, own = self.segments.at(*part.segment), np.concatenate([latent, given[span]])
             departures.append((own, state))
-            state, stages, fastest = self._cross(part, segment, own, state)
-            latent, rate = segment.after @ own, max(rate, fastest)
+            attempt = self._cross(part, segment, own, state)
+            latent, state, stages, rate = segment.after @ own, attempt.state, attempt.stages, max(rate, attempt.rate)
         return Passage(state, rate, departures, stages)
 
-    def _cross(
-        self, part: Part, segment: Segment, given: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        _, _, start, end = self.interval
-        noises, shaken = segment.noises(given), self.segments.shaken
-        return follow(self._flow, state, noises, shaken, part.edges, start, end, self.weights, self.duration)[:3]
+    def _cross(self, part: Part, segment: Segment, given: np.ndarray, state: np.ndarray) -> Attempt:
+        noises, shaken, ends = segment.noises(given), self.segments.shaken, self.interval[2:]
+        return Attempt(*follow(self._flow, None, state, noises, shaken, part.edges, *ends, self.weights, self.duration))
 
     def slopes(self, passage: Passage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """How the last states (columns) lean on the first, on what is given, and on a steady unit of each noise."""
@@ -116,7 +110,7 @@ class Route:
         with np.errstate(all="ignore"):
             for part, departure in zip(self.parts[-2::-1], passage.departures[-2::-1]):
                 segment = self.segments.at(*part.segment)
-                own = self._part_slopes(part, segment, self._cross(part, segment, *departure)[1])
+                own = self._part_slopes(part, segment, self._cross(part, segment, *departure).stages)
                 on_given = own[1] @ on_state + segment.after_back @ on_given[:first]
                 on_state, held = own[0] @ on_state, held + own[2] @ on_state
                 blocks.append(on_given[first:])
@@ -134,7 +128,8 @@ class Route:
         self, part: Part, segment: Segment, stages: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         channels = self.latents.noise_channels
-        on_state, on_noise, held = _slopes(stages, *self._flow[1:], channels, segment.nodes, part.edges, self.duration)
+        on_state, on_noise = sensitivities(stages, *self._flow[1:], channels, segment.nodes, part.edges, self.duration)
+        held = np.add.reduce(on_noise.reshape(segment.nodes, channels, self.states))
         return on_state, segment.along_back.dot(on_noise), held
 
     def transition(self, on_state: np.ndarray, on_given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -145,9 +140,7 @@ class Route:
             passing = narrow(np.delete(on_given, lasting, 0).T.copy())
             after = np.hstack([dense(after[:, lasting]), np.zeros((first, self.states))])
             on_given = np.vstack([on_given[lasting], passing.T])
-        lean, matrix = np.concatenate([dense(after), on_given.T]), np.zeros((self.latents.size, self.latents.size))
-        matrix[:, :first], matrix[first:, first:] = lean[:, :first], on_state.T
-        return matrix, lean[:, first:].copy()
+        return latent_transition(dense(after), on_state, on_given.T.copy())
 
 
 def too_many_steps(begin: float, end: float) -> NumericalError:
@@ -156,28 +149,3 @@ def too_many_steps(begin: float, end: float) -> NumericalError:
         f"{limits.INTEGRATION_STEPS:,} integration steps. Start a new trial after a long gap, write the fastest "
         "states as causes, or make the roughest noise white."
     )
-
-
-@compiled()
-def _slopes(
-    stages: np.ndarray, rows: np.ndarray, columns: np.ndarray, noises: int, noise_nodes: int, edges: np.ndarray,
-    duration: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    """The `sensitivities`, and the slopes (noise, last) in a steady noise."""
-    on_state, on_noise = sensitivities(stages, rows, columns, noises, noise_nodes, edges, duration)
-    steady = np.zeros((noises, len(on_state)))
-    for row in range(len(on_noise)):
-        add_scaled(steady[row % noises], 1.0, on_noise[row])
-    return on_state, on_noise, steady
-
-
-@compiled()
-def follow(
-    flow: SlopeTape, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray, start: np.ndarray,
-    end: np.ndarray, weights: np.ndarray, duration: float,
-) -> tuple[np.ndarray, np.ndarray, float, float]:  # fmt: skip
-    """The last state, the stages, and the `rate` and `lively_total` of `Pace`."""
-    along = lay_out(noises, edges, start, end)
-    state, _, stages, _ = integrate(flow.tape, len(state) + len(flow.rows), state, along, weights, edges, duration)
-    paces = pace(stages, flow.rows, flow.columns, shaken, edges, duration)
-    return state, stages, paces.rate, paces.lively_total

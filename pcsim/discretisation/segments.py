@@ -8,16 +8,17 @@ from scipy import sparse
 
 from pcsim._kernels import narrow
 from pcsim.discretisation.exponential import discretise
+from pcsim.discretisation.grids import simpson
 from pcsim.discretisation.latents import Latents, per_channel
 from pcsim.model.noise import Bumps, Chain
 
 _USUAL_STEPS = 4, 128  # noise is drawn at every fourth integration step, within these bounds or as smoothness needs
 PART_STEPS = 4 * _USUAL_STEPS[1]  # of integration, in one part of a long interval
 _MOST_STEPS = 512  # a chain's maps cost the cube of this
-_MOST_VALUES = 40_000_000
+_MOST_VALUES = 40_000_000  # in one segment's maps, which bounds their memory
 _MOST_BUMPS = 2000  # that pass in one segment
 _SPARSE_FROM = 40_000  # entries; below it a dense product is quicker
-_RECALLED_NODES = 129
+_RECALLED_NODES = 129  # of a chain's maps that are kept; their memory grows with its square
 
 
 def compact(matrix: np.ndarray) -> np.ndarray:
@@ -26,7 +27,7 @@ def compact(matrix: np.ndarray) -> np.ndarray:
 
 
 def dense(matrix: np.ndarray) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    return np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix.toarray(order="C")
 
 
 class Segment:
@@ -110,10 +111,7 @@ class Segments:
             if isinstance(form, Bumps):
                 maps = _bump_maps(form, phases[k] * form.spacing, length, nodes if drives else 2)
             elif isinstance(form, Chain):
-                count = nodes if drives else 2
-                make = _recalled_chain_maps if count <= _RECALLED_NODES else chain_maps
-                drift, diffusion = (tuple(map(tuple, matrix.tolist())) for matrix in form)
-                maps = make(drift, diffusion, duration, count)
+                maps = chain_maps(form, duration, nodes if drives else 2)
             else:
                 maps = np.tile([1.0, 0.0], (nodes, 1)), np.eye(1, 2, int(arrives))
             for side, part in ((old, slice(None, form.size)), (new, slice(form.size, None))):
@@ -126,8 +124,7 @@ class Segments:
                 after[source.span] = per_channel(np.eye(source.channels), ends)
                 side.append((along.reshape(nodes * latents.noise_channels, along.shape[2]), after))
         # White noise as independent values at the nodes, each with the variance that Simpson's rule implies.
-        weights = np.where(np.arange(nodes) % 2, 4.0, 2.0) * duration / (6 * steps)
-        weights[[0, -1]] /= 2
+        weights = simpson(nodes) * duration / (6 * steps)
         blocks, columns = [along for along, _ in old + new], nodes * latents.white.shape[1]
         after = np.hstack([after for _, after in old + new] + [np.zeros((first, columns))])
         if nodes * latents.noise_channels * after.shape[1] <= _SPARSE_FROM:
@@ -146,8 +143,14 @@ def _bump_maps(bumps: Bumps, begin: float, length: float, nodes: int) -> tuple[n
     return np.roll(heights, -fresh, 1), np.roll(np.eye(bumps.size, fresh + bumps.size), -fresh, 1)
 
 
-def chain_maps(drift: tuple, diffusion: tuple, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def chain_maps(chain: Chain, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """The same for a chain, exactly, with as few draws as there are values."""
+    drift, diffusion = (tuple(map(tuple, matrix.tolist())) for matrix in chain)
+    return (_chain_maps if nodes <= _RECALLED_NODES else _chain_maps.__wrapped__)(drift, diffusion, duration, nodes)
+
+
+@lru_cache(64)  # learning makes many systems that differ only in their weights
+def _chain_maps(drift: tuple, diffusion: tuple, duration: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     size = len(drift)
     step, spread, _, _ = discretise(np.array(drift), np.array(diffusion), np.zeros((size, 0)), duration / (nodes - 1))
     now, heads = np.eye(size, size * nodes), np.zeros((nodes, size * nodes))
@@ -159,6 +162,3 @@ def chain_maps(drift: tuple, diffusion: tuple, duration: float, nodes: int) -> t
     both = np.vstack([now, heads[1:-1]])
     both = np.hstack([both[:, :size], narrow(both[:, size:].copy())])
     return np.vstack([np.eye(1, both.shape[1]), both[size:], both[:1]]), both[:size]
-
-
-_recalled_chain_maps = lru_cache(64)(chain_maps)  # learning makes many systems that differ only in their weights

@@ -7,22 +7,21 @@ its own error allows, so that neither chaos nor one hard moment sets the steps o
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.discretisation.grids import even_edges, halved, lay_out, step_edges
-from pcsim.discretisation.integration import Pace, doubling_error, integrate, pace
+from pcsim.discretisation.grids import even_edges, halved, step_edges
+from pcsim.discretisation.integration import Attempt, follow
 from pcsim.discretisation.latents import Latents
-from pcsim.discretisation.routes import NO_STAGES, Interval, Part, Passage, Route, follow, too_many_steps
+from pcsim.discretisation.routes import NO_STAGES, Interval, Part, Passage, Route, too_many_steps
 from pcsim.discretisation.segments import PART_STEPS, Segment, Segments
 from pcsim.errors import NumericalError
 from pcsim.model.switches import Switches
-from pcsim.model.tape import Function, SlopeTape, Tape
+from pcsim.model.tape import Function, SlopeTape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
 
-_WHOLE_STEPS = 2048
+_WHOLE_STEPS = 2048  # the most for an interval in one part, whose stages are all held in memory
 _NEARLY = 30  # tolerances within which the most steps of a whole interval will do, as at a kink
 _STABLE = 1.0  # a step times a rate of decay, at which the steps of twice that length are still stable
 _CUT_STEPS = 64  # the fewest where rough noise meets a switch, so that it is drawn finely about it
@@ -34,16 +33,6 @@ _SHORTEST = 2.0**-36  # of an interval, the part whose steps can still be told a
 _ROOMY = 0.45  # the strain below which steps twice as long should do
 _DRAWN_STEPS, _MOST_DRAWN_STEPS = 32, 2**15  # under one draw of a part's noise
 _DRAWN_TOLERANCE = 1e-4  # far below the spread of the draws
-
-
-class Attempt(NamedTuple):
-    """Where some steps lead. `error` is a share of the way travelled, and `point` the flow's last arguments."""
-
-    state: np.ndarray
-    stages: np.ndarray
-    point: np.ndarray
-    error: float
-    pace: Pace
 
 
 class Stepper:
@@ -68,7 +57,7 @@ class Stepper:
         for part, given, attempt, after in self._march(latent, interval, at_least):
             parts.append(part)
             departures.append((given, latent[self._first :]))
-            latent, stages, rate = after, attempt.stages, max(rate, attempt.pace.rate)
+            latent, stages, rate = after, attempt.stages, max(rate, attempt.rate)
         passage = Passage(latent[self._first :], rate, departures, stages)
         return Route(self.segments, self.weights, interval, parts), passage, latent
 
@@ -108,7 +97,7 @@ class Stepper:
                 if random is not None and strain <= 1:
                     if substeps < _DRAWN_STEPS:
                         part, segment, given = self._part(*where, substeps := _DRAWN_STEPS, latent)
-                    strain = max(strain, self._noise_strain(part, segment, given, state, interval, whole, attempt.pace))
+                    strain = max(strain, self._noise_strain(part, segment, given, state, interval, whole, attempt))
                 if strain <= 1 or substeps >= (_WHOLE_STEPS if whole else min(PART_STEPS, 4 * segments.most_steps)):
                     break
                 substeps *= 2
@@ -146,27 +135,29 @@ class Stepper:
         return Part(key, edges, substeps), segment, given
 
     def _attempt(
-        self, flow: SlopeTape, state: np.ndarray, noises: np.ndarray, edges: np.ndarray, interval: Interval
-    ) -> Attempt:
+        self, flow: SlopeTape, state: np.ndarray, noises: np.ndarray, edges: np.ndarray, interval: Interval,
+        checked: bool = True,
+    ) -> Attempt:  # fmt: skip
         _, length, start, end = interval
-        rates, shaken, duration = self.dynamics.flow.tape, self.segments.shaken, length * self.latents.tick
-        return Attempt._make(_attempt(flow, rates, state, noises, shaken, edges, start, end, self.weights, duration))
+        rates, shaken = self.dynamics.flow.tape if checked else None, self.segments.shaken
+        duration = length * self.latents.tick
+        return Attempt._make(follow(flow, rates, state, noises, shaken, edges, start, end, self.weights, duration))
 
     def _strain(self, attempt: Attempt, part: Part, interval: Interval, whole: bool, drawn: bool = False) -> float:
         """How many times too long the steps are. Noise that is to be `drawn` swamps a small error at a cut."""
         (_, ticks, noise_steps, _), edges, substeps = part
         if attempt.error == math.inf:
             return math.inf
-        paces, step = attempt.pace, ticks / substeps / min(interval.length, self._usual)
-        speed = paces.stride / self._step
+        step = ticks / substeps / min(interval.length, self._usual)
+        speed = attempt.stride / self._step
         if substeps >= PART_STEPS:  # any other mode that such steps cannot follow closely has died away by the end
-            speed = max(paces.lively_stride / self._step, min(speed, paces.stride / _STABLE))
+            speed = max(attempt.lively_stride / self._step, min(speed, attempt.stride / _STABLE))
         if self.segments.rough:
-            speed = max(speed, paces.lively_rate * ticks * self.latents.tick / noise_steps / self._noise_step)
+            speed = max(speed, attempt.lively_rate * ticks * self.latents.tick / noise_steps / self._noise_step)
         nearly = substeps >= _WHOLE_STEPS or (drawn and len(edges) > substeps + 1)
         error = (attempt.error / self.tolerance / (_NEARLY if nearly else 1)) ** 0.25
         if step <= _SINGULAR_STEP:
-            return max(paces.total / substeps / _STABLE, min(max(speed, error), 1.0))
+            return max(attempt.total / substeps / _STABLE, min(max(speed, error), 1.0))
         if step <= _JUMPY_STEP and self.dynamics.jumps_with_states and (substeps >= _WHOLE_STEPS or not whole):
             error = min(error, 0.0 if 2 * step <= _JUMPY_STEP else 1.0)
         return max(speed, error)
@@ -182,9 +173,9 @@ class Stepper:
 
     def _noise_strain(
         self, part: Part, segment: Segment, given: np.ndarray, state: np.ndarray, interval: Interval, whole: bool,
-        quiet: Pace,
+        quiet: Attempt,
     ) -> float:  # fmt: skip
-        """The same for the steps on which fresh noise is to be drawn. `quiet` is the pace without it."""
+        """The same for the steps on which fresh noise is to be drawn. `quiet` is their attempt without it."""
         ticks, edges, cut = part.segment[1], part.edges, len(part.edges) > part.substeps + 1
         if whole and cut and segment.draws and part.substeps < PART_STEPS:
             # A switch may gate the noise, so that is drawn as finely as even steps would have to be.
@@ -198,8 +189,7 @@ class Stepper:
         self._pilot.standard_normal(out=given[self._first :])
         if whole and not cut and quiet.rate * duration < _STABLE * segment.steps:
             edges = even_edges(segment.steps)
-        noises, shaken = segment.noises(given), self.segments.shaken
-        total = follow(self._slopes, state, noises, shaken, edges, *interval[2:], self.weights, duration)[3]
+        total = self._attempt(self._slopes, state, segment.noises(given), edges, interval, False).lively_total
         jumpy = _JUMPY_NOISE_STEPS * ticks / self._usual * self.dynamics.jumps_with_states
         return max(total / self._noise_step, jumpy) / segment.steps
 
@@ -212,7 +202,7 @@ class Stepper:
             edges = halved(edges)
         while (attempt := self._attempt(flow, state, noises, edges, interval)).error > _DRAWN_TOLERANCE:
             step = (edges[-1] - edges[0]) * max(interval.length / self._usual, 1) / len(edges)
-            stable = attempt.pace.stride <= _STABLE and attempt.error < math.inf
+            stable = attempt.stride <= _STABLE and attempt.error < math.inf
             if self.dynamics.jumps_with_states and step <= _JUMPY_STEP and stable:
                 break
             if len(edges) > _MOST_DRAWN_STEPS:
@@ -249,15 +239,3 @@ def _power_of_two(value: float) -> float:
 def _paired_edges(first: float, last: float, substeps: int, cuts: np.ndarray) -> np.ndarray:
     """Every other one ends a rough step. Stretches between cuts share half as many steps again."""
     return halved(step_edges(first, last, substeps // 2, cuts, max(1, substeps // 4 // (1 + len(cuts)))))
-
-
-@compiled()
-def _attempt(
-    flow: SlopeTape, rates: Tape, state: np.ndarray, noises: np.ndarray, shaken: np.ndarray, edges: np.ndarray,
-    start: np.ndarray, end: np.ndarray, weights: np.ndarray, duration: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, Pace]:  # fmt: skip
-    along, size = lay_out(noises, edges, start, end), len(state)
-    last, travel, stages, point = integrate(flow.tape, size + len(flow.rows), state, along, weights, edges, duration)
-    rough = integrate(rates, size, state, along[::2].copy(), weights, edges[::2].copy(), duration)[0]
-    error = doubling_error(rough, last, travel, stages, flow.rows, flow.columns, point, edges, duration)
-    return last, stages, point, error, pace(stages, flow.rows, flow.columns, shaken, edges, duration)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLOCK_BYTES = 100_000_000
+_BLOCK_BYTES = 100_000_000  # bounds the memory of a long record
 
 
 class Steps(NamedTuple):

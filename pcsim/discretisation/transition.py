@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pcsim._kernels import add_scaled, cut, dot, paste
-from pcsim.discretisation.grids import even_edges, lay_out, step_edges
-from pcsim.discretisation.integration import integrate, sensitivities
+from pcsim._kernels import cut, dot, product
+from pcsim.discretisation.grids import lay_out, simpson, step_edges
+from pcsim.discretisation.integration import integrate, latent_transition, sensitivities
 from pcsim.discretisation.latents import Clock
 from pcsim.discretisation.routes import too_many_steps
 from pcsim.discretisation.segments import PART_STEPS, dense
@@ -26,8 +26,8 @@ from pcsim.support.rows import distinct_rows
 # and the likelihood with it.
 _GAP_TICKS, _PIECE_TICKS = 16, 2
 _STRETCH_STEPS = 32  # between two cuts, enough for the pulse or wave itself
-_WORTH_FOLDING = 3000  # samples times nodes
-_KEPT_MODELS, _KEPT_VALUES = 12, 1_000_000
+_WORTH_FOLDING = 3000  # samples times nodes, which repay folding the weights into the tape
+_KEPT_MODELS, _KEPT_VALUES = 12, 1_000_000  # for each clock, and in each: about 100 MB in all
 _KEPT: WeakKeyDictionary[Clock, dict[tuple, list]] = WeakKeyDictionary()
 _KEPT_CUTS: WeakKeyDictionary[Clock, tuple[tuple, tuple[np.ndarray, np.ndarray]]] = WeakKeyDictionary()
 
@@ -38,9 +38,8 @@ class Crossing(NamedTuple):
     Attributes:
         rates, slopes: the flow, alone and with its Jacobian. The first may have its `weights` folded in.
         substeps: steps per tick.
-        even: the steps' edges, if it is one piece with no cuts.
         along, after: as in `Segment`, for one piece.
-        held: the latents of white causes, which last until the final piece has ended.
+        between: `after` for every piece but the last, since white causes are held until that has ended.
         modes: (driving noise channel, column of `along`), the part of each that moves the states most.
         shares: (mode,), the variance that a channel gives the states within a piece, over its mode's.
         start_sd: (state,).
@@ -53,11 +52,10 @@ class Crossing(NamedTuple):
     steps: int
     substeps: int
     duration: float
-    even: np.ndarray
     noise_nodes: int
     along: np.ndarray
     after: np.ndarray
-    held: np.ndarray
+    between: np.ndarray
     modes: np.ndarray
     shares: np.ndarray
     start_sd: np.ndarray
@@ -70,19 +68,19 @@ def crossing(system: VaryingSystem, length: float, substeps: int) -> Crossing:
     pieces = max(math.ceil(length / _PIECE_TICKS) * (length > _GAP_TICKS), math.ceil(steps / most)) if steps else 0
     if pieces > 1:
         steps = 4 * math.ceil(steps / pieces / 4)
-    along, after, count = np.zeros((latents.noise_channels, 0)), np.zeros((latents.states.start, 0)), 1
+    along, count = np.zeros((latents.noise_channels, 0)), 1
+    after = between = np.zeros((latents.states.start, 0))
     if pieces:
-        segment = segments.at((), length / pieces, segments.steps(length / pieces, steps), True)
-        along, after, count = *map(np.ascontiguousarray, map(dense, (segment.along, segment.after))), segment.nodes
+        key = (), length / pieces, segments.steps(length / pieces, steps)
+        last, other = segments.at(*key, True), segments.at(*key, pieces == 1)
+        along, after, between, count = dense(last.along), dense(last.after), dense(other.after), last.nodes
     nodes = along.reshape(count, latents.noise_channels, along.shape[1])
-    simpson = np.where(np.arange(len(nodes)) % 2, 4.0, 2.0)
-    simpson[0] = 1
     driving = nodes.any((0, 2))
     # A Brownian path's first principal component, which holds 8/π² of its variance.
-    modes = np.einsum("n,ncs->cs", simpson * np.cos(np.linspace(0, np.pi / 2, len(nodes))), nodes[:, driving])
+    modes = np.einsum("n,ncs->cs", simpson(count) * np.cos(np.linspace(0, np.pi / 2, count)), nodes[:, driving])
     shares = np.where((latents.white[driving] != 0).any(1), np.pi**2 / 8, 1.0)
     start_sd = latents.given_start()[1].diagonal()[latents.states].copy()
-    parts = even_edges(steps or 1), count, along, after, latents.held, np.ascontiguousarray(modes), shares, start_sd
+    parts = count, along, after, between, np.ascontiguousarray(modes), shares, start_sd
     return Crossing(flow.tape, flow.slopes, system.weights, pieces, steps, substeps, length * latents.tick, *parts)
 
 
@@ -132,27 +130,17 @@ def _recalled(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tu
 
 
 @compiled()
-def piece_of(way: Crossing, piece: int, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A piece's edges, and its `after`."""
+def piece_of(
+    way: Crossing, piece: int, cuts: np.ndarray, given: np.ndarray, begin: np.ndarray, end: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A piece's edges, its `after`, and [noises, inputs, time] at its nodes, `given` [noise latents, any draws]."""
     shares = min(way.substeps, max(_STRETCH_STEPS, way.steps * way.pieces // (1 + len(cuts))))
-    edges, after = step_edges(piece / way.pieces, (piece + 1) / way.pieces, way.steps, cuts, shares), way.after.copy()
-    if piece < way.pieces - 1:
-        for i in way.held:
-            for j in range(after.shape[1]):
-                after[i, j] = i == j
-    return edges, after
-
-
-@compiled()
-def path_of(
-    along: np.ndarray, noise_nodes: int, edges: np.ndarray, given: np.ndarray, begin: np.ndarray, end: np.ndarray
-) -> np.ndarray:
-    """[noises, inputs, time] at each node of a piece, `given` the noises' latents and any draws."""
-    noises = np.empty((noise_nodes, len(along) // noise_nodes))
-    for node in range(noise_nodes):
+    edges = step_edges(piece / way.pieces, (piece + 1) / way.pieces, way.steps, cuts, shares)
+    noises = np.empty((way.noise_nodes, len(way.along) // way.noise_nodes))
+    for node in range(way.noise_nodes):
         for i in range(noises.shape[1]):
-            noises[node, i] = dot(given, along[node * noises.shape[1] + i])
-    return lay_out(noises, edges, begin, end)
+            noises[node, i] = dot(given, way.along[node * noises.shape[1] + i])
+    return edges, way.after if piece == way.pieces - 1 else way.between, lay_out(noises, edges, begin, end)
 
 
 @compiled(error_model="numpy")
@@ -160,21 +148,14 @@ def cross(
     way: Crossing, edges: np.ndarray, after: np.ndarray, mean: np.ndarray, path: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where the latents `mean` end along their `path` over a piece, and the slopes of that in them and in the draws."""
-    size, chains, flow = len(mean), len(after), way.slopes
-    states, noises = size - chains, len(way.along) // way.noise_nodes
+    chains, flow, noises = len(after), way.slopes, len(way.along) // way.noise_nodes
     state, _, stages, _ = integrate(
-        flow.tape, states + len(flow.rows), mean[chains:].copy(), path, way.weights, edges, way.duration
+        flow.tape, len(mean) - chains + len(flow.rows), mean[chains:].copy(), path, way.weights, edges, way.duration
     )
     on_state, on_noise = sensitivities(stages, flow.rows, flow.columns, noises, way.noise_nodes, edges, way.duration)
-    prior, lean = np.empty(size), np.zeros((size, after.shape[1]))
-    paste(lean, 0, 0, after)
-    for i in range(size):
+    prior = np.empty(len(mean))
+    for i in range(len(mean)):
         prior[i] = dot(mean[:chains], after[i]) if i < chains else state[i - chains]
-    for row in range(len(way.along)):
-        for i in range(states):
-            if on_noise[row, i] != 0:
-                add_scaled(lean[chains + i], on_noise[row, i], way.along[row])
-    matrix = np.zeros((size, size))
-    paste(matrix, 0, 0, cut(lean, 0, 0, size, chains))
-    paste(matrix, chains, chains, on_state.T)
-    return prior, matrix, cut(lean, 0, chains, size, lean.shape[1] - chains)
+    on_given = product(cut(on_noise.T, 0, 0, len(state), len(on_noise)), way.along)
+    matrix, noise = latent_transition(after, on_state, on_given)
+    return prior, matrix, noise

@@ -12,9 +12,9 @@ from scipy.special import fdtrc
 
 from pcsim import policy
 from pcsim.discretisation.latents import Latents
+from pcsim.discretisation.world import fixed_step_trial
 from pcsim.errors import NumericalError
 from pcsim.estimation.anchors import Anchor
-from pcsim.estimation.dreaming import dream
 from pcsim.estimation.objective import FLAT, Objective, Optimum, Tilt
 from pcsim.estimation.score import Score
 from pcsim.estimation.scoring import maximise
@@ -90,7 +90,9 @@ def _resampled(optimum: Optimum, seed: int) -> Score:
     likelihood, options, steps = optimum.objective.likelihood, optimum.objective.options, optimum.objective.steps
     model, random = likelihood.model(optimum.vector, options), np.random.default_rng([STREAM, seed])
     trials = [
-        dream(Latents(model, clock.tick, options.order), trial, clock, place, max(2 * options.substeps, 8), random)[0]
+        fixed_step_trial(
+            Latents(model, clock.tick, options.order), trial, clock, place, max(2 * options.substeps, 8), random
+        )[0]
         for trial, clock, place in zip(likelihood.trials, likelihood.clocks, options.places)
     ]
     known = replace(options, anchors=tuple(Anchor(0.0, place) for place in options.places))

@@ -9,9 +9,9 @@ import numpy as np
 
 from pcsim import policy
 from pcsim.discretisation.latents import Latents
+from pcsim.discretisation.world import fixed_step_trial
 from pcsim.errors import NumericalError
 from pcsim.estimation.bootstrap import STREAM
-from pcsim.estimation.dreaming import dream
 from pcsim.estimation.likelihood import Likelihood
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge, maximise
@@ -93,7 +93,7 @@ def _loosened(likelihood: Likelihood, options: policy.Options, vector: np.ndarra
         clock, random = likelihood.clocks[0], np.random.default_rng(STREAM)
         latents = Latents(likelihood.model(vector, options), clock.tick, options.order)
         with suppress(NumericalError):
-            roamed = dream(latents, trials[0], clock, options.places[0], 8, random)[1].std(0)
+            roamed = fixed_step_trial(latents, trials[0], clock, options.places[0], 8, random)[1].std(0)
     for state in unknowns.model.having("state"):
         spread = 0 if state.start_sd is None else state.start_sd
         spread = np.maximum(spread, roamed[unknowns.model.dynamics.states[state.name]])

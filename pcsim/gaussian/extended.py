@@ -8,7 +8,7 @@ from pcsim._kernels import add_scaled, dot, paste, product
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.routes import Interval
-from pcsim.discretisation.transition import Crossing, cross, crossings, cuts_of, path_of, piece_of
+from pcsim.discretisation.transition import Crossing, cross, crossings, cuts_of, piece_of
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.innovations import Carried, Innovations, Start, first_sample
@@ -76,8 +76,7 @@ def carry(
     if not way.pieces:
         return mean.copy(), root, flat
     for piece in range(way.pieces):
-        edges, after = piece_of(way, piece, cuts) if way.pieces > 1 or len(cuts) else (way.even, way.after)
-        path = path_of(way.along, way.noise_nodes, edges, mean[: len(way.after)], begin, end)
+        edges, after, path = piece_of(way, piece, cuts, mean[: len(way.after)], begin, end)
         prior, matrix, noise = cross(way, edges, after, mean, path)
         if second_order:
             drift, root = bend(way, edges, mean, root, path, prior, matrix, noise)

@@ -13,7 +13,7 @@ from pcsim.discretisation.transition import Crossing
 from pcsim.support.compiling import compiled
 
 _REACH = 3**0.5  # s.d., at which three points match a Gaussian's fourth moment
-HALVINGS = 12
+HALVINGS = 12  # of a reach that leaves the equations' domain, before its direction is given up
 # An error that noise does not renew is bent the same way at many samples, so its scatter adds up faster than
 # independent noise would. It counts up to `_LASTING` times where noise gives under `_RENEWED` of the variance.
 _LASTING, _RENEWED = 16.0, 0.02
@@ -77,7 +77,7 @@ def bend(
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """The shift of the latents' mean from `prior`, and their root, after a piece of an interval.
 
-    `mean` and `root` are the belief before it, and the rest is what `path_of` and `cross` make of that.
+    `mean` and `root` are the belief before it, and the rest is what `piece_of` and `cross` make of that.
     """
     size, chains, draws = len(mean), len(way.after), noise.shape[1]
     states, shocks = size - chains, size + draws

@@ -16,7 +16,7 @@ from pcsim.support.compiling import compiled
 _POINTS = np.linspace(-4.2, 4.2, 15)
 _CHANCES = np.exp(-(_POINTS**2) / 2) / np.exp(-(_POINTS**2) / 2).sum()
 _POINTS /= np.sqrt(_CHANCES @ _POINTS**2)
-_ROUNDS = 200
+_ROUNDS = 200  # of Gauss-Newton, so that a search that creeps still ends
 # Squared posterior s.d. left to the mode: enough, enough if rounding stops the descent, and the most allowed.
 _SETTLED, _STALLED, _ALLOWED = 1e-22, 1e-16, 1e-13
 _MEMORY, _LONGEST = 6, 30.0  # a step need only beat the worst of this many energies; and its greatest stretch

@@ -98,9 +98,8 @@ def _linear(problem: Problem, lookahead: int) -> Moments:
             matrices.append((move.matrix, move.noise, slope, report))
             constants.append((move.mean - move.matrix @ probe, trial.observed[row] - sensed, baseline))
         offset, target, baseline = map(np.array, zip(*constants))
-        return stacked_steps(matrices, system.latents.observation.root, target)._replace(
-            offset=offset, baseline=baseline
-        )
+        sensor = system.latents.observation.root
+        return stacked_steps(matrices, sensor, target)._replace(offset=offset, baseline=baseline)
 
     width = len(dynamics.readout.outputs)
     breaks = (1 + np.flatnonzero(under[1:] != under[:-1])).tolist()

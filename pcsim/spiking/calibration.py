@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim import simulation
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.varying import VaryingSystem
+from pcsim.discretisation.world import World
 from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.spiking.code import Pools
@@ -61,13 +61,13 @@ def imagined(model: Model, trials: Sequence[Trial]) -> list[Trial]:
     runs: list[Trial] = []
     while len(runs) < _RUNS and sum(map(len, runs)) < _SAMPLES:
         trial, random = kinds[len(runs) % len(kinds)], np.random.default_rng((len(runs), 2**40))
-        clock, blank = Clock(trial.time), replace(trial, observed=np.zeros(trial.observed.shape))
+        clock = Clock(trial.time)
         latents = Latents(model, clock.tick, order=None)
         if VaryingSystem(latents).start(latents.drives(trial)[0][0])[2].any():
             raise ModelError(
                 "calibrate: a state's start is diffuse, so the model does not say how large it is. "
                 'Give its start_sd, or use calibrate="recording".'
             )
-        sensed = simulation.draw(latents, blank, clock, random)[1]
+        sensed = World(latents, trial, clock, random).run()[1]
         runs.append(replace(trial, observed=np.where(np.isnan(trial.observed), np.nan, sensed)))
     return runs

@@ -5,6 +5,9 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import pcsim
+from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.world import World
 
 
 def matern(*coefficients):
@@ -80,3 +83,38 @@ def test_a_seed_fixes_the_draw_and_the_global_random_state_is_untouched():
 def test_failure_names_the_variable_and_time(flow, message):
     with pytest.raises(pcsim.NumericalError, match=message):
         pcsim.simulate(one_state(flow, start=1, start_sd=0), 300)
+
+
+def world(flow, time, inputs, hold=False, **state):
+    model = one_state("0", noise=0.5, start_sd=1, **state).to_dict()
+    model["variables"] |= {"u": {"columns": ["u"], "hold": hold}, "v": {"noise": 0.3}}
+    model = pcsim.Model(**model | {"equations": f"dx/dt = {flow}\nv = 0\ny = x + u"})
+    trial = Trial(time, np.zeros((len(time), 1)), inputs, np.zeros(len(time)))
+    return World(Latents(model, 1.0, None), trial, Clock(time), np.random.default_rng(1), np.random.default_rng(2))
+
+
+@pytest.mark.parametrize("flow", ["u + v - x + t / 9", "u + v - x^3 + sin(t)"], ids=["exact steps", "integrated"])
+@pytest.mark.parametrize(
+    ("state", "time"),
+    [({}, [0, 1, 2, 2.5, 3.5, 7, 8]), ({"smoothness": 1.0}, range(7)), ({"hold": True}, range(7))],
+    ids=["uneven", "smooth", "held"],
+)
+def test_a_world_takes_the_same_path_by_steps_and_by_blocks(flow, state, time):
+    time, inputs = np.array(time, float), np.random.default_rng(0).standard_normal((7, 1))
+    whole, parted = world(flow, time, inputs, **state).run(), world(flow, time, inputs, **state)
+    stepped = world(flow, time[:2], inputs[:2], **state)
+    by_steps = [stepped.run(), *map(stepped.step, np.diff(time[1:]), inputs[2:])]
+    for parts in (by_steps, [parted.run(3), parted.run(1), parted.run()]):
+        for expected, found in zip(whole, zip(*parts)):
+            assert np.vstack(found) == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_world_can_be_steered_by_its_own_samples():
+    """Left alone, x would grow 10^8 times."""
+    unstable = world("0.2 * x + u", np.zeros(1), np.zeros((1, 1)), hold=True)
+    (hidden,), (sample,) = unstable.run()
+    action = np.zeros(1)
+    for _ in range(100):
+        action = -0.4 * (sample - action)
+        hidden, sample = unstable.step(1.0, action)
+    assert abs(hidden[0]) < 10

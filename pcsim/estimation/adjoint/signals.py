@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import rfft, rfftfreq
-from scipy.linalg import expm
 from scipy.ndimage import binary_dilation
 
+from pcsim.discretisation.exponential import exponential
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import NoiseSource
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum
@@ -156,6 +156,6 @@ def _tilt(source: NoiseSource, frequency: np.ndarray, tick: float, sampled: bool
         drift = chain.drift * tick / stretch
         if not sampled:
             return np.log((np.abs(np.linalg.solve(angle * eye - drift, chain.diffusion)[:, 0, 0]) ** 2) / stretch)
-        return np.log(2 * np.linalg.inv(eye - expm(drift) * np.exp(-angle))[:, 0, 0].real - 1 + floor + 1e-9)
+        return np.log(2 * np.linalg.inv(eye - exponential(drift) * np.exp(-angle))[:, 0, 0].real - 1 + floor + 1e-9)
 
     return (log_power(math.exp(1e-3)) - log_power(math.exp(-1e-3))) / 4e-3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.reference.particles.filtering import JITTERS, Belief, ParticleFilter
+from pcsim.reference.particles.filtering import JITTERS, ParticleBelief, ParticleFilter
 from pcsim.reference.particles.smoothing import Link
 from pcsim.reference.particles.summary import Row, Values, moments, summarise
 from pcsim.reference.particles.tempering import picks
@@ -14,7 +14,7 @@ from pcsim.reference.particles.tempering import picks
 MEMORY = 0.8  # of the running errors, per sample
 _BEHIND = 8.0  # nats over the last few samples, by which a run has lost the data
 _MOST_LEAVING = 0.01  # the share of a forecast's particles that may diverge or leave the equations' domain
-_FEWEST_SMOOTHED = 600
+_FEWEST_SMOOTHED = 600  # points carried back; a long look-ahead takes fewer, since each costs every link
 
 
 class State(NamedTuple):
@@ -29,7 +29,7 @@ class State(NamedTuple):
     """
 
     row: int = -1
-    belief: Belief | None = None
+    belief: ParticleBelief | None = None
     links: tuple[list[Link], ...] = ()
     evidence: np.ndarray = np.zeros(len(JITTERS))
     standing: np.ndarray = np.zeros(len(JITTERS))

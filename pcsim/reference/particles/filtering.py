@@ -11,19 +11,19 @@ from pcsim.discretisation.latents import Clock
 from pcsim.model.model import Model
 from pcsim.model.noise import Held
 from pcsim.reference.particles.cells import Cloud, cloud_of, jitter_cell
-from pcsim.reference.particles.sensors import Sample, Sensors
+from pcsim.reference.particles.sensors import SampleLikelihood, Sensors
 from pcsim.reference.particles.space import Space
 from pcsim.reference.particles.tempering import Swarm, Travel, normals, picks, resample, temper, widened
-from pcsim.reference.particles.transition import Stretch, Transition, tape_operations
+from pcsim.reference.particles.transition import ParticleSegment, ParticleTransition, tape_operations
 
 # Each independent run scales its jitter by one of these, so that any bias from it shows as disagreement.
 JITTERS = (0.5, 0.7, 1.0, 1.4)
-_PROBES = 40
+_PROBES = 40  # particles that try out the noise's grid for all the rest
 _MOST_OPERATIONS = 1e9  # at effort 1, for one run's tempering of one sample
 _MOST_LOST = 0.9  # of the particles, past which the model itself has diverged or left its domain
 
 
-class Run(NamedTuple):
+class ParticleRun(NamedTuple):
     """One run at a sample.
 
     Attributes:
@@ -38,10 +38,10 @@ class Run(NamedTuple):
     lost: float
 
 
-class Belief(NamedTuple):
-    """All the runs at a sample, and what they share, as `Sample.learnt`."""
+class ParticleBelief(NamedTuple):
+    """All the runs at a sample, and what they share, as `SampleLikelihood.learnt`."""
 
-    runs: list[Run]
+    runs: list[ParticleRun]
     learnt: np.ndarray
 
 
@@ -50,7 +50,7 @@ class Regime:
 
     def __init__(self, model: Model, tick: float, effort: float) -> None:
         self.space = Space(model, tick, finest=effort > 1)
-        self.sensors, self.transition = Sensors(self.space), Transition(self.space, effort)
+        self.sensors, self.transition = Sensors(self.space), ParticleTransition(self.space, effort)
 
 
 class ParticleFilter:
@@ -90,23 +90,23 @@ class ParticleFilter:
     def operations(self) -> float:
         return self._weighing + sum(transition.operations for transition in self._transitions)
 
-    def advance(self, before: Belief | None, row: int, count: int) -> Belief:
+    def advance(self, before: ParticleBelief | None, row: int, count: int) -> ParticleBelief:
         """The belief at `row`, with `count` particles in each run."""
         regime, space = self.under[row], self.space
         before = None if space.memoryless else before
         duration = self.clock.lengths[row] * self.clock.tick
         learnt = before.learnt if before else np.zeros((len(regime.sensors.rows),) * 2)
-        sample = Sample(regime.sensors, learnt, duration, self.trial.observed[row], self.drives[row])
+        sample = SampleLikelihood(regime.sensors, learnt, duration, self.trial.observed[row], self.drives[row])
         earlier = self.operations
         if before:
-            stretches = self._plan(before, row, duration)
-            runs = [self._onward(run.cloud, stretches, sample, row, count, j) for run, j in zip(before.runs, JITTERS)]
+            segments = self._plan(before, row, duration)
+            runs = [self._onward(run.cloud, segments, sample, row, count, j) for run, j in zip(before.runs, JITTERS)]
         else:
             runs = [self._first(sample, row, count) for _ in JITTERS]
         self.usual_operations += max(0.2, 1 / (row + 1)) * ((self.operations - earlier) / count - self.usual_operations)
-        return Belief(runs, sample.learnt)
+        return ParticleBelief(runs, sample.learnt)
 
-    def _plan(self, before: Belief, row: int, duration: float) -> list[Stretch]:
+    def _plan(self, before: ParticleBelief, row: int, duration: float) -> list[ParticleSegment]:
         space, cloud = self.space, before.runs[row % len(JITTERS)].cloud
         probes = cloud.points[:, picks(cloud.counts, _PROBES, self.random)]
         probes[space.fresh] = self.random.standard_normal((space.size - space.carried, _PROBES))
@@ -116,7 +116,7 @@ class ParticleFilter:
             probes, spread, self._starts[row], self._ends[row], duration, self.random
         )
 
-    def _first(self, sample: Sample, row: int, count: int) -> Run:
+    def _first(self, sample: SampleLikelihood, row: int, count: int) -> ParticleRun:
         space = self.space
 
         def travel(parents: np.ndarray, shocks: np.ndarray) -> Swarm:
@@ -127,8 +127,9 @@ class ParticleFilter:
         return self._condition(travel, np.zeros(count, int), space.carried, np.zeros((0, 1)), row, sample)
 
     def _onward(
-        self, cloud: Cloud, stretches: list[Stretch], sample: Sample, row: int, count: int, jitter: float
-    ) -> Run:
+        self, cloud: Cloud, segments: list[ParticleSegment], sample: SampleLikelihood, row: int, count: int,
+        jitter: float,
+    ) -> ParticleRun:  # fmt: skip
         space, transition = self.space, self.under[row].transition
         # The jitter keeps each cell's mean and covariance, and vanishes as the particles multiply.
         # It only refills what resampling thins out, so a forecast has none.
@@ -142,14 +143,14 @@ class ParticleFilter:
                 jitter_cell(points, first, offsets, cloud.means[cell], widths[cell])
             return points
 
-        *lead, last = stretches
+        *lead, last = segments
         parents, departing = picks(cloud.counts, count, self.random), space.size
         origins = cloud.points[: space.key]
-        if lead:  # across a long gap only the last stretch's noise is moved
+        if lead:  # across a long gap only the last segment's noise is moved
             departed = depart(parents, normals(self.random, space.size, count))
             reached = departed.copy()
-            for stretch in lead:
-                transition.move(stretch, reached, normals(self.random, stretch.draws, count))
+            for segment in lead:
+                transition.move(segment, reached, normals(self.random, segment.draws, count))
             parents, departing, origins = np.arange(count), 0, np.nan_to_num(reached[: space.key])
 
         def travel(parents: np.ndarray, shocks: np.ndarray) -> Swarm:
@@ -161,15 +162,15 @@ class ParticleFilter:
 
         return self._condition(travel, parents, departing + last.draws + len(self._redrawn), origins, row, sample)
 
-    def _weigh(self, sample: Sample, points: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+    def _weigh(self, sample: SampleLikelihood, points: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         self.shocks = max(len(shocks), 1)
         self._weighing += (self.operations_each + 10 * len(shocks)) * points.shape[1]
         return sample.weigh(points, shocks[len(shocks) - sample.draws :])
 
     def _condition(
         self, travel: Travel, parents: np.ndarray, shocks: int, origins: np.ndarray, row: int,
-        sample: Sample,
-    ) -> Run:  # fmt: skip
+        sample: SampleLikelihood,
+    ) -> ParticleRun:  # fmt: skip
         space, count = self.space, len(parents)
         spent, shocks = self.operations, shocks + sample.draws
         swarm = travel(parents, normals(self.random, shocks, count))
@@ -194,4 +195,4 @@ class ParticleFilter:
             points[space.fresh] = normals(self.random, space.size - space.carried, len(kept))
         shape = (0, 0) if space.memoryless else (space.key, space.carried)
         cloud = cloud_of(points, counts[kept], *shape)
-        return Run(cloud, swarm.departures.take(kept[cloud.tree.order], 1), evidence, lost)
+        return ParticleRun(cloud, swarm.departures.take(kept[cloud.tree.order], 1), evidence, lost)

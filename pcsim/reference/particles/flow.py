@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.model.operations import DIVIDE, MAX, MIN, MULTIPLY, POWER, apply
+from pcsim.discretisation.bundles import bundle_registers, run_bundle
 from pcsim.model.tape import Tape
 from pcsim.support.compiling import compiled
 
 _BLOCK = 128  # particles that share their steps
-_SHORTEST = 1e-7  # of a stretch: a particle that needs shorter steps has diverged, or left the equations' domain
+_SHORTEST = 1e-7  # of a segment: a particle that needs shorter steps has diverged, or left the equations' domain
 # A step may also err by these shares of a particle's distance from another, which grows as the cloud spreads, and
 # of its own size and travel, which are all that a state with no spread has.
 _APART, _ALONE = 1e-4, 1e-9
@@ -30,7 +30,7 @@ _FIFTH = np.array([37 / 378, 0, 250 / 621, 125 / 594, 0, 512 / 1771])
 _ERROR = _FIFTH - np.array([2825 / 27648, 0, 18575 / 48384, 13525 / 55296, 277 / 14336, 1 / 4])
 
 
-class Route(NamedTuple):
+class Grid(NamedTuple):
     """Part of an interval, in pieces. Each has a node at either end and one in the middle.
 
     Attributes:
@@ -48,63 +48,18 @@ class Route(NamedTuple):
     places: np.ndarray
 
 
-@compiled(inline="always")
-def _sum(tape: Tape, row: int, registers: np.ndarray, out: np.ndarray, count: int) -> None:
-    for p in range(count):
-        out[p] = 0.0
-    for k in range(tape.starts[row], tape.starts[row + 1]):
-        weight, values = tape.weights[k], registers[tape.registers[k]]
-        for p in range(count):
-            out[p] += weight * values[p]
-
-
-@compiled(error_model="numpy", fastmath={"contract"}, _nrt=False)
-def _run(tape: Tape, registers: np.ndarray, out: np.ndarray, count: int) -> None:
-    """The tape for `count` particles. The last register is scratch; the cheapest operations are vectorised."""
-    b = registers[-1]
-    for node, code in enumerate(tape.codes):
-        a = registers[1 + tape.arguments + node]
-        _sum(tape, 2 * node, registers, a, count)
-        _sum(tape, 2 * node + 1, registers, b, count)
-        if code == MULTIPLY:
-            for p in range(count):
-                a[p] *= b[p]
-        elif code == DIVIDE:
-            for p in range(count):
-                a[p] /= b[p]
-        elif code in (MAX, MIN):
-            sign = 1.0 if code == MAX else -1.0
-            for p in range(count):
-                a[p] = a[p] if sign * a[p] > sign * b[p] else b[p] + 0.0 * a[p]  # the product keeps a NaN
-        elif code == POWER:
-            for p in range(count):
-                a[p] = a[p] * a[p] * a[p] if b[p] == 3 else a[p] ** b[p]
-        else:
-            for p in range(count):
-                a[p] = apply(code, a[p], b[p])
-    for k in range(len(out)):
-        _sum(tape, 2 * len(tape.codes) + k, registers, out[k], count)
-
-
-@compiled()
-def _registers(tape: Tape) -> np.ndarray:
-    registers = np.zeros((2 + tape.arguments + len(tape.codes), _BLOCK))
-    registers[0] = 1.0
-    return registers
-
-
 @compiled()
 def evaluate(tape: Tape, values: np.ndarray, places: np.ndarray, shared: np.ndarray) -> np.ndarray:
     """The outputs, where the rows of `values` are the arguments at `places`, and the others are `shared`."""
     outputs, total = len(tape.starts) - 1 - 2 * len(tape.codes), values.shape[1]
-    registers, block, out = _registers(tape), np.empty((outputs, _BLOCK)), np.empty((outputs, total))
+    registers, block, out = bundle_registers(tape, _BLOCK), np.empty((outputs, _BLOCK)), np.empty((outputs, total))
     for i in range(len(shared)):
         registers[1 + i] = shared[i]
     for first in range(0, total, _BLOCK):
         count = min(_BLOCK, total - first)
         for i in range(len(places)):
             _copy(registers[1 + places[i]], values[i, first:], count)
-        _run(tape, registers, block, count)
+        run_bundle(tape, registers, block, count)
         for i in range(outputs):
             _copy(out[i, first:], block[i], count)
     return out
@@ -139,10 +94,10 @@ def _note_fault(arguments: np.ndarray, state: np.ndarray, rates: np.ndarray, ste
 
 @compiled(error_model="numpy", fastmath={"contract"})
 def follow(
-    tape: Tape, route: Route, first_drive: int, states: np.ndarray, noises: np.ndarray, kicks: np.ndarray,
+    tape: Tape, grid: Grid, first_drive: int, states: np.ndarray, noises: np.ndarray, kicks: np.ndarray,
     kicked: np.ndarray, tolerance: np.ndarray, fault: np.ndarray,
 ) -> float:  # fmt: skip
-    """Move `states` along the route in place, and return the mean number of steps. A lost particle ends as NaN.
+    """Move `states` along the grid in place, and return the mean number of steps. A lost particle ends as NaN.
 
     Args:
         noises: (node, channel, particle), smooth or held. They follow a parabola through each piece.
@@ -151,44 +106,44 @@ def follow(
         fault: is given the arguments at which a particle was last lost.
     """
     (size, total), steps = states.shape, 0
-    registers, rates = _registers(tape), np.empty((len(_AT), size, _BLOCK))
+    registers, rates = bundle_registers(tape, _BLOCK), np.empty((len(_AT), size, _BLOCK))
     now, then = np.empty((size, _BLOCK)), np.empty((size, _BLOCK))
     error, worst, reach = np.empty(_BLOCK), np.empty(_BLOCK), 1.0
     for first in range(0, total, _BLOCK):
         count, node = min(_BLOCK, total - first), 0
         for i in range(size):
             _copy(now[i], states[i, first:], count)
-        for k, at in enumerate(route.stops):
-            if at >= route.nodes[node]:
-                while node + 1 < len(route.nodes) and at >= route.nodes[node + 1]:
+        for k, at in enumerate(grid.stops):
+            if at >= grid.nodes[node]:
+                while node + 1 < len(grid.nodes) and at >= grid.nodes[node + 1]:
                     node += 1
                 for i in range(len(kicked)):
                     _add(now[kicked[i]], 1.0, kicks[node, i, first:], count)
                 node += 1
-            if k + 1 == len(route.stops):
+            if k + 1 == len(grid.stops):
                 break
-            stop, piece = route.stops[k + 1], 2 * ((node - 1) // 2)
-            shortest, half = max(_SHORTEST * (stop - at), 1e-15), route.nodes[piece + 1] - route.nodes[piece]
+            stop, piece = grid.stops[k + 1], 2 * ((node - 1) // 2)
+            shortest, half = max(_SHORTEST * (stop - at), 1e-15), grid.nodes[piece + 1] - grid.nodes[piece]
             while at < stop:
                 left = np.ceil((stop - at) / reach)
                 width = (stop - at) / left
-                step = width * route.duration
+                step = width * grid.duration
                 for stage in range(len(_AT)):
                     fraction = min(at + _AT[stage] * width, stop)
                     for i in range(size):
                         _copy(registers[1 + i], now[i], count)
                         for before in range(stage):
                             _add(registers[1 + i], step * _STAGES[stage, before], rates[before, i], count)
-                    u = (fraction - route.nodes[piece]) / half
-                    for i in range(len(route.places)):
-                        noise = registers[1 + route.places[i]]
+                    u = (fraction - grid.nodes[piece]) / half
+                    for i in range(len(grid.places)):
+                        noise = registers[1 + grid.places[i]]
                         _copy(noise, noises[piece, i, first:], count)
                         _add(noise, u * (u - 3) / 2, noises[piece, i, first:], count)
                         _add(noise, u * (2 - u), noises[piece + 1, i, first:], count)
                         _add(noise, u * (u - 1) / 2, noises[piece + 2, i, first:], count)
-                    for i in range(len(route.start)):
-                        registers[1 + first_drive + i] = route.start[i] + fraction * (route.end[i] - route.start[i])
-                    _run(tape, registers, rates[stage], count)
+                    for i in range(len(grid.start)):
+                        registers[1 + first_drive + i] = grid.start[i] + fraction * (grid.end[i] - grid.start[i])
+                    run_bundle(tape, registers, rates[stage], count)
                 worst[:], alive = 0.0, 0
                 while alive < count - 1 and np.isnan(now[0, alive]):
                     alive += 1
@@ -200,7 +155,7 @@ def follow(
                         _add(error, step * _ERROR[stage], rates[stage, i], count)
                     centre = now[i, alive]
                     for p in range(count):
-                        way = route.duration * max(abs(rates[0, i, p]), abs(rates[4, i, p]))
+                        way = grid.duration * max(abs(rates[0, i, p]), abs(rates[4, i, p]))
                         allowed = tolerance[i] + _APART * abs(now[i, p] - centre) + _ALONE * (abs(now[i, p]) + way)
                         worst[p] += abs(error[p]) / (allowed + 1e-300)
                 largest, steps = 0.0, steps + count

@@ -36,7 +36,7 @@ class Sensors:
         return block_diag(*blocks)
 
 
-class Sample:
+class SampleLikelihood:
     """One sample, `duration` after the last.
 
     `learnt` is how far the samples so far have lowered the covariance of the sensors' noises from the identity.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pcsim.reference.particles.cells import centre, cloud_of, leaves, neighbourhoods
-from pcsim.reference.particles.filtering import Run
+from pcsim.reference.particles.filtering import ParticleRun
 from pcsim.reference.particles.space import Space
 from pcsim.reference.particles.tempering import resample
 
@@ -21,8 +21,9 @@ class Link:
     """A run at one sample, thinned to `most` particles. `report` gives the reported values of points there."""
 
     def __init__(
-        self, run: Run, space: Space, report: Callable[[np.ndarray], np.ndarray], most: int, random: np.random.Generator
-    ) -> None:
+        self, run: ParticleRun, space: Space, report: Callable[[np.ndarray], np.ndarray], most: int,
+        random: np.random.Generator,
+    ) -> None:  # fmt: skip
         cloud, departures = run.cloud, run.departures
         if len(cloud.counts) > most:
             counts = resample(cloud.counts.astype(float), most, random.random())

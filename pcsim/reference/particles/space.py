@@ -16,7 +16,7 @@ from pcsim.model.tape import Function, Tape
 from pcsim.reference.particles.flow import evaluate
 
 
-class Signal(NamedTuple):
+class ParticleFunction(NamedTuple):
     """A function, its tape with the weights folded in, and the map from a particle to the noises that it uses."""
 
     function: Function
@@ -63,7 +63,7 @@ class Space:
         self.dimension = self.key + 3 * sum(s.channels for s in self.drawn if isinstance(s.form, Chain))
         self.fresh = slice(self.carried, self.size)
         self.memoryless = not self.states and self.key == self.carried
-        self.observe, self.readout = self._signal(self.dynamics.observe), self._signal(self.dynamics.readout)
+        self.observe, self.readout = self._prepared(self.dynamics.observe), self._prepared(self.dynamics.readout)
         self.flow = self.dynamics.flow.fixed(model.weights).tape
 
     def places(self, source: NoiseSource) -> np.ndarray:
@@ -83,23 +83,23 @@ class Space:
         head[:, source.span] = per_channel(source.mixing, np.eye(1, source.form.size))
         return head
 
-    def _signal(self, function: Function) -> Signal:
+    def _prepared(self, function: Function) -> ParticleFunction:
         held = [source for source in self.sensed if isinstance(source.form, Held)]
         used = [source for source in self.drawn + held if self.uses(function, source)]
         heads = np.vstack([np.zeros((0, self.size)), *map(self.head, used)])
         places = np.concatenate([np.arange(self.states), *map(self.places, used)])
-        return Signal(function, function.fixed(self.model.weights).tape, heads, places)
+        return ParticleFunction(function, function.fixed(self.model.weights).tape, heads, places)
 
-    def values(self, signal: Signal, points: np.ndarray, drive: np.ndarray) -> np.ndarray:
+    def values(self, function: ParticleFunction, points: np.ndarray, drive: np.ndarray) -> np.ndarray:
         """`observe`, without the noises that are filtered exactly, or `readout`, where [inputs, time] is `drive`."""
-        given = np.vstack([points[: self.states], signal.heads @ points]) if len(signal.heads) else points
+        given = np.vstack([points[: self.states], function.heads @ points]) if len(function.heads) else points
         shared = np.concatenate([np.zeros(self.dynamics.parts["noises"].stop), drive])
-        return evaluate(signal.tape, np.ascontiguousarray(given), signal.places, shared)
+        return evaluate(function.tape, np.ascontiguousarray(given), function.places, shared)
 
-    def arguments(self, signal: Signal, point: np.ndarray, drive: np.ndarray) -> np.ndarray:
+    def arguments(self, function: ParticleFunction, point: np.ndarray, drive: np.ndarray) -> np.ndarray:
         """[states, noises, inputs, time] of one particle."""
         arguments = np.concatenate([np.zeros(self.dynamics.parts["noises"].stop), drive])
-        arguments[signal.places] = np.append(point[: self.states], signal.heads @ point)
+        arguments[function.places] = np.append(point[: self.states], function.heads @ point)
         return arguments
 
     def failure(self, function: Function, arguments: np.ndarray) -> NumericalError:

@@ -10,7 +10,8 @@ from pcsim.support.compiling import compiled
 
 # The effective share of the particles that a whole likelihood must leave, and that a stage does.
 _WHOLE, _STAGE = 0.1, 0.25
-_MOST_STAGES, _MOST_MOVES, _ACCEPTANCE = 30, 10, 0.3
+_MOST_STAGES, _MOST_MOVES = 30, 10  # bound a sample's cost, since each move carries every particle again
+_ACCEPTANCE = 0.3  # the share of moves that the stride is steered towards
 _MIXED = 0.5  # moves go on until the particles' likelihoods are no more than this correlated with where they began
 _WIDER = 3.0  # times the shocks' s.d., so that a few thousand particles reach 10 s.d. out
 _GOLDEN = (math.sqrt(5) - 1) / 2

@@ -7,10 +7,11 @@ import numpy as np
 
 from pcsim._kernels import narrow
 from pcsim.circuit.network import Changes, Reader
+from pcsim.discretisation.exponential import exponential
 from pcsim.schemes.generalised.aliasing import ModelledError
 from pcsim.schemes.generalised.precision import Precision
 from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
-from pcsim.schemes.generalised.spread import Spread, exponential
+from pcsim.schemes.generalised.spread import Spread
 from pcsim.schemes.generalised.stimulus import Stimulus
 from pcsim.schemes.generalised.wiring import SECONDS, Wiring
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcsim._kernels import narrow
-from pcsim.schemes.generalised.spread import exponential
+from pcsim.discretisation.exponential import exponential
 from pcsim.schemes.generalised.wiring import Slopes, Wiring
 
 

@@ -1,7 +1,5 @@
 """The true error of a linear circuit's estimates, by following it and the world that it watches together."""
 
-import math
-
 import numpy as np
 
 from pcsim._kernels import narrow
@@ -10,18 +8,6 @@ from pcsim.discretisation.latents import Clock
 from pcsim.schemes.generalised.windows import Presentations
 
 _SETTLED = 1e-5
-
-
-def exponential(matrix: np.ndarray, radius: float) -> np.ndarray:
-    """Scaled by a bound on its eigenvalues and not by a norm, so that the variables' units do not matter."""
-    squarings = max(0, math.ceil(math.log2(max(radius, 1e-9) * 2)))
-    scaled = matrix / 2**squarings
-    change = scaled / 7
-    for k in range(6, 0, -1):
-        change = (scaled + scaled @ change) / k
-    for _ in range(squarings):
-        change = 2 * change + change @ change
-    return change + np.eye(len(matrix))
 
 
 class Spread:

@@ -6,11 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from pcsim.circuit.network import Changes, Circuit, Reader
+from pcsim.discretisation.exponential import exponential
 from pcsim.errors import InputError
 from pcsim.schemes.generalised.path_spread import PathSpread
 from pcsim.schemes.generalised.precision import MeasuredError
 from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
-from pcsim.schemes.generalised.spread import Spread, exponential
+from pcsim.schemes.generalised.spread import Spread
 from pcsim.schemes.generalised.stimulus import Stimulus
 from pcsim.schemes.generalised.wiring import Wiring
 
