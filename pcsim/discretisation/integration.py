@@ -117,15 +117,10 @@ def sensitivities(
 
 
 @compiled()
-def latent_transition(after: np.ndarray, on_state: np.ndarray, on_given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The latents' transition matrix, and a root of their noise.
-
-    `after` (noise latent, given) and `on_given` (state, given) are slopes in [noise latents, draws].
-    """
-    first, size = len(after), len(after) + len(on_state)
-    lean, matrix = np.empty((size, after.shape[1])), np.zeros((size, size))
-    paste(lean, 0, 0, after)
-    paste(lean, first, 0, on_given)
+def latent_transition(on_state: np.ndarray, lean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The latents' transition matrix and a root of their noise. `lean` is their slope in [noise latents, draws]."""
+    size, first = len(lean), len(lean) - len(on_state)
+    matrix = np.zeros((size, size))
     paste(matrix, 0, 0, cut(lean, 0, 0, size, first))
     paste(matrix, first, first, on_state.T)
     return matrix, cut(lean, 0, first, size, lean.shape[1] - first)

@@ -140,7 +140,7 @@ class Route:
             passing = narrow(np.delete(on_given, lasting, 0).T.copy())
             after = np.hstack([dense(after[:, lasting]), np.zeros((first, self.states))])
             on_given = np.vstack([on_given[lasting], passing.T])
-        return latent_transition(dense(after), on_state, on_given.T.copy())
+        return latent_transition(on_state, np.ascontiguousarray(np.concatenate([dense(after), on_given.T])))
 
 
 def too_many_steps(begin: float, end: float) -> NumericalError:

@@ -5,12 +5,13 @@ Steps that are the same at all values of the weights, or that move with a switch
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pcsim._kernels import cut, dot, product
+from pcsim._kernels import add_scaled, dot, paste
 from pcsim.discretisation.grids import lay_out, simpson, step_edges
 from pcsim.discretisation.integration import integrate, latent_transition, sensitivities
 from pcsim.discretisation.latents import Clock
@@ -20,7 +21,6 @@ from pcsim.discretisation.varying import VaryingSystem
 from pcsim.model.tape import SlopeTape, Tape
 from pcsim.support import limits
 from pcsim.support.compiling import compiled
-from pcsim.support.rows import distinct_rows
 
 # A gap longer than this is crossed in short pieces, however fine the steps. In long ones a bent belief hops about,
 # and the likelihood with it.
@@ -28,11 +28,11 @@ _GAP_TICKS, _PIECE_TICKS = 16, 2
 _STRETCH_STEPS = 32  # between two cuts, enough for the pulse or wave itself
 _WORTH_FOLDING = 3000  # samples times nodes, which repay folding the weights into the tape
 _KEPT_MODELS, _KEPT_VALUES = 12, 1_000_000  # for each clock, and in each: about 100 MB in all
-_KEPT: WeakKeyDictionary[Clock, dict[tuple, list]] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Clock, dict[tuple, dict]] = WeakKeyDictionary()
 _KEPT_CUTS: WeakKeyDictionary[Clock, tuple[tuple, tuple[np.ndarray, np.ndarray]]] = WeakKeyDictionary()
 
 
-class Crossing(NamedTuple):
+class FixedTransition(NamedTuple):
     """An interval of a model whose noises are chains, as equal `pieces` of even `steps`. With none, no time passes.
 
     Attributes:
@@ -61,7 +61,7 @@ class Crossing(NamedTuple):
     start_sd: np.ndarray
 
 
-def crossing(system: VaryingSystem, length: float, substeps: int) -> Crossing:
+def fixed_transition(system: VaryingSystem, length: float, substeps: int) -> FixedTransition:
     """For `length` ticks, at `substeps` per tick."""
     latents, flow, segments = system.latents, system.dynamics.flow, system.segments
     steps, most = math.ceil(substeps * length - 1e-9), min(PART_STEPS, 4 * segments.most_steps)
@@ -80,8 +80,8 @@ def crossing(system: VaryingSystem, length: float, substeps: int) -> Crossing:
     modes = np.einsum("n,ncs->cs", simpson(count) * np.cos(np.linspace(0, np.pi / 2, count)), nodes[:, driving])
     shares = np.where((latents.white[driving] != 0).any(1), np.pi**2 / 8, 1.0)
     start_sd = latents.given_start()[1].diagonal()[latents.states].copy()
-    parts = count, along, after, between, np.ascontiguousarray(modes), shares, start_sd
-    return Crossing(flow.tape, flow.slopes, system.weights, pieces, steps, substeps, length * latents.tick, *parts)
+    parts = length * latents.tick, count, along, after, between, np.ascontiguousarray(modes), shares, start_sd
+    return FixedTransition(flow.tape, flow.slopes, system.weights, pieces, steps, substeps, *parts)
 
 
 def cuts_of(system: VaryingSystem, clock: Clock, begin: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +95,9 @@ def cuts_of(system: VaryingSystem, clock: Clock, begin: np.ndarray, end: np.ndar
     return _KEPT_CUTS[clock][1]
 
 
-def crossings(system: VaryingSystem, time: np.ndarray, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
+def fixed_transitions(
+    system: VaryingSystem, time: np.ndarray, clock: Clock, substeps: int
+) -> Iterator[tuple[slice, FixedTransition]]:
     """Each run of samples at equal intervals, with that interval."""
     flow, weights = system.dynamics.flow, system.weights
     if substeps * clock.lengths.max() > limits.INTEGRATION_STEPS:
@@ -104,34 +106,27 @@ def crossings(system: VaryingSystem, time: np.ndarray, clock: Clock, substeps: i
     own: dict[str, Any] = {"weights": weights}
     if len(clock.lengths) * len(flow.tape.codes) > _WORTH_FOLDING and len(clock.lengths) > 100:
         own |= {"rates": flow.fixed(weights).tape}
-    for rows, way in _recalled(system, clock, substeps):
-        yield rows, way._replace(**own)
+    kept, edges = _kept(system, clock, substeps), np.flatnonzero(np.diff(clock.lengths, prepend=-1, append=-1))
+    for first, last in pairwise(edges.tolist()):
+        way = kept.get(length := clock.lengths[first]) or fixed_transition(system, length, substeps)
+        if (len(kept) + 1) * (way.along.size + 200) < _KEPT_VALUES:
+            kept[length] = way
+        yield slice(first, last), way._replace(**own)
 
 
-def _recalled(system: VaryingSystem, clock: Clock, substeps: int) -> Iterator[tuple[slice, Crossing]]:
-    """Uneven times need a crossing for every sample, so they are kept for models that differ only in weights."""
-    latents, kept = system.latents, _KEPT.setdefault(clock, {})
+def _kept(system: VaryingSystem, clock: Clock, substeps: int) -> dict[float, FixedTransition]:
+    """By length. Uneven times need a transition for every sample, so models that differ only in weights share them."""
+    latents, models = system.latents, _KEPT.setdefault(clock, {})
     noises = [(s.span.stop, s.variable.smoothness, s.mixing.tobytes()) for s in latents.sources]
     key = (system.dynamics, substeps, latents.white.tobytes(), latents.given_start()[1].tobytes(), *noises)
-    if key in kept:
-        yield from kept[key]
-        return
-    made, size = [], 0
-    edges = np.flatnonzero(np.diff(distinct_rows(clock.lengths[:, None])[1], prepend=-1, append=-1))
-    for first, last in zip(edges, edges[1:]):
-        run = slice(first, last), crossing(system, clock.lengths[first], substeps)
-        if (size := size + run[1].along.size + 200) < _KEPT_VALUES:
-            made.append(run)
-        yield run
-    if size < _KEPT_VALUES:
-        kept[key] = made
-        if len(kept) > _KEPT_MODELS:
-            del kept[next(iter(kept))]
+    if key not in models and len(models) == _KEPT_MODELS:
+        del models[next(iter(models))]
+    return models.setdefault(key, {})
 
 
 @compiled()
 def piece_of(
-    way: Crossing, piece: int, cuts: np.ndarray, given: np.ndarray, begin: np.ndarray, end: np.ndarray
+    way: FixedTransition, piece: int, cuts: np.ndarray, given: np.ndarray, begin: np.ndarray, end: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A piece's edges, its `after`, and [noises, inputs, time] at its nodes, `given` [noise latents, any draws]."""
     shares = min(way.substeps, max(_STRETCH_STEPS, way.steps * way.pieces // (1 + len(cuts))))
@@ -145,7 +140,7 @@ def piece_of(
 
 @compiled(error_model="numpy")
 def cross(
-    way: Crossing, edges: np.ndarray, after: np.ndarray, mean: np.ndarray, path: np.ndarray
+    way: FixedTransition, edges: np.ndarray, after: np.ndarray, mean: np.ndarray, path: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where the latents `mean` end along their `path` over a piece, and the slopes of that in them and in the draws."""
     chains, flow, noises = len(after), way.slopes, len(way.along) // way.noise_nodes
@@ -153,9 +148,13 @@ def cross(
         flow.tape, len(mean) - chains + len(flow.rows), mean[chains:].copy(), path, way.weights, edges, way.duration
     )
     on_state, on_noise = sensitivities(stages, flow.rows, flow.columns, noises, way.noise_nodes, edges, way.duration)
-    prior = np.empty(len(mean))
+    prior, lean = np.empty(len(mean)), np.zeros((len(mean), after.shape[1]))
+    paste(lean, 0, 0, after)
     for i in range(len(mean)):
         prior[i] = dot(mean[:chains], after[i]) if i < chains else state[i - chains]
-    on_given = product(cut(on_noise.T, 0, 0, len(state), len(on_noise)), way.along)
-    matrix, noise = latent_transition(after, on_state, on_given)
+    for row in range(len(way.along)):  # most slopes are 0, so this beats a product
+        for i in range(len(state)):
+            if on_noise[row, i] != 0:
+                add_scaled(lean[chains + i], on_noise[row, i], way.along[row])
+    matrix, noise = latent_transition(on_state, lean)
     return prior, matrix, noise

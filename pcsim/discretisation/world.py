@@ -13,7 +13,7 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.steps import Steps, block_length
-from pcsim.discretisation.transition import Crossing, crossings, cuts_of, piece_of
+from pcsim.discretisation.transition import FixedTransition, cuts_of, fixed_transitions, piece_of
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.support.compiling import compiled
@@ -96,7 +96,7 @@ def fixed_step_trial(
     system, path = VaryingSystem(latents), np.empty((len(like), latents.size))
     now, begin, end = latents.drives(like)
     cuts, firsts = cuts_of(system, clock, begin, end)
-    for rows, way in crossings(system, like.time, clock, substeps):
+    for rows, way in fixed_transitions(system, like.time, clock, substeps):
         _follow_pieces(way, cuts, firsts[rows.start :], latent, begin[rows], end[rows], random, path[rows])
     weights = np.tile(latents.model.weights, (len(like), 1))
     predicted = latents.model.dynamics.observe(np.hstack([path @ latents.arguments().T, now, weights]))
@@ -124,7 +124,7 @@ def _follow_steps(steps: Steps, latent: np.ndarray, draws: np.ndarray) -> tuple[
 
 @compiled()
 def _follow_pieces(
-    way: Crossing, cuts: np.ndarray, firsts: np.ndarray, latent: np.ndarray, begin: np.ndarray, end: np.ndarray,
+    way: FixedTransition, cuts: np.ndarray, firsts: np.ndarray, latent: np.ndarray, begin: np.ndarray, end: np.ndarray,
     random: np.random.Generator, out: np.ndarray,
 ) -> None:  # fmt: skip
     chains, given = len(way.after), np.empty(way.after.shape[1])

@@ -17,7 +17,7 @@ import numpy as np
 from pcsim._kernels import dot, paste, product
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
-from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.transition import fixed_transition
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import FilterOptions, extended_innovations
@@ -149,7 +149,7 @@ def find_anchor(
         rungs += narrowed(drawn.anchor.place, _SHARES[1:])
     best = min(rungs, key=lambda rung: rung.surprise)
     least, narrowest, place = best.surprise, rungs[-1].surprise, best.anchor.place
-    if narrowest < least + _PLAIN and not crossing(VaryingSystem(latents), 1.0, 1).modes.size:
+    if narrowest < least + _PLAIN and not fixed_transition(VaryingSystem(latents), 1.0, 1).modes.size:
         # With no noise on the states, a narrow start needs no filtering at all, and so is exact.
         return next(rung.anchor for rung in rungs if abs(rung.surprise - narrowest) < _EXACT), place
     with suppress(NumericalError):

@@ -89,10 +89,9 @@ def _resampled(optimum: Optimum, seed: int) -> Score:
     """
     likelihood, options, steps = optimum.objective.likelihood, optimum.objective.options, optimum.objective.steps
     model, random = likelihood.model(optimum.vector, options), np.random.default_rng([STREAM, seed])
+    substeps = max(2 * options.substeps, 8)
     trials = [
-        fixed_step_trial(
-            Latents(model, clock.tick, options.order), trial, clock, place, max(2 * options.substeps, 8), random
-        )[0]
+        fixed_step_trial(Latents(model, clock.tick, options.order), trial, clock, place, substeps, random)[0]
         for trial, clock, place in zip(likelihood.trials, likelihood.clocks, options.places)
     ]
     known = replace(options, anchors=tuple(Anchor(0.0, place) for place in options.places))

@@ -8,12 +8,12 @@ from pcsim._kernels import add_scaled, dot, paste, product
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.routes import Interval
-from pcsim.discretisation.transition import Crossing, cross, crossings, cuts_of, piece_of
+from pcsim.discretisation.transition import FixedTransition, cross, cuts_of, fixed_transitions, piece_of
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.innovations import Carried, Innovations, Start, first_sample
 from pcsim.gaussian.kalman import predict
-from pcsim.gaussian.second_order import bend
+from pcsim.gaussian.second_order import predict_second_order
 from pcsim.gaussian.sensing import Senses, sense
 from pcsim.model.tape import new_registers
 from pcsim.support.compiling import compiled
@@ -51,7 +51,7 @@ def extended_innovations(
     now, begin, end = latents.drives(trial)
     senses = Senses.of(latents, options.iterated)
     cuts, firsts = cuts_of(system, clock, begin, end)
-    for rows, way in crossings(system, trial.time, clock, options.substeps):
+    for rows, way in fixed_transitions(system, trial.time, clock, options.substeps):
         done, root, flat = _filter(
             way, options.second_order, senses, cuts, firsts[rows.start :],
             np.ascontiguousarray(trial.observed[rows]), now[rows], begin[rows], end[rows], mean, root, flat, moves,
@@ -69,7 +69,7 @@ def extended_innovations(
 
 @compiled(error_model="numpy", inline="always")
 def carry(
-    way: Crossing, second_order: bool, cuts: np.ndarray, begin: np.ndarray, end: np.ndarray,
+    way: FixedTransition, second_order: bool, cuts: np.ndarray, begin: np.ndarray, end: np.ndarray,
     mean: np.ndarray, root: np.ndarray, flat: np.ndarray, moves: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
     """A belief's mean, root and flat directions after an interval. The `moves` of its mean follow, in place."""
@@ -79,7 +79,7 @@ def carry(
         edges, after, path = piece_of(way, piece, cuts, mean[: len(way.after)], begin, end)
         prior, matrix, noise = cross(way, edges, after, mean, path)
         if second_order:
-            drift, root = bend(way, edges, mean, root, path, prior, matrix, noise)
+            drift, root = predict_second_order(way, edges, mean, root, path, prior, matrix, noise)
             add_scaled(prior, 1.0, drift)
         else:
             root, flat, _ = predict(root, flat, matrix, noise)
@@ -91,7 +91,7 @@ def carry(
 
 @compiled(error_model="numpy")
 def _filter(
-    way: Crossing, second_order: bool, senses: Senses, cuts: np.ndarray, firsts: np.ndarray,
+    way: FixedTransition, second_order: bool, senses: Senses, cuts: np.ndarray, firsts: np.ndarray,
     observed: np.ndarray, now: np.ndarray, begin: np.ndarray, end: np.ndarray,
     mean: np.ndarray, root: np.ndarray, flat: np.ndarray, moves: np.ndarray,
     errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray, leans: np.ndarray,

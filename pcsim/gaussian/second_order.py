@@ -9,7 +9,7 @@ import numpy as np
 from pcsim._kernels import add_scaled, cut, dot, narrow, paste, product
 from pcsim.discretisation.bundles import integrate_bundle
 from pcsim.discretisation.grids import lay_out
-from pcsim.discretisation.transition import Crossing
+from pcsim.discretisation.transition import FixedTransition
 from pcsim.support.compiling import compiled
 
 _REACH = 3**0.5  # s.d., at which three points match a Gaussian's fourth moment
@@ -35,7 +35,7 @@ def orthonormalise(rows: np.ndarray, width: int) -> None:
 
 @compiled(error_model="numpy")
 def _either_side(
-    way: Crossing, edges: np.ndarray, mean: np.ndarray, path: np.ndarray, offsets: np.ndarray
+    way: FixedTransition, edges: np.ndarray, mean: np.ndarray, path: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where the states end (state, direction × 2) from ± `offsets` in [latents, draws], and each pair's reach.
 
@@ -71,8 +71,8 @@ def _either_side(
 
 
 @compiled(error_model="numpy")
-def bend(
-    way: Crossing, edges: np.ndarray, mean: np.ndarray, root: np.ndarray, path: np.ndarray,
+def predict_second_order(
+    way: FixedTransition, edges: np.ndarray, mean: np.ndarray, root: np.ndarray, path: np.ndarray,
     prior: np.ndarray, matrix: np.ndarray, noise: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """The shift of the latents' mean from `prior`, and their root, after a piece of an interval.

@@ -9,7 +9,7 @@ import numpy as np
 from pcsim.circuit.builder import TONIC, Builder
 from pcsim.circuit.network import Changes, Circuit, Port, Reader
 from pcsim.discretisation.latents import Latents
-from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.transition import fixed_transition
 from pcsim.gaussian.extended import carry
 from pcsim.learning.gains import PlasticPathGains
 
@@ -30,7 +30,7 @@ class BentGains(PlasticPathGains):
 
     def retune(self, latents: Latents) -> None:
         super().retune(latents)
-        self._crossing = lru_cache(8)(partial(crossing, self.system))
+        self._crossing = lru_cache(8)(partial(fixed_transition, self.system))
 
     def __call__(self, sample: int, step: int, read: Reader) -> Changes:
         changes, schedule = super().__call__(sample, step, read), self.schedule

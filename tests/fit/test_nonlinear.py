@@ -12,7 +12,7 @@ import pcsim
 from benchmarks.nonlinear_problems import problems
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Clock, Latents
-from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.transition import fixed_transition
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.estimation.anchors import Anchor
 from pcsim.gaussian.extended import FilterOptions, carry, extended_innovations
@@ -30,7 +30,7 @@ def seen(equations, states, noise=0.3, outputs=1, even=True, **parameters):
 
 def moved(model, mean, root):
     """The mean and covariance one interval on."""
-    way = crossing(VaryingSystem(Latents(model, model.dt, 2)), 1.0, 16)
+    way = fixed_transition(VaryingSystem(Latents(model, model.dt, 2)), 1.0, 16)
     none = np.zeros((len(mean), 0))
     mean, root, _ = carry(way, True, np.zeros(0), np.zeros(1), np.zeros(1), mean, root, none, none)
     return mean, root @ root.T

@@ -11,7 +11,7 @@ from pcsim.discretisation.grids import even_edges
 from pcsim.discretisation.integration import integrate
 from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.routes import Interval
-from pcsim.discretisation.transition import crossing
+from pcsim.discretisation.transition import fixed_transition
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.gaussian.extended import carry
 
@@ -33,7 +33,7 @@ def test_fixed_steps_and_error_control_give_one_transition(length):
     size, ends = system.latents.size, (np.zeros(1), np.array([length]))
     latent, none, matrix = np.linspace(-0.5, 1, size), np.zeros((size, 0)), np.eye(size)
     move = system.move(latent, Interval(0.0, length, *ends))
-    way = crossing(system, length, 32)
+    way = fixed_transition(system, length, 32)
     mean, root, _ = carry(way, False, np.zeros(0), *ends, latent, np.zeros((size, size)), none, matrix)
     assert mean == pytest.approx(move.mean, abs=1e-4)
     assert matrix == pytest.approx(move.matrix, abs=1e-3)
