@@ -24,7 +24,6 @@ from pcsim import lab
 
 TOLERANCE, SLOWER = 1e-8, 1.10
 ROUND_SECONDS = 0.05  # a quick case is repeated for this long
-LONG_SECONDS = 0.4  # past this, the first call counts as one of the repeats
 
 # Each shipped model's samples, and the interval between them. The geyser is discrete.
 SHIPPED = {
@@ -300,7 +299,7 @@ def record(folder: Path, only: str, repeats: int) -> None:
             found = described(answer) | {
                 "warnings": sorted({str(w.message) for w in caught if w.category is RuntimeWarning})
             }
-            for _ in range(repeats - (least > LONG_SECONDS)):
+            for _ in range(repeats):  # the first call may have compiled
                 times: list[float] = []
                 while sum(times) < ROUND_SECONDS:
                     times.append(timed(case, given)[1])
