@@ -87,10 +87,10 @@ def reference_estimates(
     measured: bool = False,
 ) -> list[Estimate]:
     """If `measured`, outputs are reported with their own noise."""
-    from pcsim.reference.posterior import Settings, posterior, under_one_name
+    from pcsim.reference.posterior import ReferenceSettings, posterior, under_one_name
 
-    check_settings(settings, list(Settings._fields), "the reference")
-    checked, estimates = Settings.checked(**settings), []
+    check_settings(settings, list(ReferenceSettings._fields), "the reference")
+    checked, estimates = ReferenceSettings.checked(**settings), []
     for trial in trials:
         ahead = len(trial) if lookahead == "all" else whole_number("lookahead", lookahead)
         later = {0: model}

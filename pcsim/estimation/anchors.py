@@ -14,16 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim._kernels import dot, paste, product
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.steps import Steps
 from pcsim.discretisation.transition import fixed_transition
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Carried, Innovations
-from pcsim.gaussian.kalman import update
-from pcsim.support.compiling import compiled
+from pcsim.gaussian.passes import first_belief, forward
 from pcsim.support.line_search import backtrack
 
 _HORIZON = 150  # samples that are enough to place a start
@@ -63,30 +62,18 @@ class Anchor:
         """The innovations under the whole prior, from those of the narrow start; and the likeliest `place`."""
         if not self.share:
             return narrow, self.place
-        errors, whiten, surprise = narrow.errors.copy(), narrow.whiten.copy(), narrow.surprise.copy()
-        away = -self.rest * self.place
-        _regress(errors, whiten, surprise, narrow.leans, away)
-        return Innovations(errors, whiten, narrow.slot, surprise), self.place + away / self.rest
-
-
-@compiled()
-def _regress(errors: np.ndarray, whiten: np.ndarray, surprise: np.ndarray, leans: np.ndarray, away: np.ndarray) -> None:
-    """Filter a constant with mean `away` and unit variance, which the errors see through `leans`. All in place."""
-    channels = errors.shape[1]
-    root, flat, unit = np.eye(len(away)), np.zeros((len(away), 0)), np.eye(channels)
-    seen, miss = np.empty(channels, np.bool_), np.empty(channels)
-    for k in range(len(errors)):
-        for c in range(channels):
-            seen[c], miss[c] = whiten[k, c, c] > 0, errors[k, c] - dot(leans[k, c], away)
-            surprise[k] -= 0.5 * (errors[k, c] ** 2 + seen[c] * np.log(2 * np.pi))
-        step = update(root, flat, leans[k], unit, seen)
-        for c in range(channels):
-            errors[k, c] = dot(step.whiten[c], miss)
-        surprise[k] += step.constant + 0.5 * dot(errors[k], errors[k])
-        paste(whiten[k], 0, 0, product(step.whiten, whiten[k]))
-        for i in range(len(away)):
-            away[i] += dot(step.gain[i], errors[k])
-        root = step.root
+        # The errors see the wide part, a constant of unit variance, through their `leans`. So filter that too.
+        count, channels, size = narrow.leans.shape
+        seen, unit, none = narrow.whiten.diagonal(0, 1, 2) > 0, np.eye(size), np.zeros((count, size, 0))
+        steps = Steps(
+            kind=np.arange(count), transition=np.tile(unit, (count, 1, 1)), noise=none, offset=np.zeros((count, size)),
+            slope=narrow.leans, sensor=np.eye(channels), target=np.where(seen, narrow.errors, np.nan),
+            report=np.zeros((count, 0, size)), baseline=np.zeros((count, 0)),
+        )  # fmt: skip
+        wide = forward(steps, first_belief(-self.rest * self.place, unit, none[0]), False)
+        surprise = narrow.surprise - 0.5 * (narrow.errors**2 + seen * np.log(2 * np.pi)).sum(1) + wide.surprise
+        whole = Innovations(wide.errors, wide.whiten @ narrow.whiten, narrow.slot, surprise)
+        return whole, self.place + wide.belief.mean / self.rest
 
 
 class _Tried(NamedTuple):

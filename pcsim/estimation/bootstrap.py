@@ -26,10 +26,10 @@ STREAM = 7_919  # keeps its random numbers apart from those of any record that `
 _CHANCES = {4: 0.5, 8: 0.25, 16: 0.1, 24: 0.03}
 _SLIGHT = 0.15  # posterior s.d. (RMS over entries), below which a bias is not worth more records
 _FAR = 2.0  # posterior s.d.: an optimum that moves further is measured again
-_ROUNDS, _ITERATIONS = 4, 40
-_OUTLYING = 2.0  # times the records' median distance from their median
-_SHARPER = 2.5  # times the data's information
-_RUNAWAY = 3.0  # times the step that the curvature foretold
+_ROUNDS, _ITERATIONS = 4, 40  # past these, what is left of the bias widens the posterior instead
+_OUTLYING = 2.0  # times the median distance from the median slope; further out, the filter may have lost its way
+_SHARPER = 2.5  # times the data's information, past which the records owe too much to their known start
+_RUNAWAY = 3.0  # times the step that the curvature foretold; a tilted objective need have no top
 _COLOURED = 1e-8  # the chance that the residuals are white, below which drawn records are too unlike the data
 
 
@@ -137,7 +137,7 @@ def _ridged(precision: np.ndarray) -> np.ndarray:
 
 
 def _drawn_in(rows: np.ndarray) -> np.ndarray:
-    """The rows with outliers moved towards the rest. A record in which the filter lost its way is no guide."""
+    """The rows with outliers moved towards the rest."""
     centre = np.median(rows, 0)
     distances = np.linalg.norm(rows - centre, axis=1, keepdims=True) + 1e-300
     return centre + (rows - centre) * np.minimum(1, _OUTLYING * np.median(distances) / distances)

@@ -11,7 +11,7 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.model.unknowns import Unknowns
 
-_PILE = 3  # equal samples at a channel's least or greatest value
+_PILE = 3  # equal samples at a channel's least or greatest value, which continuous noise would not give
 
 
 def noise_floors(unknowns: Unknowns, trials: Sequence[Trial]) -> dict[str, np.ndarray]:

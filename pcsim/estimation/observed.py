@@ -15,9 +15,9 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.objective import FLAT, Optimum
 from pcsim.estimation.perturbed import TraceScore
 
-_STEP, _LONG = 0.01, 1.0  # posterior s.d.
-_PROBES, _PROBE = 2, 0.02  # how many random steps, and their posterior s.d.
-_POOLED = 50  # entries' worth of all units' average that each unit's own moments are mixed with
+_STEP, _LONG = 0.01, 1.0  # posterior s.d.: short enough to be quadratic, and long enough to cross ripples
+_PROBES, _PROBE = 2, 0.02  # random steps, each costing a gradient; and their posterior s.d.
+_POOLED = 50  # entries' worth of all units' average, mixed into each unit's moments since probes are few
 _INFORMED = 0.2  # the data's least share of a direction's precision; below it the prior is left to rule
 _TRUSTED = 10.0  # the largest ratio to Fisher's curvature, since a kink or a ridge can give any
 
@@ -36,7 +36,8 @@ def with_observed_curvature(optimum: Optimum) -> Optimum:
         steps[:, block] = _STEP * axes.T[shares > _INFORMED]
 
         def drop(step: np.ndarray) -> float:
-            return optimum.log_joint - optimum.moved(step).log_joint
+            moved = optimum.moved(step)
+            return optimum.log_joint - moved.log_likelihood - unknowns.log_prior(moved.vector, moved.kept)
 
         def fall(step: np.ndarray) -> float:
             if rippled:

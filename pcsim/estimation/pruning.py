@@ -12,7 +12,7 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.objective import FLAT, Optimum
 from pcsim.estimation.scoring import maximise
 
-_ROUNDS = 50
+_ROUNDS = 50  # only a guard, since no wiring is tried twice
 _SINGLE_MOVES = 3  # each costs a refit
 
 

@@ -18,11 +18,11 @@ from pcsim.support.progress import track
 
 ITERATIONS = 300
 ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood
-_LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once
+_LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once, since its curvature changes as it goes
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
 _LENGTHS, _SUFFICIENT = (1.0, 0.35, 0.1), 0.05  # of a step, and the share of its promise that it must keep
 _SECANTS, _PATIENCE = 60, 15  # how many are remembered, and the steps between two chances to give up
-_BY_UNIT = 10  # the most steps taken unit by unit where the whole curvature is affordable
+_BY_UNIT = 10  # first steps that go unit by unit even where the whole curvature is affordable; see `maximise`
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
 _CREEPING, _KINKED = 0.3, 1.0
 

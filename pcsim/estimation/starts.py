@@ -17,7 +17,7 @@ from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge, maximise
 from pcsim.model.unknowns import Unknowns
 
-_SHRUNK = 1.0  # in a noise's logarithm
+_SHRUNK = 1.0  # in a noise's logarithm: a fall past this hints that the outputs' scatter stood in for it
 _BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
 
 

@@ -39,12 +39,8 @@ def first_sample(
     drive = np.append(trial.inputs[0], trial.time[0])
     mean, root, flat = (system or InvariantSystem(latents, drive)).start(drive)
     if flat.shape[1]:
-        raise unstable()
+        raise NumericalError("the states have no stationary start at these values. Give them start and start_sd.")
     return mean, root, flat
-
-
-def unstable() -> NumericalError:
-    return NumericalError("the states have no stationary start at these values. Give them start and start_sd.")
 
 
 def invariant_innovations(system: InvariantSystem, trial: Trial, clock: Clock, start: Start | Carried) -> Innovations:

@@ -19,7 +19,7 @@ from pcsim.schemes.sampled.wiring import wire_sampled
 from pcsim.support.checks import whole_number
 
 _GAINS = ("precision", "explained", "gain")
-_INFERENCE_ORDER = 8
+_INFERENCE_ORDER = 8  # the `sampled` scheme's default
 
 
 def count_synapses(model: Model) -> dict[str, int]:

@@ -16,10 +16,10 @@ from pcsim.gaussian.kalman import predict, update
 from pcsim.gaussian.record import Blocks, condition, stacked_steps
 from pcsim.reference.path import Path
 
-_MOST_CONDENSED_ROWS = 400
-_MOST_CONDENSED_SAMPLES = 96
+# `Condensed` is 2 to 8 times quicker on the shipped models' windows, but its cost is cubic in the stretch.
+_MOST_CONDENSED_ROWS, _MOST_CONDENSED_SAMPLES = 400, 96
 _MOST_CONDENSED_VALUES = 50_000_000  # rows times shocks, of which a long gap has many
-_WORST_CANCELLATION = 1e6  # of an error's prior s.d. over its s.d. given the errors before it
+_WORST_CANCELLATION = 1e6  # an error's prior s.d. over that given earlier ones; past it, too few digits are left
 
 
 class Solution(NamedTuple):

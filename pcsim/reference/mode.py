@@ -9,7 +9,7 @@ from pcsim.reference.linearised import Deviations, HessianTerms, Linearised, Sol
 from pcsim.reference.path import Path, Stretch
 from pcsim.reference.search import ClosedSearch, Search, close
 
-MOST_ITERATIONS, _USUAL_ITERATIONS = 300, 40
+MOST_ITERATIONS, _USUAL_ITERATIONS = 300, 40  # after the usual number, a tethered search is tried
 _FIRST_TETHER, _TETHERS = 1000.0, 16  # its precision over the prior's, and how many are tried
 _OPEN_ITERATIONS = 12  # after these, the search keeps to closed paths as soon as it can
 _MEMORY = 12  # of earlier steps, from which the flow's curvature is learnt

@@ -15,7 +15,7 @@ from pcsim.result.estimate import Estimate
 from pcsim.support.checks import number, one_of, whole_number
 
 
-class Settings(NamedTuple):
+class ReferenceSettings(NamedTuple):
     """They matter only for a nonlinear model. `effort` multiplies the particles and their budget."""
 
     method: str
@@ -23,13 +23,13 @@ class Settings(NamedTuple):
     seed: int
 
     @classmethod
-    def checked(cls, method: str = "particle", effort: float = 1, seed: int = 0) -> "Settings":
+    def checked(cls, method: str = "particle", effort: float = 1, seed: int = 0) -> "ReferenceSettings":
         method = one_of("method", method, ("particle", "laplace"))
         return cls(method, number("effort", effort, 0.1, 100), whole_number("seed", seed))
 
 
 def posterior(
-    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model], settings: Settings, measured: bool
+    model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model], settings: ReferenceSettings, measured: bool
 ) -> Estimate:
     """`later` is as for `exact_posterior`. If `measured`, outputs are reported with their own noise."""
     added = _sensor_sd(model) if measured else None

@@ -13,7 +13,7 @@ from pcsim.reference.path import Problem
 from pcsim.reference.window import SHORTEST, MovingWindow, Prior, Summary, Visit
 
 _PAIRS, _RECENT = 3, 10  # pairs of opposite random starts, and how many samples back they lie
-_SPACING, _KEPT = 16, 12  # of the earlier priors that a search can start from
+_SPACING, _KEPT = 16, 12  # of the priors that a search can start from; they bound its reach and the memory
 _REACH = 32  # samples back, at a first attempt
 
 

@@ -10,8 +10,8 @@ from pcsim.reference.linearised import Linearised
 from pcsim.reference.path import Path
 from pcsim.support.line_search import backtrack, lbfgs_step, lowest
 
-_SHORTEST_STEP = 1e-5  # posterior s.d.
-_MENDS = 3
+_SHORTEST_STEP = 1e-5  # posterior s.d.: the finest tolerance that a search is given
+_MENDS = 3  # corrections of one step, each of which integrates the path again
 
 
 class Way(NamedTuple):

@@ -9,8 +9,8 @@ from pcsim.reference.path import Problem
 from pcsim.reference.window import not_converged
 from pcsim.support.progress import track
 
-_BATCH_ENTRIES = 2_000_000
-_TOLERANCE = 1e-7  # posterior s.d.
+_BATCH_ENTRIES = 2_000_000  # of a batch's Hessians, which holds each such array to 16 MB
+_TOLERANCE = 1e-7  # posterior s.d.; its square is about the rounding error of the action
 
 
 def static_posterior(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,8 +14,8 @@ from pcsim.reference.path import Leg, Path, Problem, Stretch
 
 SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
 _SETTLED = 1e-4  # the strain, in s.d., below which a sample's linearisation is frozen
-_SLIGHT_TERM = 0.1  # of a prior's precision
-_STRAIN_MEMORY = 0.7  # per sample
+_SLIGHT_TERM = 0.1  # of a prior's precision; with more than this, frozen terms may lack those that cancel them
+_STRAIN_MEMORY = 0.7  # per sample, so that one quiet search does not freeze a sample
 
 
 class Visit(NamedTuple):

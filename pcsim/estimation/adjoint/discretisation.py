@@ -5,14 +5,15 @@ import math
 import numpy as np
 from scipy.sparse import csr_array
 
-_TERMS = 12
+_TERMS = 12  # of the series; a step's drift has norm 1 at most, so the next term is 1 / 12!, or 2e-9
+_SPARSE_ROWS = 150  # with fewer chains all stays dense; a 32-node network's gradient takes a quarter less time sparse
 
 
 class Split:
     """A matrix whose first `rows` are sparse, as the noise chains' are, and whose others are dense."""
 
     def __init__(self, matrix: np.ndarray, rows: int) -> None:
-        self.rows = rows if rows > 150 else 0
+        self.rows = rows if rows > _SPARSE_ROWS else 0
         self.dense = matrix[self.rows :]
         if self.rows:
             self.sparse = csr_array(matrix[:rows])

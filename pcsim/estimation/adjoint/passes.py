@@ -19,7 +19,7 @@ from pcsim.gaussian.innovations import Start, first_sample
 from pcsim.gaussian.settled import SETTLED, Run, SettledGains
 from pcsim.model.noise import Chain
 
-_PENDING_BYTES = 200_000_000
+_PENDING_BYTES = 200_000_000  # of slopes by interval, since uneven times may give each sample its own
 
 
 class Adjoints(NamedTuple):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import rfft, rfftfreq
-from scipy.ndimage import binary_dilation
 
 from pcsim.discretisation.exponential import exponential
 from pcsim.discretisation.invariant import InvariantSystem
@@ -18,7 +17,7 @@ from pcsim.model.noise import Chain
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
 
-_RAMP = 32  # samples
+_RAMP = 32  # samples of taper, which keeps slow activity out of the high bands, where a smooth model's errors are large
 _REACH = 4  # samples into a gap, past which signals have faded and would dilute the spectra
 
 
@@ -65,11 +64,10 @@ class Signals:
     def spectra(self, group: AdjointPass, adjoints: Adjoints, weights: np.ndarray) -> list[Spectrum]:
         """One spectrum per trial. `products` then says how to pair their signals."""
         system = group.system
-        rows = binary_dilation(group.seen.any(1), iterations=_REACH)
+        rows = np.convolve(group.seen.any(1), np.ones(2 * _REACH + 1))[_REACH:-_REACH] > 0
         if not rows.any():
             return []
         frequency = rfftfreq(rows.sum())
-        # Slow activity must not leak into the high bands, where the errors of a smooth model are large.
         edge = np.minimum(np.arange(rows.sum()), np.arange(rows.sum())[::-1]) + 0.5
         taper = np.sin(np.pi / 2 * np.minimum(edge / min(_RAMP, rows.sum() / 6), 1))[:, None, None] ** 2
         taper /= np.sqrt(np.mean(taper**2))
