@@ -23,7 +23,8 @@ from pcsim.support.progress import track
 class World:
     """It starts at the first sample of `trial`, which gives it times and inputs. No output is read.
 
-    The sensors draw from `sensing` if that is given, so that a seed's path is the same by steps as by blocks.
+    Steps and blocks draw from one distribution. They give the same numbers if the sensors have their own generator,
+    `sensing`, except where a linear model's block mixes intervals that need different numbers of draws.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class World:
         self.latent = mean + root @ random.standard_normal(len(mean))
 
     def run(self, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The hidden values and the samples, each (sample, channel), at the trial's next `count` times, or at all."""
+        """The hidden values and the samples, each (sample, channel), at the next `count` times, or at the rest."""
         rows = range(self._done, len(self._trial))[:count]
         with track("Simulating", len(rows)) as advance:
             if isinstance(self.system, InvariantSystem):
