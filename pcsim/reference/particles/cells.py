@@ -95,7 +95,7 @@ def jitter_cell(points: np.ndarray, first: int, offsets: np.ndarray, mean: np.nd
             values[k] += shrink * (values[k] - middle) + width * offsets[i, k]
 
 
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", fastmath=False)  # unset, it would round as whichever caller compiled it first
 def _factorise(matrix: np.ndarray) -> float:
     """Replace a covariance by a lower root, and return half its log determinant, leaving out flat directions."""
     volume = 0.0
