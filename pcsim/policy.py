@@ -66,7 +66,7 @@ class Options:
 
 
 class Estimation(Protocol):
-    """What the choices need of `estimation.likelihood.Likelihood`."""
+    """What the choices need of `estimation.likelihood.TrialsLikelihood`."""
 
     @property
     def unknowns(self) -> Unknowns: ...

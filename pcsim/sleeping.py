@@ -11,7 +11,7 @@ from pcsim import policy
 from pcsim.errors import InputError, NumericalError, within_memory
 from pcsim.estimation import pruning
 from pcsim.estimation.bootstrap import debiased
-from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge
 from pcsim.estimation.summary import summarise
@@ -55,7 +55,7 @@ def sleep(
         raise InputError("protect, inclusion_rate: they guide pruning, and prune is False. Remove them.")
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    optimum = _best_climb(learnt, Likelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay))
+    optimum = _best_climb(learnt, TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay))
     if settings.get("debiased", True):  # else the bootstrap has already shown no bias
         optimum = debiased(optimum)
     evidence = None
@@ -72,7 +72,7 @@ def sleep(
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
 
 
-def _best_climb(learnt: Learnt, likelihood: Likelihood) -> Optimum:
+def _best_climb(learnt: Learnt, likelihood: TrialsLikelihood) -> Optimum:
     """From the learnt weights; and from the model's own if that fails, or waking may have found a poor optimum."""
     resume = policy.replay_settings(learnt.parent) if likelihood.replay else {}
     resume |= learnt.settings if "order" in learnt.settings else {}

@@ -29,7 +29,7 @@ _LARGEST_LOG = 150  # of a noise or smoothness; its fourth power is then still a
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
+class TrialsLikelihood:
     """Call it with a vector of `unknowns` and `Options`.
 
     Attributes:
@@ -48,7 +48,7 @@ class Likelihood:
     @classmethod
     def of(
         cls, unknowns: Unknowns, trials: Sequence[Trial], weights: ArrayLike | None = None, replay: Replay | None = None
-    ) -> "Likelihood":
+    ) -> "TrialsLikelihood":
         weights = np.ones(len(trials)) if weights is None else np.asarray(weights, float)
         return cls(unknowns, list(trials), weights, replay, noise_floors(unknowns, trials))
 
@@ -149,7 +149,7 @@ class Likelihood:
         return [dependence(dynamics, function) for function in (dynamics.flow, dynamics.observe)]
 
     @cached_property
-    def _unreplayed(self) -> "Likelihood":
+    def _unreplayed(self) -> "TrialsLikelihood":
         return replace(self, replay=None)
 
 

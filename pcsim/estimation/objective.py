@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pcsim import policy
-from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.perturbed import StepSizes
 from pcsim.estimation.score import Score
 from pcsim.model.unknowns import Unknowns
@@ -32,14 +32,14 @@ class Objective:
         tilt, doubt: against the filter's bias; and (entry,), a bias of the optimum that no tilt could take out.
     """
 
-    likelihood: Likelihood
+    likelihood: TrialsLikelihood
     options: policy.Options
     steps: StepSizes
     tilt: Tilt | None = None
     doubt: np.ndarray | None = None
 
     @classmethod
-    def near(cls, likelihood: Likelihood, vector: np.ndarray, **given: Any) -> Self:
+    def near(cls, likelihood: TrialsLikelihood, vector: np.ndarray, **given: Any) -> Self:
         """With the options for a climb from `vector`; `given` is as for `policy.first_options`."""
         return cls(likelihood, policy.first_options(likelihood, vector, **given), StepSizes.of(likelihood.unknowns))
 

@@ -12,7 +12,7 @@ from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.world import fixed_step_trial
 from pcsim.errors import NumericalError
 from pcsim.estimation.bootstrap import STREAM
-from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge, maximise
 from pcsim.model.unknowns import Unknowns
@@ -22,7 +22,7 @@ _BETTER = 0.1  # nats by which a later start must win, so that ties go to the mo
 
 
 def best_optimum(
-    likelihood: Likelihood, vector: np.ndarray, order: int | None, iterations: int, starts: int | None, seed: int
+    likelihood: TrialsLikelihood, vector: np.ndarray, order: int | None, iterations: int, starts: int | None, seed: int
 ) -> tuple[Optimum, int]:
     """The highest of `starts` climbs, and how many were made. By default that is one, unless there is doubt."""
     first, best, failures = Objective.near(likelihood, vector, order=order), None, []
@@ -67,7 +67,7 @@ def _doubtful(optimum: Optimum, climbs: int) -> bool:
 
 
 def _starts(
-    likelihood: Likelihood, options: policy.Options, vector: np.ndarray, starts: int | None, seed: int
+    likelihood: TrialsLikelihood, options: policy.Options, vector: np.ndarray, starts: int | None, seed: int
 ) -> Iterator[np.ndarray]:
     yield vector
     unknowns = likelihood.unknowns
@@ -82,7 +82,7 @@ def _starts(
         yield vector + reach * random.standard_normal(unknowns.size)
 
 
-def _loosened(likelihood: Likelihood, options: policy.Options, vector: np.ndarray) -> np.ndarray:
+def _loosened(likelihood: TrialsLikelihood, options: policy.Options, vector: np.ndarray) -> np.ndarray:
     """The weights fitted with ample white noise on the states, which keeps the filter on the data's path."""
     unknowns, trials = likelihood.unknowns, likelihood.trials
     interval = np.median(np.concatenate([np.diff(trial.time) for trial in trials] + [[1.0]]))
@@ -104,6 +104,6 @@ def _loosened(likelihood: Likelihood, options: policy.Options, vector: np.ndarra
     weights = slice(len(unknowns.model.weights))
     start, vector = loose.init(), vector.copy()
     start[weights] = vector[weights]
-    objective = Objective.near(Likelihood.of(loose, trials), start, resume={"substeps": 4})
+    objective = Objective.near(TrialsLikelihood.of(loose, trials), start, resume={"substeps": 4})
     vector[weights] = maximise(objective.at(start), tolerance=0.3, iterations=40).vector[weights]
     return vector

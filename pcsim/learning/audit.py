@@ -12,7 +12,7 @@ from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, within_memory
-from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
 from pcsim.schemes.sampled.wiring import wire_sampled
@@ -97,7 +97,7 @@ def _predicted(slept: Learnt, vector: np.ndarray, trials: Sequence[Trial], obser
         raise DataError(f"held_out: it has no output to score after the first {observe} samples. Give more.")
 
     def log_probability(stop: int | None) -> float:
-        likelihood = Likelihood.of(slept.unknowns, [trial.until(stop) for trial in trials])
+        likelihood = TrialsLikelihood.of(slept.unknowns, [trial.until(stop) for trial in trials])
         options = policy.first_options(likelihood, vector, resume=slept.settings)
         return likelihood(vector, policy.with_anchors(likelihood, options, vector)).log_likelihood
 

@@ -10,14 +10,14 @@ from benchmarks import networks
 from benchmarks.nonlinear_problems import problems
 from pcsim import policy
 from pcsim.data.trials import as_trials
-from pcsim.estimation.likelihood import Likelihood
+from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.objective import Objective
 from pcsim.estimation.scoring import converge
 from pcsim.model.unknowns import Unknowns
 
 
 def likelihood_of(model, data):
-    return Likelihood.of(Unknowns(model), as_trials(model, data))
+    return TrialsLikelihood.of(Unknowns(model), as_trials(model, data))
 
 
 @pytest.mark.parametrize("name", ["growth", "friction"])
