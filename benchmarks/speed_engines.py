@@ -17,8 +17,9 @@ import pcsim
 from benchmarks.harness import Timing, best_time
 from pcsim.circuit.network import Port, Probe
 from pcsim.data.trials import as_trials
-from pcsim.engines import native
-from pcsim.schemes.sampled.plan import SampledPlan
+from pcsim.engines.native import NativeMachine
+from pcsim.run.trials import run_plan
+from pcsim.schemes.sampled.plan import sampled
 
 
 def standalone(circuit, inputs, port):
@@ -50,13 +51,12 @@ def standalone(circuit, inputs, port):
 
 def settled(model, samples):
     """The `sampled` circuit with the weights that its rule ends on, and its inputs."""
-    plan = SampledPlan(model, as_trials(model, pcsim.simulate(model, samples))[0], 0)
-    latest = {}
-    for sample in range(samples):
-        latest |= plan.rule(sample, 0, None)
+    [trial] = as_trials(model, pcsim.simulate(model, samples))
+    run_plan(plan := sampled(model, trial, 0), trial, "native")
+    latest = plan.rules[0](samples - 1, 0, None)
     projections = {n: replace(p, weights=latest.get(n, p.weights)) for n, p in plan.circuit.projections.items()}
     modulators = {name: float(latest[name]) for name in plan.circuit.modulators}
-    return replace(plan.circuit, projections=projections, modulators=modulators), plan.inputs
+    return replace(plan.circuit, projections=projections, modulators=modulators), plan.rules[0].block.inputs
 
 
 def large_model(states=200, outputs=100):
@@ -80,8 +80,8 @@ def timings() -> Iterator[Timing]:
     ):
         circuit, inputs = settled(model, samples)
         peer, values = standalone(circuit, inputs, port)
-        chunks = native.run(circuit, inputs, None, [Probe(port, (0,))])
-        np.testing.assert_allclose(values, np.concatenate([chunk[0] for chunk in chunks])[:, 0], atol=1e-7)
+        chunks = NativeMachine(circuit, [[Probe(port, (0,))]]).run(inputs)
+        np.testing.assert_allclose(values, np.concatenate([chunk[0] for _, chunk in chunks])[:, 0], atol=1e-7)
         ours = best_time(partial(pcsim.infer, model, pcsim.simulate(model, samples)), 3)
         yield Timing(f"Native engine: {name}, {samples} samples", ours, "Brian2 standalone", peer)
 

@@ -7,20 +7,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pcsim.circuit.network import Circuit
+from pcsim.circuit.rules import Rules
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.errors import within_memory
+from pcsim.discretisation.latents import Clock
+from pcsim.engines import ENGINES
+from pcsim.errors import InputError, within_memory
+from pcsim.interventions.applying import intervened, models_by_row, run_intervened
+from pcsim.interventions.descriptions import checked_interventions
 from pcsim.model.model import Model, check_model
+from pcsim.reference.posterior import ReferenceSettings, posterior, under_one_name
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
-from pcsim.run.planning import SCHEMES, check_no_circuit, check_settings, checked_interventions, checked_record, planner
-from pcsim.support.checks import one_of, whole_number
+from pcsim.run.plan import Plan
+from pcsim.run.traces import Recorded, checked_record
+from pcsim.schemes.registry import SCHEMES, scheme_with
+from pcsim.spiking.settings import checked
+from pcsim.spiking.solver import SpikingSolver
+from pcsim.support.checks import check_settings, one_of, whole_number
 
 if TYPE_CHECKING:
-    from pcsim.circuit.network import Circuit
     from pcsim.engines.brian import BrianCircuit
-    from pcsim.run.running import Recorded
-    from pcsim.schemes.plan import Plan
 
 SOLVERS = ("rate", "spiking", "reference")
 
@@ -34,7 +42,7 @@ def infer(
     scheme: str = "sampled",
     engine: str = "native",
     lookahead: int | str = 0,
-    record: "Recorded" = True,
+    record: Recorded = True,
     interventions: Any = (),
     **settings: Any,
 ) -> Result:
@@ -55,27 +63,35 @@ def infer(
     started = clock.perf_counter()
     check_model(model)
     chosen: dict[str, Any] = {"solver": one_of("solver", solver, SOLVERS), "lookahead": lookahead}
-    trials, record = as_trials(model, data), checked_record(record)
-    if done := checked_interventions(interventions, trials):
+    trials, record, more = as_trials(model, data), checked_record(record), {}
+    if done := checked_interventions(interventions, [trial.time for trial in trials]):
         chosen["interventions"] = done
     if chosen["solver"] == "reference":
-        check_no_circuit(scheme, engine, record)
-        chosen |= settings
+        _check_no_circuit(scheme, engine, record)
         estimates = reference_estimates(model, trials, lookahead, settings, done)
     else:
-        from pcsim.run.refining import run_intervened, run_refined
-        from pcsim.run.running import ENGINES
-
-        chosen |= {"scheme": one_of("scheme", scheme, SCHEMES), "engine": one_of("engine", engine, ENGINES), **settings}
-        if chosen["solver"] == "spiking":
-            from pcsim.spiking.solver import infer_spiking
-
-            return infer_spiking(model, data, trials, chosen, settings, record, started)
-        plan, samples = planner(model, scheme, lookahead, settings), sum(map(len, trials))
-        run = partial(run_intervened, model, done) if done else run_refined
-        estimates = [run(plan, trial, chosen["engine"], record, len(trial) / samples) for trial in trials]
+        chosen |= {"scheme": one_of("scheme", scheme, SCHEMES), "engine": one_of("engine", engine, ENGINES)}
+    if chosen["solver"] == "rate":
+        plan, samples = partial(intervened, scheme_with(scheme, lookahead, settings), model), sum(map(len, trials))
+        how = chosen["engine"], record
+        estimates = [run_intervened(plan, model, trial, done, *how, len(trial) / samples) for trial in trials]
+    if chosen["solver"] == "spiking":
+        neurons = SpikingSolver(model, trials, lookahead, checked(settings, chosen["scheme"]), done)
+        estimates, rates = neurons.run(chosen["engine"], record)
+        chosen |= {"lookahead": neurons.lookahead, "order": neurons.order}
+        more["rate"] = assemble(model, data, trials, rates, chosen | {"solver": "rate", "engine": "native"})
+        settings = neurons.settings.described
+    chosen |= settings
     chosen = {key: value.item() if isinstance(value, np.generic) else value for key, value in chosen.items()}
-    return assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started)
+    return assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started, **more)
+
+
+def _check_no_circuit(scheme: Any, engine: Any, record: Any) -> None:
+    """The reference can honour no choice of circuit."""
+    defaults = str(scheme).lower() == "sampled", str(engine).lower() == "native", isinstance(record, bool)
+    for name, default in zip(("scheme", "engine", "record"), defaults):
+        if not default:
+            raise InputError(f'{name}: the reference runs no circuit. Remove it, or use solver="rate".')
 
 
 def reference_estimates(
@@ -87,38 +103,30 @@ def reference_estimates(
     measured: bool = False,
 ) -> list[Estimate]:
     """If `measured`, outputs are reported with their own noise."""
-    from pcsim.reference.posterior import ReferenceSettings, posterior, under_one_name
-
     check_settings(settings, list(ReferenceSettings._fields), "the reference")
     checked, estimates = ReferenceSettings.checked(**settings), []
     for trial in trials:
         ahead = len(trial) if lookahead == "all" else whole_number("lookahead", lookahead)
-        later = {0: model}
-        if interventions:
-            from pcsim.lab.applying import models_by_row
-
-            later = models_by_row(model, trial.time, interventions)
+        later = models_by_row(model, trial.time, interventions)
         estimates.append(posterior(later.pop(0), trial, ahead, later, checked, measured))
     return under_one_name(estimates)
 
 
-def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: dict[str, Any]) -> "Plan":
+def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: dict[str, Any]) -> tuple[Plan, Trial]:
     check_model(model)
     trials = as_trials(model, data)
-    interventions = checked_interventions(settings.pop("interventions", ()), trials)
-    if one_of("solver", settings.pop("solver", "rate"), SOLVERS[:2]) == "spiking":
-        from pcsim.spiking.solver import first_plan
-
-        return first_plan(model, trials, scheme, lookahead, settings, interventions)
-    return planner(model, scheme, lookahead, settings)(trials[0], interventions)
+    done = checked_interventions(settings.pop("interventions", ()), [trial.time for trial in trials])
+    if one_of("solver", settings.pop("solver", "rate"), SOLVERS[:2]) == "rate":
+        return intervened(scheme_with(scheme, lookahead, settings), model, trials[0], done), trials[0]
+    neurons = SpikingSolver(model, trials, lookahead, checked(settings, scheme), done)
+    neurons.calibrate()
+    return neurons.plan(trials[0]), trials[0]
 
 
 @within_memory
-def build_circuit(
-    model: Model, data: Any, *, scheme: str = "sampled", lookahead: int = 0, **settings: Any
-) -> "Circuit":
+def build_circuit(model: Model, data: Any, *, scheme: str = "sampled", lookahead: int = 0, **settings: Any) -> Circuit:
     """The circuit that `infer` would run on the data's first trial. Print it to read its equations."""
-    return _first_plan(model, data, scheme, lookahead, settings).circuit
+    return _first_plan(model, data, scheme, lookahead, settings)[0].circuit
 
 
 @within_memory
@@ -128,5 +136,12 @@ def to_brian2(
     """That circuit as Brian2 objects, ready to run on the data's first trial."""
     from pcsim.engines.brian import build
 
-    plan = _first_plan(model, data, scheme, lookahead, settings)
-    return build(plan.circuit, plan.inputs, plan.rule)
+    plan, trial = _first_plan(model, data, scheme, lookahead, settings)
+    block, rules = (
+        plan.present(trial, Clock(trial.time).lengths, slice(0, len(trial))),
+        Rules(plan.rules, plan.circuit.phases),
+    )
+    rules.begin(block)
+    for monitor in plan.monitors:
+        monitor.begin(block)
+    return build(plan.circuit, block.inputs, rules)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pcsim import policy
+from pcsim.engines import ENGINES
 from pcsim.errors import InputError, NumericalError, within_memory
 from pcsim.estimation import pruning
 from pcsim.estimation.bootstrap import debiased
@@ -18,7 +19,6 @@ from pcsim.estimation.summary import summarise
 from pcsim.learning.audit import count_synapses
 from pcsim.learning.replay import Replayer
 from pcsim.result.learnt import Learnt
-from pcsim.run.running import ENGINES
 from pcsim.support.checks import number, one_of
 
 

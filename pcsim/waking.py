@@ -6,8 +6,8 @@ from pcsim.errors import InputError, within_memory
 from pcsim.learning.waking import wake_circuit
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
-from pcsim.run.planning import checked_record
-from pcsim.run.running import Recorded
+from pcsim.run.traces import Recorded, checked_record
+from pcsim.spiking.waking import wake_in_spikes
 from pcsim.support.checks import one_of
 
 _SPIKING = {"neurons", "headroom", "delay", "membrane_noise", "killed", "step", "calibrate"}
@@ -52,8 +52,6 @@ def wake(
             f"{name}: wake has no such setting; it runs the sampled circuit, with no look-ahead. Remove it."
         )
     if one_of("solver", solver, ("rate", "spiking")) == "spiking":
-        from pcsim.spiking.waking import wake_in_spikes
-
         return wake_in_spikes(model, data, options, spiking | {"order": order, "seed": seed})
     for name in spiking:
         raise InputError(f'{name}: a rate circuit has no such setting. Add solver="spiking", or remove it.')

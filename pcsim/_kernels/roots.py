@@ -313,13 +313,13 @@ def narrow(wide: np.ndarray) -> np.ndarray:
 
 
 @compiled(fastmath=FAST, _nrt=False)
-def unchanged(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether a recursion has settled: each row is the same to twelve digits."""
+def unchanged(new: np.ndarray, old: np.ndarray, tolerance: float = 1e-12) -> bool:
+    """Whether a recursion has settled: each row is the same to this share of its length."""
     for i in range(len(new)):
         change = 0.0
         for j in range(new.shape[1]):
             change += (new[i, j] - old[i, j]) ** 2
-        if not change <= 1e-24 * dot(new[i], new[i]):
+        if not change <= tolerance**2 * dot(new[i], new[i]):
             return False
     return True
 

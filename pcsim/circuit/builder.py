@@ -1,8 +1,12 @@
 """Assembling a circuit, and growing the dendrites that compute a model's equations."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pcsim.circuit.network import Circuit, Phase, Population, Port, Projection
 from pcsim.model.algebra import ONE, Graph, Sum, register_of
@@ -16,6 +20,11 @@ _INFIX["inverse"] = "abs(sign(a)) / (a + 1 - abs(sign(a)))"
 Coefficients = dict[int, Sum | float]
 
 
+def units(role: str, *equations: str, held: Any = (), **on_enter: str) -> Population:
+    """A kind of unit, for `Builder.place`. Each keyword is a phase, with the assignments made as it begins."""
+    return Population("", 0, role, "\n".join(equations), held=held, on_enter=on_enter)
+
+
 class Builder:
     """Collects populations and projections.
 
@@ -24,24 +33,33 @@ class Builder:
     weight; `formulas` gives such a projection's weights as a function of them.
     """
 
-    def __init__(self, weights: np.ndarray) -> None:
+    def __init__(self, weights: ArrayLike = (), **constants: float) -> None:
+        self.constants, self._values = constants, np.asarray(weights)
         self.populations: dict[str, Population] = {}
         self.projections: dict[str, Projection] = {}
         self.formulas: dict[str, Function] = {}
         self.graph = Graph()
-        self.weights, self._values = self.graph.symbols(len(weights)), weights
+        self.weights = self.graph.symbols(len(self._values))
         self._units: dict[int, tuple[Port, int]] = {ONE: (TONIC, 0)}
 
     @classmethod
     def continuing(cls, circuit: Circuit) -> "Builder":
         """One that starts with a circuit's populations and projections."""
-        builder = cls(np.empty(0))
+        builder = cls()
         builder.populations, builder.projections = dict(circuit.populations), dict(circuit.projections)
         return builder
 
     def add(self, population: Population) -> str:
         self.populations[population.name] = population
         return population.name
+
+    def place(self, kind: Population, name: str, size: int, variable: str = "", **more: Any) -> Port:
+        """A population of that `kind`, with those of `constants` that it uses."""
+        used = {key: value for key, value in self.constants.items() if re.search(rf"\b{key}\b", kind.equations)}
+        return Port(self.add(replace(kind, name=name, size=size, variable=variable, constants=used, **more)))
+
+    def size(self, ports: Sequence[Port]) -> int:
+        return sum(self.populations[port.population].size for port in ports)
 
     def symbols(self, port: Port) -> np.ndarray:
         """Symbols that stand for a port's units in expressions."""

@@ -1,9 +1,9 @@
 """A circuit as plain data: the only thing that engines and schemes share."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,11 @@ class Port(NamedTuple):
 
     population: str
     variable: str = "value"
+
+
+def at(ports: Sequence[Port], variable: str) -> list[Port]:
+    """Another variable of the same populations."""
+    return [Port(port.population, variable) for port in ports]
 
 
 SPIKE = "spike"  # the variable of a port that carries a firing population's spikes
@@ -45,6 +50,7 @@ class Population:
         orders: units per channel, which lie side by side; the first is the value itself.
         held: variables that only inputs, spikes and assignments change. With `start`, per-unit constants.
         on_enter: by phase, assignments made all at once as it begins.
+        gates: modulators that multiply all its equations and assignments. While one is 0, its units are 0.
         start: initial values of states and held variables; otherwise 0.
         firing: what makes its units neurons.
         each_step: assignments made all at once as each step ends, after its spikes and resets.
@@ -64,6 +70,7 @@ class Population:
     held: tuple[str, ...] = ()
     on_enter: Mapping[str, str] = field(default_factory=dict)
     start: Mapping[str, np.ndarray | float] = field(default_factory=dict)
+    gates: tuple[str, ...] = ()
     firing: Firing | None = None
     each_step: str = ""
     random: tuple[str, ...] = ()
@@ -227,34 +234,12 @@ class Circuit:
                 body += [f"fires if {excess} > 0, at least {1000 * refractory:g} ms apart; then {reset}"]
             body += [f"as each step ends: {line.strip()}" for line in p.each_step.strip().splitlines()]
             body += [f"{name} is standard normal at each step" for name in p.random]
+            body += [f"all this is multiplied by {gate}" for gate in p.gates]
             body += [f"{name} = {value:g}" for name, value in p.constants.items()]
             body += [f"{name} is held" for name in p.held if name not in p.random]
             body += arriving.get(p.name, [])
             lines += ["", f"{p.name} ({p.size} {p.role} units)", *(f"    {line}" for line in body)]
         return "\n".join(lines)
-
-
-Changes = Mapping[str, np.ndarray | float]
-Reader = Callable[[Port], np.ndarray]
-
-
-class Rule(Protocol):
-    """Sets weights and modulators from the units' states. It never sets a unit.
-
-    It is called after each of `steps` steps of a sample, before that sample's inputs (at step 0) and
-    before any phase begins. `read` gives a view of a state or held variable, valid during the call.
-
-    `steps` are in order. A rule may also have a method `next_step(step)`: the first step after that call at which it
-    has anything to do. An engine need not call it before then.
-    """
-
-    steps: tuple[int, ...]
-
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
-        """New values, by the name of a projection or a modulator."""
-
-    def idle_until(self, sample: int) -> int:
-        """The first sample, from this one on, at which it has anything to do."""
 
 
 class Probe(NamedTuple):

@@ -1,6 +1,7 @@
 """A population's equations, parsed once for every engine."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from pcsim.model.algebra import Graph, Sum, register_of
 from pcsim.model.expansion import Expander
 from pcsim.model.syntax import Equation, parse_equations
 
-THRESHOLD, RESET, EACH_STEP = "on threshold", "on spike", "each step"
+_STEPWISE = THRESHOLD, RESET, EACH_STEP = "on threshold", "on spike", "each step"
 
 
 class Unit(NamedTuple):
@@ -45,7 +46,19 @@ def parse_unit(circuit: Circuit, population: Population, phase: str | None = Non
         tuple({**population.on_enter, **stepwise}.items()),
         tuple({**population.constants, **gates, **dict.fromkeys(circuit.modulators)}.items()),
         population.held,
+        population.gates,
+        circuit.phases[0].name,
+        ("value",) if population.role == "sense" else (),
     )
+
+
+def slopes_of(kind: Population, name: str, variables: Sequence[str], **numbers: float) -> list[float]:
+    """The slopes of a unit's equation for `name`, which given these `numbers` is linear in the `variables`."""
+    unit = _parse(kind.equations, (), tuple(numbers.items()), ())
+    side = (unit.rates | unit.instants)[name]
+    slopes = {unit.names[register]: weight for register, weight in side.terms.items()}
+    assert slopes.keys() == set(variables)
+    return [slopes[variable] for variable in variables]
 
 
 @lru_cache(512)
@@ -54,12 +67,16 @@ def _parse(
     on_enter: tuple[tuple[str, str], ...],
     shared: tuple[tuple[str, float | None], ...],
     held: tuple[str, ...],
+    gates: tuple[str, ...] = (),
+    first_phase: str = "",
+    sensed: tuple[str, ...] = (),
 ) -> Unit:
+    """Shut `gates` also clear the states, and whatever is `sensed`, as the first phase begins."""
     equations = parse_equations(text)
     events = {phase: parse_equations(statements) for phase, statements in on_enter}
     everything = [e for group in (equations, *events.values()) for e in group.values()]
     numbers = {name: np.array(value) for name, value in shared if value is not None}
-    free = sorted(set(held).union(equations, *(e.uses for e in everything)) - numbers.keys())
+    free = sorted(set(held).union(equations, gates, *(e.uses for e in everything)) - numbers.keys())
     graph = Graph()
     symbols = dict(zip(free, graph.symbols(len(free))))
     expander = Expander(graph, numbers | {name: np.array(symbol) for name, symbol in symbols.items()})
@@ -70,9 +87,15 @@ def _parse(
 
     rates, instants = expand(equations, True), expand(equations, False)
     assigned = {phase: expand(group, False) for phase, group in events.items()}
+    if gates:
+        cleared = {name: symbols[name] for name in (*rates, *set(sensed) & set(held))}
+        assigned[first_phase] = cleared | assigned.get(first_phase, {})
+        gate = math.prod(symbols[name] for name in gates)
+        for group in (rates, instants, *(each for key, each in assigned.items() if key not in _STEPWISE)):
+            group |= {name: gate * value for name, value in group.items()}
     own = [name for name in free if name not in dict(shared)]
     sums = [item for group in (rates, instants, *assigned.values()) for item in group.values()]
-    stepwise = {key: assigned.pop(key) for key in (THRESHOLD, RESET, EACH_STEP) if key in assigned}
+    stepwise = {key: assigned.pop(key) for key in _STEPWISE if key in assigned}
     return Unit(
         graph,
         {register_of(symbol): name for name, symbol in symbols.items()},

@@ -26,4 +26,10 @@ class Trial:
 
     def until(self, stop: int | None) -> "Trial":
         """Its samples before row `stop`."""
-        return Trial(*(array[:stop] for array in vars(self).values()))
+        return self.part(slice(stop))
+
+    def part(self, rows: slice) -> "Trial":
+        return Trial(self.time[rows], self.observed[rows], self.inputs[rows], self.log_jacobian[rows])
+
+    def then(self, later: "Trial") -> "Trial":
+        return Trial(*map(np.concatenate, zip(vars(self).values(), vars(later).values())))

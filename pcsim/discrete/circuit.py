@@ -1,7 +1,6 @@
 """A circuit of error and prediction units that settles, for each symbol, on the filtering posterior."""
 
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from pcsim.circuit.network import Circuit, Phase, Population, Port, Probe
 from pcsim.discrete.arrays import Floats, check_size, log
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
+from pcsim.engines import ENGINES, machine_for
 from pcsim.errors import DataError, within_memory
-from pcsim.run.running import ENGINES
 from pcsim.support.checks import one_of
 
 # Error units four times as fast as prediction units damp the loop critically, with a double pole
@@ -44,7 +43,7 @@ class CircuitRun:
 def build_circuit(hmm: HMM) -> Circuit:
     """The circuit for `hmm`. Its inputs are "sense", a unit a symbol, and "onset", 1 as a sequence starts."""
     hmm = as_hmm(hmm)
-    states, builder = len(hmm.states), Builder(np.empty(0))
+    states, builder = len(hmm.states), Builder()
     builder.add(Population("sense", len(hmm.symbols), "sense", held=("value",)))
     builder.add(Population("onset", 1, "sense", held=("value",)))
     builder.add(
@@ -108,7 +107,8 @@ def run_circuit(hmm: HMM, symbols: Symbols, *, engine: str = "native", traces: b
         Probe(ERROR, moments),
         Probe(PREDICTION, moments),
     ]
-    stretches = import_module(ENGINES[engine]).run(circuit, {SENSE: sensed, ONSET: onsets}, None, probes)
+    machine = machine_for(engine)(circuit, [[probe] for probe in probes])
+    stretches = (recorded for _, recorded in machine.run({SENSE: sensed, ONSET: onsets}))
     beliefs, normalisers, errors, predictions = map(np.concatenate, zip(*stretches))
     _check_floor(hmm, observations, beliefs[:, 0])
     return CircuitRun(

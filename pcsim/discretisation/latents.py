@@ -71,7 +71,7 @@ class Latents:
 
     Attributes:
         white: (noise channel, source), the white noise on the states, per square root of time.
-        observation: the white noise on each sample. `sensor` is its root.
+        observation: the white noise on each sample.
     """
 
     def __init__(self, model: Model, tick: float, order: int | None) -> None:
@@ -80,7 +80,7 @@ class Latents:
         noises = dynamics.parts["noises"]
         self.noise_channels = noises.stop - noises.start
         outputs = sum(variable.size for variable in model.having("output"))
-        self.sensor = np.zeros((outputs, outputs))
+        sensor = np.zeros((outputs, outputs))
         self.white_spans: dict[str, slice] = {}
         white = [np.zeros((self.noise_channels, 0))]
         felt = set().union(*dynamics.parents.values())
@@ -90,7 +90,7 @@ class Latents:
             if variable.role == "output":
                 share = variable.floor if variable.smoothness else _SHARED_FLOOR if variable.name in felt else 1
                 rows = dynamics.observed[variable.name]
-                self.sensor[rows, rows] = share * mixing
+                sensor[rows, rows] = share * mixing
             mixing = np.ascontiguousarray(mixing[:, mixing.any(0)])
             if not mixing.size:
                 continue
@@ -103,7 +103,7 @@ class Latents:
                 white[-1][dynamics.noises[variable.name]] = mixing
             elif variable.role == "cause" or variable.name in felt:
                 forms.append((variable, Held(), mixing))
-        self.white, self.observation = np.hstack(white), GaussianObservation(self.sensor)
+        self.white, self.observation = np.hstack(white), GaussianObservation(sensor)
         self.sources: list[NoiseSource] = []
         end = 0
         for variable, form, mixing in sorted(forms, key=lambda item: not isinstance(item[1], Bumps)):

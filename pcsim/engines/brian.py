@@ -9,13 +9,14 @@ import graphlib
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Probe, Projection, Rule
+from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Projection
+from pcsim.circuit.rules import Rule
 from pcsim.circuit.stages import STAGES
 from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines.brian_text import as_text
@@ -23,7 +24,6 @@ from pcsim.errors import InputError
 from pcsim.model.algebra import Sum
 
 MOST_STEPS = 5000  # per sample; a tick takes about a millisecond
-_CHUNK_TICKS = 10_000
 _TURN = threading.RLock()
 
 
@@ -46,11 +46,11 @@ b2 = _import_brian2()
 
 
 @contextmanager
-def _target(name: str) -> Iterator[None]:
+def numpy_target() -> Iterator[None]:
     """Brian2's preferences, names and parsers are global, so threads take turns with it."""
     with _TURN:
         before = b2.prefs.codegen.target
-        b2.prefs.codegen.target = name
+        b2.prefs.codegen.target = "numpy"
         try:
             yield
         finally:
@@ -114,34 +114,33 @@ class BrianCircuit:
             ]
             for number, (name, projection) in enumerate(circuit.projections.items())
         }
-        self.samples = len(next(iter(inputs.values())))
+        self.first, self.samples = 0, max(map(len, inputs.values()), default=0)  # of the rule's block
         if rule:
-            self.network.add(b2.NetworkOperation(self._call_rule, clock=self.clock, when=self._slot, order=-1))
+            self.network.add(b2.NetworkOperation(self._tick, clock=self.clock, when=self._slot, order=-1))
 
     def _make_schedule(self) -> None:
         """A row of gates and stage coefficients per tick, and the ticks at which steps begin."""
         circuit, calls = self.circuit, {0, *(self.rule.steps if self.rule else ())}
         rows: list[dict[str, float]] = []
         self._rule_ticks: dict[int, int] = {}
-        self.step_ticks: list[int] = []
+        begins: list[int] = []
         for phase in circuit.phases:
             for k in range(phase.steps):
                 before: list[dict[str, float]] = []
-                if len(self.step_ticks) in calls:
-                    self._rule_ticks[len(rows)] = len(self.step_ticks)
+                if len(begins) in calls:
+                    self._rule_ticks[len(rows)] = len(begins)
                     before.append({"stage_load": not rows})
                 if k == 0:
                     before.append({f"enter_{phase.name}": 1})
                 if circuit.spiking:
-                    self.step_ticks.append(len(rows))
+                    begins.append(len(rows))
                     rows.append({phase.name: 1} | {name: gate for row in before for name, gate in row.items()})
                     continue
                 rows += before
-                self.step_ticks.append(len(rows))
+                begins.append(len(rows))
                 step = {phase.name: 1, "stage_step": phase.seconds / phase.steps}
                 rows += [step | {"stage_keep": keep, "stage_push": push} for keep, push in STAGES[circuit.method]]
-        self.ticks = len(rows)
-        self.step_ticks.append(self.ticks)
+        self.ticks, self.step_ticks = len(rows), np.array([*begins, len(rows)])
         self._table = {name: [float(row.get(name, 0)) for row in rows] for name in sorted(set().union(*rows))}
 
     def _make_conductor(self) -> None:
@@ -262,7 +261,10 @@ class BrianCircuit:
         return synapses
 
     def read(self, port: Port) -> np.ndarray:
-        return self.groups[port.population].variables[port.variable].get_value()
+        group = self.groups[port.population]
+        if port.variable in self._units[port.population].instants:
+            return group.get_states([port.variable], units=False, subexpressions=True, level=0)[port.variable]
+        return group.variables[port.variable].get_value()
 
     def check(self, sample: int) -> None:
         """Brian2 only logs a divergence, so look for it."""
@@ -270,75 +272,28 @@ class BrianCircuit:
             if not all(np.abs(self.read(Port(name, state))).max() < 1e150 for state in unit.rates):
                 raise Diverged(name, sample)
 
-    def _call_rule(self) -> None:
+    def _tick(self) -> None:
         sample, tick = divmod(int(self.clock.variables["timestep"].get_value().item()), self.ticks)
-        rule, step = self.rule, self._rule_ticks.get(tick)
-        if rule is None or step is None or sample >= self.samples:
-            return
+        if tick in self._rule_ticks and sample - self.first < self.samples:
+            self.call_rule(sample - self.first, self._rule_ticks[tick])
+
+    def call_rule(self, sample: int, step: int) -> None:
+        assert self.rule is not None
         if step == 0:
             self.check(max(sample - 1, 0))
-            self._busy = rule.idle_until(sample) == sample
-        if self._busy and step in rule.steps:
-            for name, value in rule(sample, step, self.read).items():
-                if name in self.circuit.modulators:
-                    self.conductor.variables[name].set_value(value)
-                    continue
-                weights = np.broadcast_to(value, len(self.circuit.projections[name].weights))
-                for bundle, synapses in zip(self._bundles[name], self.synapses[name]):
-                    synapses.variables["w"].set_value(weights[bundle.which])
-
-    def monitor(self, probe: Probe) -> Any:
-        """A monitor of a probe's spikes, or of its port at every tick, once the sums are fresh."""
-        record = True if probe.units is None else probe.units
-        group = self.groups[probe.port.population]
-        if probe.port.variable == SPIKE:
-            return b2.SpikeMonitor(group)
-        return b2.StateMonitor(group, probe.port.variable, record, clock=self.clock, when="groups", order=-1)
-
-    def spikes(self, monitor: Any) -> np.ndarray:
-        """Empty a `SpikeMonitor` into rows of (sample, step, unit)."""
-        ticks = np.rint(monitor.t_[:] / self.clock.dt_).astype(int)
-        rows = np.column_stack([*np.divmod(ticks, self.ticks), monitor.i[:]])
-        monitor.resize(0)
-        monitor.variables["N"].set_value(0)
-        return rows
+            self._busy = self.rule.idle_until(sample) == sample
+        for name, value in self.rule(sample, step, self.read).items() if self._busy else ():
+            if name in self.circuit.modulators:
+                self.conductor.variables[name].set_value(value)
+                continue
+            weights = np.broadcast_to(value, len(self.circuit.projections[name].weights))
+            for bundle, synapses in zip(self._bundles[name], self.synapses[name]):
+                synapses.variables["w"].set_value(weights[bundle.which])
 
 
 def build(circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None) -> BrianCircuit:
     """The objects, checked by a run of no length. Building them needs no compiler."""
-    with _target("numpy"):
+    with numpy_target():
         built = BrianCircuit(circuit, inputs, rule)
         built.network.run(0 * b2.second, namespace={})
     return built
-
-
-def run(
-    circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None, probes: Sequence[Probe]
-) -> Iterator[list[np.ndarray]]:
-    """As `native.run`. It uses Brian2's NumPy target, which needs no compiler."""
-    with _target("numpy"):
-        built = BrianCircuit(circuit, inputs, rule)
-        monitors = [built.monitor(probe) for probe in probes]
-        built.network.add(monitors)
-    chunk, ticks = max(1, _CHUNK_TICKS // built.ticks), np.array(built.step_ticks)
-    for first in range(0, built.samples, chunk):
-        count = min(chunk, built.samples - first)
-        # A sample's last values are recorded at the next one's first tick, which later stretches lack.
-        ahead = not circuit.spiking
-        length = count * built.ticks + (ahead and first == 0)
-        with _target("numpy"), np.errstate(all="ignore"):
-            built.network.run(length * built.clock.dt, namespace={})
-            if built.clock.timestep[:] < (first + count) * built.ticks + ahead:
-                raise KeyboardInterrupt  # Brian2 can stop early without raising
-        taken = []
-        for probe, monitor in zip(probes, monitors):
-            if probe.port.variable == SPIKE:
-                taken.append(built.spikes(monitor))
-                continue
-            rows = np.arange(count)[:, None] * built.ticks + ticks[list(probe.steps)] - (ahead and first > 0)
-            taken.append(monitor.variables[probe.port.variable].get_value()[rows])
-            monitor.resize(0)
-            for sample in np.flatnonzero(~np.isfinite(taken[-1]).all(axis=(1, 2)))[:1]:
-                raise Diverged(probe.port.population, first + int(sample))
-        built.check(first + count - 1)
-        yield taken

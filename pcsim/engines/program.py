@@ -16,19 +16,20 @@ _SHORT_RUN = 3  # synapses; a projection whose rows average fewer is summed one 
 
 
 class Program:
-    """A circuit laid out in cells, with the code that steps it and the taps that record `probes`.
+    """A circuit laid out in cells, with the code that steps it and the taps that record groups of probes.
 
     Attributes:
         cells: where each port lies; `shared` holds "1" and each modulator, repeated for every unit.
         kept: how many leading cells carry over from step to step: the states and held variables.
         order: the populations' instantaneous ports, each after those that it depends on.
-        columns: where each probe lies in a sample's row of recordings.
+        columns: where each group lies in a sample's row of recordings, and its shape (step, unit).
         excess, resets: by firing population, the first cell of its threshold's excess, and its reset program.
         thresholds, each_step: the programs that a spiking circuit runs after each step.
     """
 
-    def __init__(self, circuit: Circuit, probes: Sequence[Probe]) -> None:
+    def __init__(self, circuit: Circuit, groups: Sequence[Sequence[Probe]], reads: Sequence[Port] = ()) -> None:
         self.circuit = circuit
+        watched = [*(p.port for group in groups for p in group if p.port.variable != SPIKE), *reads]
         self.units = {name: parse_unit(circuit, population) for name, population in circuit.populations.items()}
         self.linear = all(unit.linear for unit in self.units.values())
         self.size = 0
@@ -65,7 +66,7 @@ class Program:
             for write in (
                 self._write_rates,
                 partial(self._write_events, phase.name),
-                lambda: [self._need(p.port) for p in probes if p.port.variable != SPIKE],
+                lambda: list(map(self._need, watched)),
             ):
                 self.size = scratch
                 self._write(write, self._rates)
@@ -85,7 +86,7 @@ class Program:
             np.array([phase.seconds / phase.steps for phase in circuit.phases]),
             np.array(STAGES[circuit.method]),
         )
-        self._make_taps(probes)
+        self._make_taps(groups)
 
     def _take(self, count: int) -> slice:
         self.size += count
@@ -110,16 +111,16 @@ class Program:
             begins = np.arange(len(pre))
         return np.column_stack([post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))])
 
-    def _make_taps(self, probes: Sequence[Probe]) -> None:
-        steps, cells = [np.arange(0)], [np.arange(0)]
-        self.columns: list[slice] = []
-        for probe in probes:
-            units = self.indices([probe.port] if probe.steps else [])
-            units = units if probe.units is None else units[probe.units]
-            first = self.columns[-1].stop if self.columns else 0
-            self.columns.append(slice(first, first + len(units) * len(probe.steps)))
-            steps.append(np.repeat(np.array(probe.steps, int), len(units)))
-            cells.append(np.tile(units, len(probe.steps)))
+    def _make_taps(self, groups: Sequence[Sequence[Probe]]) -> None:
+        steps, cells, first = [np.arange(0)], [np.arange(0)], 0
+        self.columns: list[tuple[slice, tuple[int, int]]] = []
+        for group in groups:
+            moments = np.array(group[0].steps if group else [0], int)
+            parts = (self.indices([p.port])[slice(None) if p.units is None else p.units] for p in group if len(moments))
+            units = np.concatenate([np.arange(0), *parts])
+            self.columns.append((slice(first, first := first + len(moments) * len(units)), (len(moments), len(units))))
+            steps.append(np.repeat(moments, len(units)))
+            cells.append(np.tile(units, len(moments)))
         when = np.concatenate(steps)
         columns = np.argsort(when, kind="stable")
         distinct, starts = np.unique(when[columns], return_index=True)

@@ -166,13 +166,13 @@ def _forward_room(steps: Steps, flats: int, carried: int) -> tuple:
 
 
 @compiled(_nrt=False)
-def _filter(steps: Steps, sheet: Workspace, mean: np.ndarray, spent: np.ndarray, room: tuple, out: tuple) -> int:
+def _filter(steps: Steps, workspace: Workspace, mean: np.ndarray, spent: np.ndarray, room: tuple, out: tuple) -> int:
     """Fill `out`, the arrays of `Filtered` with the last four transposed. Returns the number of slots."""
     transition, noise, slope, report, sensor, shown, notes, seen, scored, scratch = room
     means, sds, surprise, errors, slots, whitens, back_gain, back, losts, lean = out
     (count, channels), (width, size), noises = steps.target.shape, steps.report.shape[1:], len(noise)
-    work, beyond, carried = sheet.work, sheet.first + size, sheet.end - sheet.first - size
-    root, spare, flat = work[channels : channels + size], work[channels + size :], work[sheet.diffuse :]
+    work, beyond, carried = workspace.work, workspace.first + size, workspace.end - workspace.first - size
+    root, spare, flat = work[channels : channels + size], work[channels + size :], work[workspace.diffuse :]
     flats, smooth = len(flat), len(back) > 0
     first, slot, kind = ZERO, -1, -1
     while first < count:
@@ -187,33 +187,33 @@ def _filter(steps: Steps, sheet: Workspace, mean: np.ndarray, spent: np.ndarray,
             seen[c] = not np.isnan(steps.target[first, c])
         repeated = _repeats(steps.kind, steps.target, last)
         if repeated:
-            note(sheet, spent, notes)
+            note(workspace, spent, notes)
         if smooth:
-            clear(root, beyond, sheet.end)
-            clear(flat, beyond, sheet.end)
+            clear(root, beyond, workspace.end)
+            clear(flat, beyond, workspace.end)
             for i in range(size):
                 root[i, beyond + i] = 1.0
             for i in range(flats):
                 flat[i, beyond + size + i] = 1.0
-        move(sheet, size, transition, noise)
+        move(workspace, size, transition, noise)
         if smooth:
             copy_columns(losts[slot], ZERO, spare[:noises], beyond, carried)
         else:
-            spend(sheet, spent, noises)
-        constant = observe(sheet, slope, sensor, seen, whitens[slot], scored)
-        show(sheet, report, shown)
+            spend(workspace, spent, noises)
+        constant = observe(workspace, slope, sensor, seen, whitens[slot], scored)
+        show(workspace, report, shown)
         if smooth:
             copy_columns(losts[slot][noises:], ZERO, spare[:flats], beyond, carried)
             copy_columns(back_gain[slot], ZERO, work[:channels], beyond, carried)
             copy_columns(back[slot], ZERO, root, beyond, carried)
             copy_columns(back[slot][size:], ZERO, flat, beyond, carried)
             copy_columns(lean[slot], ZERO, shown, ZERO, width)
-        conclude(sheet, shown, spent, sds[first])
-        if repeated and as_noted(sheet, spent, notes):
+        conclude(workspace, shown, spent, sds[first])
+        if repeated and as_noted(workspace, spent, notes):
             while _repeats(steps.kind, steps.target, last):
                 last += 1
         _filter_means(
-            steps, work, sheet.first, whitens[slot], scored, constant, first, last, mean, scratch,
+            steps, work, workspace.first, whitens[slot], scored, constant, first, last, mean, scratch,
             means, errors, surprise,
         )  # fmt: skip
         _fill(sds, first + 1, last, sds[first])
@@ -235,9 +235,11 @@ def forward(steps: Steps, belief: Belief, smooth: bool) -> Filtered:
     whole = np.empty(ends[-1])
     chain = [whole[begin:end].reshape(kept, *shape) for begin, end, shape in zip(ends, ends[1:], shapes)]
     mean, spent = belief.mean.copy(), belief.spent.copy()
-    sheet = new_workspace(belief.root, belief.flat, size, noises, channels, both if smooth else 0)
-    used = _filter(steps, sheet, mean, spent, _forward_room(steps, flats, len(spent)), (*each, slots, whitens, *chain))
-    root, flat = root_and_flat(sheet, len(mean))
+    workspace = new_workspace(belief.root, belief.flat, size, noises, channels, both if smooth else 0)
+    used = _filter(
+        steps, workspace, mean, spent, _forward_room(steps, flats, len(spent)), (*each, slots, whitens, *chain)
+    )
+    root, flat = root_and_flat(workspace, len(mean))
     after = Belief(mean, root, flat, spent)
     return Filtered(after, *each, slots, whitens[:used], *(part[:used].mT for part in chain))
 
@@ -255,16 +257,16 @@ def backward(filtered: Filtered, after: Belief) -> tuple[np.ndarray, np.ndarray,
     means, sds, mean = filtered.mean.copy(), np.empty(filtered.mean.shape), after.mean.copy()
     chain = filtered.back_gain.mT, filtered.back.mT, filtered.lost.mT, filtered.lean.mT
     size, width, both = len(mean), means.shape[1], len(mean) + after.flat.shape[1]
-    sheet = new_workspace(after.root, after.flat, size, filtered.lost.shape[2], 0, 0)
+    workspace = new_workspace(after.root, after.flat, size, filtered.lost.shape[2], 0, 0)
     room = padded_zeros(size, size), padded_zeros(size, width), padded_zeros(both, width), np.empty((both + 1, size))
-    _smooth(filtered.slot, filtered.errors, chain, sheet, mean, (*room, np.empty(size)), means, sds)
-    root, flat = root_and_flat(sheet, size)
+    _smooth(filtered.slot, filtered.errors, chain, workspace, mean, (*room, np.empty(size)), means, sds)
+    root, flat = root_and_flat(workspace, size)
     return means, sds, Belief(mean, root, flat, after.spent)
 
 
 @compiled(fastmath=FAST, _nrt=False)
 def _smooth(
-    slots: np.ndarray, errors: np.ndarray, chain: tuple, sheet: Workspace, mean: np.ndarray, room: tuple,
+    slots: np.ndarray, errors: np.ndarray, chain: tuple, workspace: Workspace, mean: np.ndarray, room: tuple,
     means: np.ndarray, sds: np.ndarray,
 ) -> None:  # fmt: skip
     (back_gains, backs, losts, leans), (back, lean, shown, notes, moved) = chain, room
@@ -273,13 +275,13 @@ def _smooth(
         slot, first = slots[last - 1], last - 1
         copy_columns(back, ZERO, backs[slot], ZERO, size)
         copy_columns(lean, ZERO, leans[slot], ZERO, width)
-        show(sheet, lean, shown)
-        conclude(sheet, shown, mean[:0], sds[first])
+        show(workspace, lean, shown)
+        conclude(workspace, shown, mean[:0], sds[first])
         repeated = first > 0 and slots[first - 1] == slot
         if repeated:
-            note(sheet, mean[:0], notes)
-        move(sheet, size, back, losts[slot])
-        if repeated and as_noted(sheet, mean[:0], notes):
+            note(workspace, mean[:0], notes)
+        move(workspace, size, back, losts[slot])
+        if repeated and as_noted(workspace, mean[:0], notes):
             while first and slots[first - 1] == slot:
                 first -= 1
         _fill(sds, first, last - 1, sds[last - 1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim.discretisation.invariant import InvariantSystem
-from pcsim.gaussian.kalman import predict, update
+from pcsim.gaussian.tracker import Tracker
 
 SETTLED = 1e-6  # the change in one step, relative to each latent's spread
 _BLOCK_BYTES, _KEPT_BYTES = 200_000_000, 600_000_000
@@ -42,14 +42,12 @@ class SettledGains:
         if number in self._kept:
             return self._kept[number]
         (row, root), runs = self._checkpoints[number], list[Run]()
-        no_flat, sensor = np.zeros((len(root), 0)), self.system.latents.sensor
+        tracker, sensor = Tracker(root, np.zeros((len(root), 0))), self.system.latents.observation.root
         while row < len(self.lengths) and (not runs or len(runs) * self._bytes < _BLOCK_BYTES):
-            move = self.system.transition(0.0, self.lengths[row])
-            prior = predict(root, no_flat, move.matrix, move.noise)[0]
-            step = update(prior, no_flat, self.slope, sensor, self.seen[row])
-            change = step.root - root
-            settled = np.einsum("ij,ij->i", change, change) <= SETTLED**2 * np.einsum("ij,ij->i", root, root)
-            stop = self._changes[np.searchsorted(self._changes, row, "right")] if settled.all() else row + 1
+            tracker.predict(*self.system.transition(0.0, self.lengths[row])[:2])
+            step = tracker.observe(self.slope, sensor, self.seen[row])
+            tracker.commit()
+            stop = self._changes[np.searchsorted(self._changes, row, "right")] if tracker.settled(SETTLED) else row + 1
             runs.append(
                 Run(slice(row, stop), self.lengths[row], root, step.root, step.gain, step.whiten, step.constant)
             )

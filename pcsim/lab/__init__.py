@@ -1,7 +1,7 @@
 """Tools for experiments: stimuli, evoked responses, and interventions."""
 
+from pcsim.interventions.descriptions import cut, delay, scale_precision, silence
 from pcsim.lab.evoked import average, difference, epochs
-from pcsim.lab.interventions import cut, delay, scale_precision, silence
 from pcsim.lab.stimuli import Train, drop, oddball, omit, roving, train, tuning
 
 __all__ = [

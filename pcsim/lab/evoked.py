@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pcsim.errors import InputError, within_memory
-from pcsim.lab.choices import rounding
+from pcsim.interventions.spells import rounding
 from pcsim.lab.stimuli import as_table
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result

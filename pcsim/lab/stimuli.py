@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pcsim.data.labels import TRIAL_TIME
 from pcsim.data.source import Source
 from pcsim.errors import InputError, within_memory
-from pcsim.lab.choices import check_covers, during, window
+from pcsim.interventions.spells import check_covers, during, window
 from pcsim.support import limits
 from pcsim.support.checks import chosen, number, whole_number
 

@@ -1,12 +1,11 @@
 """What plasticity reads from the circuit."""
 
-from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.network import Port
-from pcsim.model.model import Model
+from pcsim.circuit.network import Port, at
 from pcsim.schemes.sampled.basis import Basis
 from pcsim.schemes.sampled.wiring import Wiring
 
@@ -37,32 +36,29 @@ class Activity(NamedTuple):
         return Activity(self.first, self.errors, *map(basis.latents, self[2:]))
 
 
-class Ports(NamedTuple):
-    """Where a circuit holds it as a hold ends. The innovations are `errors` plus `explained`, and `moved` is
-    how far the `latents` have come from their prior."""
-
-    errors: Sequence[Port]
-    explained: Sequence[Port]
-    latents: Sequence[Port]
-    moved: Sequence[Port]
-
-    @classmethod
-    def of(cls, model: Model, wiring: Wiring) -> "Ports":
-        errors = [f"{name}.error" for name in model.dynamics.observed]
-        return cls(
-            [Port(name) for name in errors],
-            [Port(name, "explained") for name in errors],
-            wiring.latents,
-            [port._replace(variable="moved") for port in wiring.latents],
-        )
-
-    @property
-    def all(self) -> list[Port]:
-        return [port for group in self for port in group]
+def activity_ports(wiring: Wiring) -> list[Port]:
+    """Where a circuit holds it as a hold ends."""
+    return [*chain(*wiring.innovations), *wiring.hidden, *at(wiring.hidden, "moved")]
 
 
-def as_activity(first: int, readings: np.ndarray, before: np.ndarray) -> Activity:
-    """From rows of `Ports.all` end to end, and the latents' units `before` the first of them."""
-    channels = readings.shape[1] // 2 - len(before)
-    errors, explained, after, moved = np.split(readings, np.cumsum([channels, channels, len(before)]), axis=1)
-    return Activity(first, errors + explained, np.vstack([before, after[:-1]]), after - moved, after)
+def as_activity(wiring: Wiring, first: int, readings: np.ndarray, before: np.ndarray) -> Activity:
+    """From rows of those ports end to end, and the latents' units `before` the first of them."""
+    errors, after, moved = np.hsplit(readings, readings.shape[1] - len(before) * np.array([2, 1]))
+    errors = errors.reshape(len(errors), len(wiring.innovations), -1).sum(1)
+    return Activity(first, errors, np.vstack([before, after[:-1]]), after - moved, after)
+
+
+class Loop(NamedTuple):
+    """The circuit over one sample, as a linear filter.
+
+    Attributes:
+        matrix: (latent, latent), the sweep.
+        held: (state, noise channel), the states' response to a steady unit of each noise.
+        slope: (output channel, latent).
+        root: of the latents' spread as the hold begins.
+    """
+
+    matrix: np.ndarray
+    held: np.ndarray
+    slope: np.ndarray
+    root: np.ndarray

@@ -15,6 +15,7 @@ from pcsim.errors import DataError, InputError, within_memory
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
+from pcsim.schemes.sampled import LINEAR
 from pcsim.schemes.sampled.wiring import wire_sampled
 from pcsim.support.checks import whole_number
 
@@ -26,7 +27,7 @@ def count_synapses(model: Model) -> dict[str, int]:
     """Of the `sampled` circuit that `infer` runs: "all" its synapses, and the "gains" among them."""
     latents = Latents(model, 1.0, _INFERENCE_ORDER)
     drive = np.zeros(1 + sum(known.size for known in model.having("input")))
-    circuit = wire_sampled(latents, np.zeros(latents.size), 0, 1.0, 1, 1, drive).circuit
+    circuit = wire_sampled(latents, LINEAR, latents.given_start(), 0, 1.0, 1, drive).circuit
     return {"all": circuit.synapses, "gains": sum(len(circuit.projections[name].weights) for name in _GAINS)}
 
 

@@ -14,12 +14,11 @@ from scipy.linalg import block_diag
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.gaussian.kalman import update
-from pcsim.learning.activity import Activity
+from pcsim.learning.activity import Activity, Loop
 from pcsim.model.algebra import Sum
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
-from pcsim.schemes.sampled.gains import Loop
 
 _PARTS = 2  # patterns of error per unit
 _LAGS = 32  # samples that a kernel may last
@@ -149,7 +148,7 @@ class LocalTraces:
 
     def _responses(self, latents: Latents, loop: Loop, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each part of each push, its kernel (part, lag) and its unit vector (part, output channel)."""
-        dynamics, sensor = latents.model.dynamics, latents.sensor
+        dynamics, sensor = latents.model.dynamics, latents.observation.root
         step = update(loop.root, np.zeros((latents.size, 0)), loop.slope, sensor, np.ones(len(sensor), bool))
         pushed = np.zeros((latents.size, self._channels))
         pushed[latents.states] = loop.held

@@ -6,16 +6,16 @@ from typing import Protocol
 
 import numpy as np
 
-from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.rules import Changes, Reader, Rule, joined
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import FilterOptions
-from pcsim.learning.activity import Activity, Ports, as_activity
+from pcsim.learning.activity import Activity, Loop, activity_ports, as_activity
 from pcsim.learning.evidence import Evidence
-from pcsim.learning.gains import BlockGains, PlasticPathGains
 from pcsim.learning.synapses import Synapses
-from pcsim.schemes.sampled.gains import Loop
+from pcsim.schemes.sampled.gains import Gains
+from pcsim.schemes.sampled.schedule import Schedule
 
 _LONGEST_POOL = 256  # samples
 
@@ -38,7 +38,7 @@ class Learner:
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
         strain: the most that one change may add to any rate of the states, per usual interval.
-        manner: how the circuit treats a curved flow and outputs.
+        options: how the circuit treats a curved flow and outputs.
     """
 
     strain = 0.5
@@ -48,13 +48,13 @@ class Learner:
         evidence: Evidence,
         traces: Eligibility,
         order: int,
-        manner: FilterOptions,
+        options: FilterOptions,
         share: float,
         least: int,
         youth: int,
         age: float,
     ) -> None:
-        self.evidence, self.traces, self.order, self.manner = evidence, traces, order, manner
+        self.evidence, self.traces, self.order, self.options = evidence, traces, order, options
         self.share, self.least, self.youth = share, least, youth
         self.age, self.remembered = age, 0.0 if evidence.unknowns.model.memory else age
 
@@ -108,7 +108,7 @@ class Learner:
 
 
 @dataclass
-class Record:
+class History:
     """One trial's learning.
 
     Attributes:
@@ -123,54 +123,52 @@ class Record:
     surprise: float = 0.0
 
 
-class Plasticity:
-    """A circuit's rule for one trial: it reads `ports` as each hold ends, learns, and then sets the gains."""
+class Plasticity(Rule):
+    """Comes before `gains` in one trial. It reads the units as each hold ends, and now and then changes the weights."""
 
-    def __init__(
-        self, learner: Learner, gains: BlockGains | PlasticPathGains, synapses: Synapses, ports: Ports, trial: Trial
-    ) -> None:
-        self.learner, self.gains, self.synapses, self.ports = learner, gains, synapses, ports
-        self.steps, self._drives = gains.steps, gains.latents.drives(trial)[0]
-        self.record = Record(np.full(trial.observed.shape, np.nan), [learner.evidence.vector])
+    block: Schedule
+
+    def __init__(self, learner: Learner, gains: Gains, synapses: Synapses, trial: Trial) -> None:
+        self.learner, self.gains, self.synapses, self._ports = learner, gains, synapses, activity_ports(gains.wiring)
+        self._clock, self._drives = Clock(trial.time), gains.latents.drives(trial)[0]
+        self.history = History(np.full(trial.observed.shape, np.nan), [learner.evidence.vector])
         self._readings: list[np.ndarray] = []
         self._scored: list[np.ndarray] = []
-        self._first, self._before = 0, gains.belief.mean  # in the units' basis; their noises start at 0
-        learner.traces.begin(trial, gains.clock, gains.latents)
+        self._first, self._before = 0, gains.wiring.start[0]  # in the units' basis; their noises start at 0
+        self._open = self._changed = False
+        learner.traces.begin(trial, self._clock, gains.latents)
 
-    def idle_until(self, sample: int) -> int:
-        return sample
+    def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
+        if not self.block.departs[presentation]:
+            return {}
+        self.end(read)
+        gains, changed, self._open, self._changed = self.gains, self._changed, True, False
+        if not changed:
+            return {}
+        gains.end(read)
+        if self._doubt is not None:
+            gains.tracker.widen(self._doubt)
+        gains.retune(self.learner.latents(gains.latents.tick))
+        return self.synapses.weights(gains.latents, gains.basis)
 
-    def next_step(self, step: int) -> int:
-        """It learns only as a sample begins, so within one it is as idle as its gains."""
-        return self.gains.next_step(step) if isinstance(self.gains, PlasticPathGains) else step + 1
-
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
-        if step or not sample or not self.gains.schedule.departs[sample]:
-            return self.gains(sample, step, read)
-        if not self.hear(np.concatenate([read(port) for port in self.ports.all])):
-            return self.gains(sample, step, read)
-        if self._doubt is not None and isinstance(self.gains, PlasticPathGains):
-            self.gains.widen(read, self._doubt)
-        self.gains.retune(self.learner.latents(self.gains.latents.tick))
-        return {**self.synapses.weights(self.gains.latents, self.gains.basis), **self.gains(sample, step, read)}
-
-    def hear(self, reading: np.ndarray) -> bool:
-        """Take in `ports.all` at the end of a hold. True if the weights then changed."""
-        gains, record = self.gains, self.record
-        self._readings.append(reading)
-        self._scored.append(gains.latest.scored)
-        record.surprise += gains.latest.constant
+    def end(self, read: Reader) -> None:
+        """Take in a hold that has just ended, and learn if enough are pooled."""
+        if not self._open:
+            return
+        gains, history, self._open = self.gains, self.history, False
+        self._readings.append(joined(read, self._ports))
+        self._scored.append(gains.tracker.latest.scored)
+        history.surprise += gains.tracker.latest.constant
         stop = self._first + len(self._readings)
-        if len(self._readings) < self.learner.pool and stop < len(record.errors):
-            return False
-        units = as_activity(self._first, np.array(self._readings), self._before)
-        activity = units.as_latents(gains.basis)
-        scored, lengths = np.array(self._scored), gains.clock.lengths[activity.rows]
-        record.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
-        ticks = lengths.sum() + (not self._first)
-        self._doubt = self.learner.learn(activity, scored, gains.latents, gains.loop, ticks, self._drives[stop - 1])
-        record.surprise += 0.5 * np.nansum(record.errors[activity.rows] ** 2)
-        record.vectors.append(self.learner.evidence.vector)
-        record.changed.append(stop - 1)
-        self._first, self._before, self._readings, self._scored = stop, units.after[-1], [], []
-        return True
+        if len(self._readings) < self.learner.pool and stop < len(history.errors):
+            return
+        units = as_activity(gains.wiring, self._first, np.array(self._readings), self._before)
+        activity, scored = units.as_latents(gains.basis), np.array(self._scored)
+        history.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
+        ticks = self._clock.lengths[activity.rows].sum() + (not self._first)
+        loop = Loop(gains.move.matrix, gains.held, gains.slope, gains.tracker.prior[0])
+        self._doubt = self.learner.learn(activity, scored, gains.latents, loop, ticks, self._drives[stop - 1])
+        history.surprise += 0.5 * np.nansum(history.errors[activity.rows] ** 2)
+        history.vectors.append(self.learner.evidence.vector)
+        history.changed.append(stop - 1)
+        self._first, self._before, self._readings, self._scored, self._changed = stop, units.after[-1], [], [], True

@@ -12,9 +12,10 @@ from pcsim.schemes.sampled.wiring import Wiring
 
 class Synapses:
     """A circuit without its pruned synapses: those that are 0 at any values of the `kept` weights, and the
-    lateral links that are 0 in `basis`."""
+    lateral links that are 0 in its basis."""
 
-    def __init__(self, wiring: Wiring, weights: np.ndarray, kept: np.ndarray, basis: Basis) -> None:
+    def __init__(self, wiring: Wiring, kept: np.ndarray) -> None:
+        weights, basis = wiring.latents.model.weights, wiring.basis
         self._formulas, projections = wiring.formulas, dict(wiring.circuit.projections)
         other = np.random.default_rng(0).uniform(0.5, 2, len(weights)) * kept
         trials = np.array([weights, other, -other])

@@ -16,9 +16,8 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.perturbed import Traces
 from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
-from pcsim.learning.activity import Activity
+from pcsim.learning.activity import Activity, Loop
 from pcsim.model.unknowns import Unknowns
-from pcsim.schemes.sampled.gains import Loop
 
 _STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the slope across a jump
 
@@ -26,8 +25,8 @@ _STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the
 class TwinTraces:
     """The traces of `entries`. Each block of samples starts them from the prediction units."""
 
-    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, manner: FilterOptions) -> None:
-        self.unknowns, self.entries, self.order, self.manner = unknowns, entries, order, manner
+    def __init__(self, unknowns: Unknowns, entries: np.ndarray, order: int, options: FilterOptions) -> None:
+        self.unknowns, self.entries, self.order, self.options = unknowns, entries, order, options
         step = _LONG_STEP if unknowns.model.dynamics.jumps else _STEP
         self._steps = step * np.minimum(unknowns.sd, np.maximum(np.abs(unknowns.mean), 1))[entries]
 
@@ -59,7 +58,7 @@ class TwinTraces:
         if self._roots:  # new lateral links change what the error units stand for
             self._behind += self._left_at - activity.before[0]
         self._left_at = activity.after[-1]
-        if self.manner.iterated and not latents.model.dynamics.linear_outputs:
+        if self.options.iterated and not latents.model.dynamics.linear_outputs:
             with suppress(NumericalError):  # where an output's mode is hard to find, the prior's spread will do
                 return self._gather(activity, vector, latents, iterated=True)
         return self._gather(activity, vector, latents, iterated=False)
@@ -74,7 +73,7 @@ class TwinTraces:
             start = (activity.before[0] + offset, *self._roots[number]) if self._roots else self._start
             if substeps:
                 return extended_innovations(
-                    twin, trial, clock, start, FilterOptions(substeps, iterated, self.manner.second_order)
+                    twin, trial, clock, start, FilterOptions(substeps, iterated, self.options.second_order)
                 )
             return invariant_innovations(InvariantSystem(twin), trial, clock, start)
 

@@ -3,22 +3,27 @@
 import copy
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from pcsim import policy
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Latents
+from pcsim.engines import ENGINES
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.gaussian.extended import FilterOptions
+from pcsim.interventions.applying import check_errors_bounded, scaled_for_waking
+from pcsim.interventions.descriptions import checked_interventions
+from pcsim.interventions.lesions import lesioned
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
-from pcsim.learning.plans import WakingPlan
-from pcsim.learning.plasticity import Eligibility, Learner, Record
+from pcsim.learning.plans import waking_plan
+from pcsim.learning.plasticity import Eligibility, History, Learner, Plasticity
 from pcsim.learning.store import Store
 from pcsim.learning.twin_traces import TwinTraces
 from pcsim.model.model import Model, check_model
@@ -27,16 +32,13 @@ from pcsim.result.estimate import Estimate
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
 from pcsim.result.whiteness import whiteness
-from pcsim.run.planning import checked_interventions
-from pcsim.run.refining import run_refined
-from pcsim.run.running import ENGINES, Recorded
-from pcsim.schemes.plan import Plan
+from pcsim.run.plan import Plan
+from pcsim.run.traces import Recorded
+from pcsim.run.trials import run_refined
 from pcsim.support.checks import number, one_of, whole_number
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-_RETRIES = 3
+Converter = Callable[[Plan, Trial], Plan]
+_RETRIES = 3  # each quarters the strain
 _HISTORY_VALUES = 5_000_000
 
 
@@ -51,9 +53,9 @@ def wake_circuit(
     record: Recorded,
     seed: int,
     interventions: Any,
-    convert: Callable[[WakingPlan], Plan] | None = None,
+    convert: Converter | None = None,
 ) -> Learnt:
-    """`pcsim.wake`. `convert` turns each trial's plan into the one that is run, such as a spiking one."""
+    """`pcsim.wake`. `convert` is given each trial's plan on the held circuit, and gives the one that is run."""
     started = time.perf_counter()
     earlier = model if isinstance(model, Learnt) else None
     if earlier is None:
@@ -64,18 +66,16 @@ def wake_circuit(
         raise InputError("forgetting: a model has no earlier days. Give a learnt result, or set the model's memory.")
     trials = as_trials(unknowns.model, data)
     _check_learnable(unknowns, trials)
-    if interventions := checked_interventions(interventions, trials):
-        from pcsim.lab.applying import scaled_for_waking
-
-        if (scaled := scaled_for_waking(model, interventions)) is not model:
-            unknowns = Unknowns(scaled)
+    interventions = checked_interventions(interventions, [trial.time for trial in trials])
+    if (scaled := scaled_for_waking(model, interventions)) is not model:
+        unknowns = Unknowns(scaled)
     stored = Store(earlier.trials, earlier.trial_weights) if earlier else Store([], np.empty(0))
     past = stored.faded(forgetting, trials)
 
     kept = earlier.present if earlier else np.ones(unknowns.size, bool)
     vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
-    manner = FilterOptions(0, *policy.waking_filter(unknowns.model, bool(convert)))
-    learner, chosen = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, manner)
+    options = FilterOptions(0, *policy.waking_filter(unknowns.model, bool(convert)))
+    learner, chosen = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, options)
     if earlier and past.samples:
         learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
     learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
@@ -128,7 +128,7 @@ def _learner(
     samples: int,
     kind: str | None,
     order: int | None,
-    manner: FilterOptions,
+    options: FilterOptions,
 ) -> tuple[Learner, dict[str, Any]]:
     """A learner that suits the model's size, and the settings that were chosen for it."""
     model, entries = unknowns.model, np.flatnonzero(kept)
@@ -138,13 +138,13 @@ def _learner(
     curvature = policy.waking_curvature(len(entries), kind)
     blocks = [entries] if curvature == "joint" else unknowns.blocks(kept)
     exact = kind == "exact"
-    traces: Eligibility = TwinTraces(unknowns, entries, order, manner) if exact else LocalTraces(unknowns, blocks)
+    traces: Eligibility = TwinTraces(unknowns, entries, order, options) if exact else LocalTraces(unknowns, blocks)
     # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
     vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
     pooling = policy.waking_pooling(unknowns, size, age + samples)
     chosen = {"traces": kind, "waking order": order, "waking curvature": curvature, "pooling": pooling._asdict()}
-    chosen |= {"waking iterated": manner.iterated, "waking bent": manner.second_order}
-    return Learner(Evidence(unknowns, vector, blocks), traces, order, manner, *pooling, age), chosen
+    chosen |= {"waking iterated": options.iterated, "waking bent": options.second_order}
+    return Learner(Evidence(unknowns, vector, blocks), traces, order, options, *pooling, age), chosen
 
 
 def _run(
@@ -152,26 +152,24 @@ def _run(
     trials: Sequence[Trial],
     engine: str,
     record: Recorded,
-    convert: Callable[[WakingPlan], Plan] | None,
-    interventions: Sequence = (),
-) -> tuple[Learner, list[Record], list[Estimate]]:
-    """The learner after every trial, and each trial's record and traces."""
-    records, estimates, samples = [], [], sum(map(len, trials))
-    latest: list[WakingPlan] = []
+    convert: Converter | None,
+    interventions: Sequence,
+) -> tuple[Learner, list[History], list[Estimate]]:
+    """The learner after every trial, and each trial's history and traces."""
+    histories, estimates, samples = [], [], sum(map(len, trials))
+    latest: list[Plasticity] = []
     refined: dict[str, Any] = {}
-    if interventions:
-        from pcsim.lab.applying import check_errors_bounded, with_lesions
 
     def plan(trial: Trial, **settings: Any) -> Plan:
         fresh = copy.copy(learner)  # a refined plan starts the trial again
         fresh.evidence = copy.copy(learner.evidence)
-        latest[:] = [WakingPlan(fresh, trial, **settings)]
-        intact = convert(latest[0]) if convert else latest[0]
-        return with_lesions(intact, trial.time, interventions) if interventions else intact
+        intact, plasticity = waking_plan(fresh, trial, bool(convert), **settings)
+        latest[:] = [plasticity]
+        return lesioned(convert(intact, trial) if convert else intact, interventions, len(trial))
 
     def run(trial: Trial, retries: int) -> Estimate:
         try:
-            return run_refined(plan, trial, engine, record, len(trial) / samples, refined)
+            return run_refined(plan, trial, engine, record, len(trial) / samples, refined=refined)
         except NumericalError:
             if not retries:
                 raise
@@ -181,14 +179,14 @@ def _run(
 
     for trial in trials:
         estimates.append(run(trial, 0 if learner.evidence.unknowns.model.linear else _RETRIES))
-        records.append(latest[0].rule.record)
+        learner = latest[0].learner
+        histories.append(latest[0].history)
         if interventions:
-            check_errors_bounded(trial.time, records[-1].errors)
-        learner = latest[0].rule.learner
-    return learner, records, estimates
+            check_errors_bounded(trial.time, histories[-1].errors)
+    return learner, histories, estimates
 
 
-def _history(unknowns: Unknowns, records: Sequence[Record], trials: Sequence[Trial], labels: Labels) -> "xr.Dataset":
+def _history(unknowns: Unknowns, records: Sequence[History], trials: Sequence[Trial], labels: Labels) -> xr.Dataset:
     """Each quantity after every sample; or after fewer, if that would take too much memory."""
     stride = -(-sum(map(len, trials)) * unknowns.size // _HISTORY_VALUES)
     values, times = [], []

@@ -22,6 +22,10 @@ class Equation(NamedTuple):
     text: str
 
     @property
+    def right(self) -> str:
+        return self.text.partition("=")[2]
+
+    @property
     def uses(self) -> set[str]:
         """The names on its right side, apart from the functions it calls."""
         nodes = list(ast.walk(self.tree))

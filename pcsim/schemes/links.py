@@ -3,19 +3,21 @@
 A linked unit passes on `SHARED`: its own signal plus what its `neighbours` send it, with no delay.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from pcsim.circuit.builder import Builder
-from pcsim.circuit.network import Port
+from pcsim.circuit.network import Population, Port
 from pcsim.model.quantities import Variable
 
 SHARED = "shared"
 Blocks = list[tuple[slice, np.ndarray]]  # spans of channels laid end to end, each with a matrix that mixes them
 
 
-def sharing(signal: str = "value") -> str:
-    """The line that a linked population adds to its equations."""
-    return f"\n{SHARED} = {signal} + neighbours"
+def linked(kind: Population, signal: str = "value") -> Population:
+    """That kind of unit, with the further equation of a linked one."""
+    return replace(kind, equations=f"{kind.equations}\n{SHARED} = {signal} + neighbours")
 
 
 def candidates(variable: Variable) -> np.ndarray:
@@ -33,8 +35,9 @@ def wire_links(builder: Builder, variable: Variable, signal: Port, weights: np.n
 
 
 def mixed(rows: np.ndarray, blocks: Blocks) -> np.ndarray:
-    """`rows` (unit, ...), with each block's channels mixed alike at every order."""
+    """`rows` (unit, ...), with each block's channels mixed alike at every order. Blocks past the end are left out."""
     rows = rows.copy() if blocks else rows
     for span, matrix in blocks:
-        rows[span] = (matrix @ rows[span].reshape(len(matrix), -1)).reshape(rows[span].shape)
+        if span.stop <= len(rows):
+            rows[span] = (matrix @ rows[span].reshape(len(matrix), -1)).reshape(rows[span].shape)
     return rows

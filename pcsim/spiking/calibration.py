@@ -14,8 +14,7 @@ from pcsim.discretisation.world import World
 from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.spiking.code import Pools
-from pcsim.spiking.held import Held
-from pcsim.spiking.ranges import Demand, Gauged, pools_for, share_out
+from pcsim.spiking.ranges import Demand, Gauge, pools_for, share_out
 from pcsim.spiking.shares import held_claims
 
 _SPARE = 1.2  # a pool of n pairs keeps this many times √n in reserve, if it is not tiny
@@ -32,14 +31,14 @@ class Survey(NamedTuple):
     diffuse: bool  # whether any state starts so
 
     @classmethod
-    def of(cls, runs: Sequence[tuple[Gauged, Held]], spread: np.ndarray) -> "Survey":
-        names, floors = runs[0][0].demands, [held.least_ranges() for _, held in runs]
+    def of(cls, runs: Sequence[Gauge], spread: np.ndarray) -> "Survey":
+        names, floors, gains = runs[0].demands, [run.echo.least_ranges() for run in runs], runs[0].echo.gains
         return cls(
-            {name: reduce(Demand.joined, (gauged.demands[name] for gauged, _ in runs)) for name in names},
+            {name: reduce(Demand.joined, (run.demands[name] for run in runs)) for name in names},
             {name: reduce(np.maximum, (floor[name] for floor in floors)) for name in names},
             spread,
-            runs[0][1].gains.latents,
-            runs[0][1].starts_diffuse,
+            gains.latents,
+            bool(gains.wiring.start[2].any()),
         )
 
     def pairs(self, neurons: int) -> dict[str, np.ndarray]:

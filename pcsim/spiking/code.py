@@ -17,11 +17,12 @@ import numpy as np
 from pcsim.circuit.network import SPIKE, Circuit, Firing, Population, Port, Projection
 from pcsim.errors import InputError
 from pcsim.model.syntax import parse_equations
+from pcsim.schemes.held.rules import FAST_TRACE
 from pcsim.schemes.links import SHARED
 
 MEMBRANE, REFRACTORY = 0.02, 0.0035  # seconds
 TOP_RATE = 1 / REFRACTORY
-SLOW_TRACE, FAST_TRACE = 0.8, 0.0025  # seconds: of units that integrate, and of those that follow their input
+SLOW_TRACE = 0.8  # seconds: the spikes' trace in units that integrate
 _DEBT = 0.003  # seconds at the top rate that a pool may owe, beyond 3 spikes; the rest is lost
 _NEVER = 1e30  # the threshold of a killed neuron
 _URGENCY = 200.0  # per second and pair; a small pool in more of a hurry would only dither between ON and OFF
@@ -90,12 +91,12 @@ class Biology:
 
 
 class Pools(NamedTuple):
-    """How a population's units are coded. All are (unit,).
+    """How a population's units are coded.
 
     Attributes:
-        pairs: how many ON neurons each has, and as many OFF.
-        quantum: what a spike adds to its value. An input to the port "quantum" may change it.
-        baseline: what its value decays to.
+        pairs: (unit,), how many ON neurons each has, and as many OFF.
+        quantum: (stage, unit), what a spike adds to its value. It is an input, to the port "quantum".
+        baseline: (unit,), what its value decays to.
     """
 
     pairs: np.ndarray
@@ -140,7 +141,7 @@ def spiking_circuit(circuit: Circuit, pools: Mapping[str, Pools], biology: Biolo
 def _dendrites(population: Population, code: Pools, biology: Biology) -> Population:
     equations = parse_equations(population.equations)
     own = equations.pop("value")
-    lines = [*(e.text for e in equations.values()), f"motion = {own.text.split('=', 1)[1]}"]
+    lines = [*(e.text for e in equations.values()), f"motion = {own.right}"]
     counters = ("on", "off", "kick_on", "kick_off", "quantum", "baseline", "debt", "most", "urgency")
     held = [name for name in population.held if name != "lost"] + ["lost"] * (not own.differential)
     return replace(
@@ -159,7 +160,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
         each_step=_ARRIVAL,
         start={
             **population.start,
-            "quantum": code.quantum,
+            "quantum": code.quantum[0],
             "baseline": code.baseline,
             "urgency": np.minimum(1 / biology.repayment, _URGENCY * code.pairs),
             "debt": 3 + (_DEBT + 4 * biology.delay) * TOP_RATE * code.pairs,
@@ -171,7 +172,7 @@ def _dendrites(population: Population, code: Pools, biology: Biology) -> Populat
 def _as_debt(assignments: str) -> str:
     """A value cannot jump, so the jump is owed."""
     return "\n".join(
-        f"owed = owed + ({e.text.split('=', 1)[1]}) - value" if name == "value" else e.text
+        f"owed = owed + ({e.right}) - value" if name == "value" else e.text
         for name, e in parse_equations(assignments).items()
     )
 

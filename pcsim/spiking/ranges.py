@@ -1,25 +1,20 @@
 """What a rate circuit asks of its units, and the pools of neurons that can meet it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.network import Port, Probe
+from pcsim.circuit.network import Circuit, Port, Probe
 from pcsim.errors import InputError
-from pcsim.schemes.plan import Following, Plan
-from pcsim.spiking.code import FAST_TRACE, SLOW_TRACE, TOP_RATE, Pools, coded, integrates
+from pcsim.result.estimate import Estimate
+from pcsim.run.plan import Monitor, Recording
+from pcsim.schemes.held.rules import FAST_TRACE, START_UP, Echo
+from pcsim.spiking.code import SLOW_TRACE, TOP_RATE, Pools, coded, integrates
 
-START_UP = 8  # samples that may have coarser quanta of their own
 _NARROWING = 10  # the most that a range shrinks in a stage, since it must undo the errors of the last
 _FEW, _EVEN = 6, 0.66  # pairs that even the least unit gets, if they take no more than this share of all
 _CREST = 2.5  # the least range over the drive's RMS, which keeps mean rates low
-
-
-def stages(seen: np.ndarray) -> np.ndarray:
-    """For each sample, how far into start-up it is, counted in samples with any output `seen`."""
-    heard = np.maximum(np.cumsum(seen) - 1, 0)
-    return np.where(heard < min(START_UP, seen.sum() // 4), heard, START_UP)
 
 
 class Demand(NamedTuple):
@@ -56,35 +51,35 @@ class Demand(NamedTuple):
         return np.maximum.accumulate(np.maximum(reach, _CREST * typical)[::-1])[::-1]
 
 
-class Gauged(Following):
-    """A rate plan that measures its populations' `demands` as it runs. `stage` is by presentation."""
+class Gauge(Monitor):
+    """Measures the `demands` of a rate circuit's populations as it runs."""
 
-    def __init__(self, plan: Plan, stage: np.ndarray) -> None:
-        super().__init__(plan)
-        self._stage, every = stage, np.arange(self.circuit.steps + 1)
-        self._seconds = np.diff(self.circuit.time_of(every))
+    def __init__(self, circuit: Circuit, echo: Echo) -> None:
+        self.echo, every = echo, np.arange(circuit.steps + 1)
+        self._seconds = np.diff(circuit.time_of(every))
+        self.probes = {population.name: [Probe(Port(population.name), every.tolist())] for population in coded(circuit)}
         self.demands: dict[str, Demand] = {}
-        for population in coded(self.circuit):
-            nothing = np.full((START_UP + 1, population.size), 1e100)
-            self.demands[population.name] = Demand(
-                nothing, -nothing, np.zeros((3, population.size)), SLOW_TRACE * integrates(population)
-            )
-            self.probes.append(Probe(Port(population.name), tuple(every.tolist())))
+        for population in coded(circuit):
+            nothing, trace = np.full((START_UP + 1, population.size), 1e100), SLOW_TRACE * integrates(population)
+            self.demands[population.name] = Demand(nothing, -nothing, np.zeros((3, population.size)), trace)
 
-    def read(self, presentations: slice, recorded: Sequence[np.ndarray]) -> np.ndarray:
-        for demand, values in zip(self.demands.values(), recorded[len(self.plan.probes) :]):
+    def report(self, estimate: Estimate) -> None:
+        """It adds nothing."""
+
+    def read(self, presentations: slice, recorded: Recording) -> None:
+        stages = self.echo.stage[self.block.rows[presentations]]
+        for demand, values in zip(self.demands.values(), recorded.values()):
             drive = values / (demand.trace or FAST_TRACE)
             if demand.trace:
                 motion = np.diff(values, axis=1) / np.where(self._seconds > 0, self._seconds, np.inf)[:, None]
                 drive = (drive[:, 1:] + drive[:, :-1]) / 2 + motion
-            for stage in np.unique(self._stage[presentations]):
-                part = drive[self._stage[presentations] == stage]
+            for stage in np.unique(stages):
+                part = drive[stages == stage]
                 demand.lowest[stage] = np.minimum(demand.lowest[stage], part.min((0, 1)))
                 demand.highest[stage] = np.maximum(demand.highest[stage], part.max((0, 1)))
                 if stage == START_UP:
                     part = part[:, : len(self._seconds)]
                     demand.moments[:] += [self._seconds @ (part**power).sum(0) for power in range(3)]
-        return super().read(presentations, recorded)
 
 
 def share_out(neurons: int, claims: Mapping[str, np.ndarray], few: int = _FEW) -> dict[str, np.ndarray]:

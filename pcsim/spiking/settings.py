@@ -3,10 +3,9 @@
 from typing import Any, NamedTuple
 
 from pcsim.errors import InputError
-from pcsim.run.planning import check_settings
 from pcsim.spiking.code import Biology
 from pcsim.support import limits
-from pcsim.support.checks import number, whole_number
+from pcsim.support.checks import check_settings, number, whole_number
 
 _LONGEST_DELAY = 0.003
 DEFAULTS: dict[str, Any] = {
@@ -22,7 +21,7 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
-class Settings(NamedTuple):
+class SpikingSettings(NamedTuple):
     """`calibrate` is "recording", "model" or data, and `order` is None to let the neurons decide."""
 
     neurons: int
@@ -33,7 +32,7 @@ class Settings(NamedTuple):
     described: dict[str, Any]
 
 
-def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
+def checked(given: dict[str, Any], scheme: str = "sampled") -> SpikingSettings:
     if scheme != "sampled":
         raise InputError(f'scheme: only "sampled" runs in spikes, not "{scheme}". Leave it out, or use solver="rate".')
     check_settings(given, list(DEFAULTS), "the spiking solver")
@@ -59,7 +58,7 @@ def checked(given: dict[str, Any], scheme: str = "sampled") -> Settings:
     headroom = number("headroom", every["headroom"], 0.1, 100)
     order = None if every["order"] is None else whole_number("order", every["order"], 0, 16)
     described = {"neurons": neurons, "headroom": headroom, "calibrate": source if named else "data", **plain}
-    return Settings(neurons, headroom, source, order, Biology(**plain), described)
+    return SpikingSettings(neurons, headroom, source, order, Biology(**plain), described)
 
 
 def check_size(neurons: int, samples: int) -> None:

@@ -11,18 +11,17 @@ from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 from pcsim.spiking.code import Pools
-from pcsim.spiking.held import HeldInference
-from pcsim.spiking.settings import Settings
+from pcsim.spiking.settings import SpikingSettings
 
 _ASTRAY_SHARE, _ASTRAY_SDS = 0.25, 3  # an estimate is astray past both: of the signal's spread, and its s.d.s
 _PATIENCE = 15  # samples in a row
 _RECENT = 24  # samples over which the spikes' error is measured
 
 
-def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, held: HeldInference) -> None:
+def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, pooled: list[str]) -> None:
     """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less."""
-    main = [name.endswith(".prediction") or name in held.outputs for name in held.pooled]
-    gravely = held.saturated[:, main].any(1)
+    saturated, senses = spiking.series["saturation"], [f"{name}.error" for name in model.dynamics.observed]
+    gravely = saturated[:, [name.endswith(".prediction") or name in senses for name in pooled]].any(1)
     for name, span in model.dynamics.reported.items():
         mean = rate.mean[:, span]
         gap, sd = (np.linalg.norm(part, axis=1) for part in (spiking.mean[:, span] - mean, rate.sd[:, span]))
@@ -34,9 +33,9 @@ def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Esti
         lasting = np.convolve(astray, np.ones(_PATIENCE))[_PATIENCE - 1 :] >= _PATIENCE
         if lasting.any() or astray.mean() > 0.5:
             row = (lasting if lasting.any() else astray).argmax()
-            full = held.saturated[row : row + _PATIENCE].sum(0)
+            full = saturated[row : row + _PATIENCE].sum(0)
             cause = (
-                f'The neurons of "{_culprit(held, full)}" saturated. Raise headroom, use calibrate="recording",'
+                f'The neurons of "{_culprit(pooled, full)}" saturated. Raise headroom, use calibrate="recording",'
                 if full.any()
                 else "Kill fewer neurons, lower the delay or the membrane noise,"
             )
@@ -44,24 +43,26 @@ def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Esti
                 f'at time {time[row]:g}, the spiking estimate of "{name}" ran away from the rate circuit\'s. '
                 f"{cause} or add neurons."
             )
-    spoilt = held.saturated.any(1) & (np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)).any(1)
+    spoilt = saturated.any(1) & (np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)).any(1)
     for row in np.flatnonzero(spoilt)[:1]:
         warnings.warn(
-            f'at time {time[row]:g}, the neurons of "{_culprit(held, held.saturated[row])}" saturated, '
+            f'at time {time[row]:g}, the neurons of "{_culprit(pooled, saturated[row])}" saturated, '
             f"and the intervals of {spoilt.sum()} samples were widened. Raise headroom.",
             RuntimeWarning,
-            stacklevel=6,
+            stacklevel=5,
         )
 
 
-def widened(spiking: Estimate, rate: Estimate, held: HeldInference) -> np.ndarray:
+def widened(spiking: Estimate, rate: Estimate) -> np.ndarray:
     """The s.d.s, raised by as much as the spikes have lately strayed from the rate circuit beyond their allowance.
 
     The allowance is for quanta alone. Steps, delays and dead neurons also spoil a share of each correction.
     """
-    known = (spiking.sd > 0) & np.isfinite(spiking.sd)
-    excess = np.where(known, (spiking.mean - rate.mean) ** 2 - held.allowance, 0) / np.where(known, spiking.sd, 1) ** 2
-    usual = ~held.saturated.any(1, keepdims=True)  # a saturated sample's gap says nothing of the next one's
+    known, allowance = (spiking.sd > 0) & np.isfinite(spiking.sd), spiking.series["allowance"]
+    excess = np.where(known, (spiking.mean - rate.mean) ** 2 - allowance, 0) / np.where(known, spiking.sd, 1) ** 2
+    usual = ~spiking.series["saturation"].any(
+        1, keepdims=True
+    )  # a saturated sample's gap says nothing of the next one's
     total, count = (
         sliding_window_view(np.pad(part, [(_RECENT - 1, 0), (0, 0)]), _RECENT, 0).sum(2)
         for part in (excess * usual, usual)
@@ -69,12 +70,12 @@ def widened(spiking: Estimate, rate: Estimate, held: HeldInference) -> np.ndarra
     return spiking.sd * np.sqrt(1 + np.maximum(total / np.maximum(count, 1), np.maximum(excess * ~usual, 0)))
 
 
-def _culprit(held: HeldInference, saturated: np.ndarray) -> str:
+def _culprit(pooled: list[str], saturated: np.ndarray) -> str:
     """The last population that saturated: senses and states come after noises, and matter more."""
-    return held.pooled[np.flatnonzero(saturated)[-1]]
+    return pooled[np.flatnonzero(saturated)[-1]]
 
 
-def describe(estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: Settings) -> None:
+def describe(estimate: Estimate, wiring: dict[str, Any], pools: Mapping[str, Pools], settings: SpikingSettings) -> None:
     """Add the neurons to an estimate's facts. The rate circuit's `wiring` is kept, with sizes in neurons."""
     sizes = {name: 2 * int(code.pairs.sum()) for name, code in pools.items()}
     populations = [each | {"size": sizes.get(each["name"], each["size"])} for each in wiring["populations"]]

@@ -2,23 +2,23 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
 from pcsim.errors import InputError, NumericalError
-from pcsim.learning.plans import WakingPlan
 from pcsim.learning.waking import wake_circuit
 from pcsim.model.model import Model, check_model
 from pcsim.result.learnt import Learnt
-from pcsim.schemes.plan import Plan
+from pcsim.run.plan import Plan
+from pcsim.schemes.held.rules import Echo
+from pcsim.schemes.held.wiring import HOLD_SECONDS, chain_order
 from pcsim.spiking.calibration import Survey
-from pcsim.spiking.held import Held
-from pcsim.spiking.held_wiring import HOLD_SECONDS, chain_order, slowness_for
-from pcsim.spiking.plan import SpikingPlan
-from pcsim.spiking.ranges import Gauged
-from pcsim.spiking.settings import Settings, check_size, checked
+from pcsim.spiking.monitor import in_spikes
+from pcsim.spiking.ranges import Gauge
+from pcsim.spiking.settings import SpikingSettings, check_size, checked
 from pcsim.spiking.verdict import describe
 
 _ASTRAY = 2.0  # times the rate circuit's RMS innovation, or 1 if that is less
@@ -50,24 +50,19 @@ def wake_in_spikes(model: Model | Learnt, data: Any, options: dict[str, Any], gi
 class _Converter:
     """Gauges a first pass by the rate circuit, whose learning is discarded, and then makes spiking plans."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SpikingSettings) -> None:
         self.settings = settings
-        self._runs: dict[int, tuple[Gauged, Held]] = {}
+        self._gauges: dict[int, Gauge] = {}
         self._numbers: dict[int, int] = {}
 
-    @staticmethod
-    def _held(plan: WakingPlan) -> Held:
-        return Held(plan, plan.rule.gains, slowness_for(plan.circuit.phases[0].steps))
-
-    def gauged(self, plan: WakingPlan) -> Plan:
-        held = self._held(plan)
-        self._runs[id(plan.trial)] = Gauged(held, held.stage[held.rows]), held
-        return self._runs[id(plan.trial)][0]
+    def gauged(self, plan: Plan, trial: Trial) -> Plan:
+        self._gauges[id(trial)] = gauge = Gauge(plan.circuit, cast(Echo, plan.rules[-1]))
+        return replace(plan, monitors=[gauge])
 
     def calibrate(self) -> None:
-        runs = list(self._runs.values())
+        runs = list(self._gauges.values())
         survey = Survey.of(runs, np.empty(0))
-        model, observed = survey.latents.model, np.concatenate([held.plan.trial.observed for _, held in runs])
+        model, observed = survey.latents.model, np.concatenate([run.block.trial.observed for run in runs])
         spread = {name: np.linalg.norm(v.mixing, axis=1) for name, v in model.variables.items() if v.role != "input"}
         for name in model.dynamics.states:
             spread[name] = HOLD_SECONDS * survey.demands[f"{name}.prediction"].ranges[-1]
@@ -75,11 +70,11 @@ class _Converter:
             spread[name] = spread[name] + np.ma.masked_invalid(observed[:, span]).std(0).filled(0)
         survey = survey._replace(spread=np.concatenate([spread[name] for name in model.dynamics.reported]))
         self.pools = survey.pools(survey.pairs(self.settings.neurons), self.settings.headroom)
-        self.wiring = runs[0][1].circuit.wiring()
+        self.wiring = runs[0].echo.wiring.circuit.wiring()
 
-    def spiking(self, plan: WakingPlan) -> Plan:
-        held, number = self._held(plan), self._numbers.setdefault(id(plan.trial), len(self._numbers))
-        return SpikingPlan(held, held.staged(self.pools), self.settings.biology, number)
+    def spiking(self, plan: Plan, trial: Trial) -> Plan:
+        number = self._numbers.setdefault(id(trial), len(self._numbers))
+        return in_spikes(plan, cast(Echo, plan.rules[-1]), self.pools, self.settings.biology, number)
 
 
 def _check_followed(spiking: Learnt, rate: Learnt) -> None:

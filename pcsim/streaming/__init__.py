@@ -1,1 +1,1 @@
-"""The `sampled` circuit, fed one sample at a time."""
+"""A circuit fed one sample at a time."""

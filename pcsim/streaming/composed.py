@@ -1,6 +1,6 @@
 """Running a linear circuit and its gain rule in one compiled call a sample, at a fixed interval."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -27,9 +27,12 @@ from pcsim._kernels import (
     store,
     whole_lanes,
 )
+from pcsim.run.simulator import Simulator
 from pcsim.schemes.sampled.gains import InvariantGains
+from pcsim.schemes.sampled.readout import SampledReadout
+from pcsim.streaming.reading import Layout
 from pcsim.streaming.response import measure_response
-from pcsim.streaming.window import WindowPlan
+from pcsim.streaming.samples import SampleReader
 from pcsim.support.compiling import compiled
 
 _HUGE = 1e100  # past this a sample is stepped, so that any divergence is named
@@ -52,35 +55,45 @@ def _bundled(parts: tuple) -> Any:
     return _Bundle(parts)
 
 
-class Composed:
+class Composed(Layout):
     """The circuit's `Response` to samples `length` ticks apart, whichever channels they lack.
 
-    From `enter` on it holds the units' states and the rule's belief. It reads samples from `row`.
+    From `enter` on it holds the units' states and the rule's covariance, and reads samples from the reader's row.
+    A sample's values are what the probes record, its s.d.s, the constant part of its free energy, and its row.
+
+    Attributes:
+        ahead: the samples by which the simulator is behind.
     """
 
-    def __init__(self, plan: WindowPlan, rule: InvariantGains, length: float, row: np.ndarray) -> None:
-        self.plan, self.length, self.interval = plan, length, length * plan.latents.tick
-        self._size = plan.row.stop
-        self._live, shown, self._onward = measure_response(plan, rule, length)
-        drive = np.eye(len(row) - plan.outputs, shown.shape[1], plan.outputs)
-        errors = np.r_[tuple(plan.parts[f"{name}.error"] for name in plan.model.dynamics.observed)]
-        self._vectors = np.zeros((2, shown.shape[1]))  # the next, and the last that was used
-        mismatch = shown[plan.parts["mismatch"]].copy()
-        mismatch[:, -len(rule.belief.root) - plan.outputs :] = 0  # as the hold begins
-        whole = _by_lanes(np.vstack([shown, drive, self._onward[self._live]]))
-        units = _by_lanes(mismatch), whole, self._vectors, errors, plan.width, np.empty(plan.outputs)
+    def __init__(self, simulator: Simulator, rule: InvariantGains, reader: SampleReader, length: float) -> None:
+        self.simulator, self.rule, self.reader, latents = simulator, rule, reader, rule.latents
+        self.length, self.interval, self.ahead = length, length * latents.tick, 0
+        self._live, shown, self._onward = measure_response(simulator, rule, reader, length)
+        row, outputs, width, reported = reader.row, reader.outputs, len(shown), latents.noise_channels
+        names = [name for monitor in simulator.monitors for name in monitor.probes]
+        self._spans = spans = {name: span for name, (span, _) in zip(names, simulator.machine.program.columns)}
+        by_variable = {name: spans[port.population] for name, port in simulator.plan.ports.errors.items()}
+        super().__init__(latents.model, spans["means"].stop - reported, width, by_variable)
+        self._size, self._means = width + reported + 1 + len(row), shown[spans["means"]]
 
-        _, root, flat, spent = rule.belief
-        transition, noise, slope, report = rule.matrices()
-        self._sheet = new_workspace(root, flat, len(transition), noise.shape[1], plan.outputs, 0)
+        drive = np.eye(len(row) - outputs, shown.shape[1], outputs)
+        errors = np.r_[tuple(self.errors[name] for name in latents.model.dynamics.observed)]
+        self._vectors = np.zeros((2, shown.shape[1]))  # the next, and the last that was used
+        root, flat, spent = rule.tracker.root, rule.tracker.flat, rule.tracker.spent
+        mismatch = shown[spans["mismatch"]].copy()
+        mismatch[:, -len(root) - outputs :] = 0  # as the hold begins
+        whole = _by_lanes(np.vstack([shown, drive, self._onward[self._live]]))
+        units = _by_lanes(mismatch), whole, self._vectors, errors, width, np.empty(outputs)
+
+        transition, noise = rule.move[:2]
+        self._workspace = new_workspace(root, flat, len(transition), noise.shape[1], outputs, 0)
         self._spent, self._steady, sources = spent.copy(), np.zeros(1, bool), root.shape[1] + flat.shape[1]
-        matrices = tuple(map(across, (transition, noise, slope, report, plan.latents.sensor)))
-        room = padded_zeros(sources, len(report)), np.empty((sources + 1, len(root)))
-        update = np.empty((plan.outputs, plan.outputs)), np.empty(plan.outputs), np.empty(len(report) + 1)
-        gains = self._sheet, self._spent, matrices, room, np.zeros(plan.outputs, bool), self._steady, update
+        matrices = tuple(map(across, (transition, noise, rule.slope, rule.report, latents.observation.root)))
+        room = padded_zeros(sources, reported), np.empty((sources + 1, len(root)))
+        update = np.empty((outputs, outputs)), np.empty(outputs), np.empty(reported + 1)
+        gains = self._workspace, self._spent, matrices, room, np.zeros(outputs, bool), self._steady, update
         self._parts = row, units, gains
         self._bundle = _bundled(self._parts)
-        self._ahead = 0  # samples by which the machine and the rule are behind
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_bundle": None}
@@ -88,30 +101,46 @@ class Composed:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _bundle=_bundled(state["_parts"]))
 
-    def enter(self, before: np.ndarray, rule: InvariantGains) -> None:
-        """Take over from the machine and the rule, whose last row was `before`."""
-        known = np.concatenate([before, before[self.plan.outputs :], self.plan.machine.cells[self._live], [1]])
-        self._vectors[0, : len(known)], self._rule, self._ahead = known, rule, 0
-        work, columns = self._sheet.work, slice(self._sheet.first, self._sheet.end)
-        work[self._sheet.channels :][: self._sheet.size, columns] = rule.belief.root.T
-        work[self._sheet.diffuse :, columns] = rule.belief.flat.T
-        self._spent[:], self._steady[:] = rule.belief.spent, False
+    def enter(self, before: np.ndarray) -> None:
+        """Take over from the simulator, whose last row was `before`."""
+        known = np.concatenate([before, before[self.reader.outputs :], self.simulator.machine.cells[self._live], [1]])
+        self._vectors[0, : len(known)], self.ahead, tracker = known, 0, self.rule.tracker
+        work, columns = self._workspace.work, slice(self._workspace.first, self._workspace.end)
+        work[self._workspace.channels :][: self._workspace.size, columns] = tracker.root.T
+        work[self._workspace.diffuse :, columns] = tracker.flat.T
+        self._spent[:], self._steady[:] = tracker.spent, False
 
-    def hand_back(self) -> int:
-        """Bring the machine and the rule up to date. Returns how many samples they were behind."""
-        if behind := self._ahead:
-            self.plan.machine.cells[: len(self._onward)] = self._onward @ self._vectors[1]
-            root, flat = root_and_flat(self._sheet, len(self._rule.belief.root))
-            self._rule.belief = self._rule.belief._replace(root=root, flat=flat, spent=self._spent.copy())
-            self._ahead = 0
-        return behind
+    def last_row(self) -> np.ndarray:
+        """While it is `ahead`. Missing values are 0."""
+        return self._vectors[1, : len(self.reader.row)].copy()
+
+    def hand_back(self) -> None:
+        """Bring the simulator up to date."""
+        simulator, tracker, last = self.simulator, self.rule.tracker, self._vectors[1]
+        simulator.machine.cells[: len(self._onward)] = self._onward @ last
+        simulator.held, self.ahead = self.reader.as_trial(self.last_row()[None]), 0
+        cast(SampledReadout, simulator.plan.readout).recent = self._means @ last
+        (tracker.root, tracker.flat), tracker.spent = (
+            root_and_flat(self._workspace, len(tracker.root)),
+            self._spent.copy(),
+        )
+        self.rule.unsettle()
+
+    def free_energy(self, values: np.ndarray) -> float:
+        sample, constant = (
+            self.reader.as_trial(values[None, -len(self.reader.row) :]),
+            values[-len(self.reader.row) - 1],
+        )
+        units = [values[None, None, self._spans[name]] for name in ("mismatch", "prior", "moved")]
+        squares = cast(SampledReadout, self.simulator.plan.readout).half_squares(~np.isnan(sample.observed), *units)
+        return float(np.sum(squares) + constant - sample.log_jacobian[0])
 
     def advance(self) -> np.ndarray | None:
         """The values of one more sample. None, with nothing changed, if it lacks an input or is diverging."""
         values = np.empty(self._size)
         if not _advance(self._bundle, values):
             return None
-        self._ahead += 1
+        self.ahead += 1
         return values
 
 
@@ -141,7 +170,7 @@ def _times(matrix: tuple, vector: np.ndarray) -> None:
 @compiled(_nrt=False)
 def _follow_gains(row: np.ndarray, gains: tuple) -> None:
     """Take the covariance through a sample, unless it has settled for samples like this."""
-    sheet, spent, (transition, noise, slope, report, sensor), (shown, notes), seen, steady, update = gains
+    workspace, spent, (transition, noise, slope, report, sensor), (shown, notes), seen, steady, update = gains
     whiten, scored, spread = update
     repeated = True
     for c in range(len(seen)):
@@ -149,27 +178,27 @@ def _follow_gains(row: np.ndarray, gains: tuple) -> None:
         seen[c] = not np.isnan(row[c])
     if repeated and steady[0]:
         return
-    note(sheet, spent, notes)
-    move(sheet, sheet.size, transition, noise)
-    spend(sheet, spent, len(noise))
-    spread[-1] = observe(sheet, slope, sensor, seen, whiten, scored)
-    show(sheet, report, shown)
-    conclude(sheet, shown, spent, spread[:-1])
-    steady[0] = as_noted(sheet, spent, notes)
+    note(workspace, spent, notes)
+    move(workspace, workspace.size, transition, noise)
+    spend(workspace, spent, len(noise))
+    spread[-1] = observe(workspace, slope, sensor, seen, whiten, scored)
+    show(workspace, report, shown)
+    conclude(workspace, shown, spent, spread[:-1])
+    steady[0] = as_noted(workspace, spent, notes)
 
 
 @compiled(fastmath=FAST, _nrt=False)
 def _take(row: np.ndarray, units: tuple, gains: tuple, values: np.ndarray) -> bool:
     to_mismatch, to_all, vectors, errors, width, unweighted = units
-    sheet, (whiten, scored, spread) = gains[0], gains[6]
-    vector, last, channels, rows = vectors[0], vectors[1], sheet.channels, sheet.end - sheet.first
+    workspace, (whiten, scored, spread) = gains[0], gains[6]
+    vector, last, channels, rows = vectors[0], vectors[1], workspace.channels, workspace.end - workspace.first
     known, total = len(vector) - rows - channels, 0.0
     for k in range(len(row)):
         vector[k] = 0.0 if k < channels and np.isnan(row[k]) else row[k]
     for k in range(known):
         total += abs(vector[k])
-    for k in range(sheet.size):
-        total += sheet.work[channels + k, sheet.first + k]
+    for k in range(workspace.size):
+        total += workspace.work[channels + k, workspace.first + k]
     if not total < _HUGE:
         return False
     _follow_gains(row, gains)
@@ -180,7 +209,7 @@ def _take(row: np.ndarray, units: tuple, gains: tuple, values: np.ndarray) -> bo
     _times(to_mismatch, last)
     for c in range(channels):
         innovation = dot(whiten[c], mismatch)
-        add_scaled(last[known : known + rows], innovation, sheet.work[c][sheet.first :])
+        add_scaled(last[known : known + rows], innovation, workspace.work[c][workspace.first :])
         add_scaled(last[known + rows :], innovation * scored[c], whiten[c])
     _times(to_all, last)
     for k in range(len(row), known - 1):

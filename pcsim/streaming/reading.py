@@ -2,21 +2,31 @@
 
 import numpy as np
 
-from pcsim.streaming.samples import SampleReader
-from pcsim.streaming.window import WindowPlan
+from pcsim.model.model import Model
 
-Taken = tuple[float, np.ndarray, WindowPlan]  # a sample's time and values, and the plan that lays them out
+
+class Layout:
+    """Where a sample's values hold each variable's `means`, `sds` and `errors`. By default its free energy is last."""
+
+    def __init__(self, model: Model, means: int, sds: int, errors: dict[str, slice]) -> None:
+        self.errors, spans = errors, model.dynamics.reported.items()
+        self.means, self.sds = ({name: slice(k + s.start, k + s.stop) for name, s in spans} for k in (means, sds))
+
+    def free_energy(self, values: np.ndarray) -> float:
+        return float(values[-1])
+
+
+Taken = tuple[float, np.ndarray, Layout]  # a sample's time and values
 
 
 class Reading:
     """One sample's part of what `infer` returns. Each variable is an array with an entry per channel."""
 
-    __slots__ = ("_latest", "_own", "_reader", "_sd", "_since")
+    __slots__ = ("_later", "_own")
 
-    def __init__(
-        self, own: Taken, latest: Taken, since: int, reader: SampleReader, sd: np.ndarray | None = None
-    ) -> None:
-        self._own, self._latest, self._since, self._reader, self._sd = own, latest, since, reader, sd
+    def __init__(self, own: Taken, later: Taken) -> None:
+        """The posterior comes with a `later` sample's values, if there is a look-ahead."""
+        self._own, self._later = own, later
 
     @property
     def time(self) -> float:
@@ -26,27 +36,25 @@ class Reading:
     @property
     def mean(self) -> dict[str, np.ndarray]:
         """The posterior mean of each state, cause and noiseless output."""
-        _, values, plan = self._latest
-        return {name: values[span].copy() for name, span in plan.means[self._since].items()}
+        _, values, layout = self._later
+        return {name: values[span].copy() for name, span in layout.means.items()}
 
     @property
     def sd(self) -> dict[str, np.ndarray]:
         """The posterior standard deviations."""
-        _, values, plan = self._latest
-        sd = values[plan.sd] if self._sd is None else self._sd
-        return {name: sd[span].copy() for name, span in plan.model.dynamics.reported.items()}
+        _, values, layout = self._later
+        return {name: values[span].copy() for name, span in layout.sds.items()}
 
     @property
     def errors(self) -> dict[str, np.ndarray]:
-        """Each variable's error units as the sample's hold ended: positive above the prediction."""
-        _, values, plan = self._own
-        return {name.removesuffix(".error"): values[part].copy() for name, part in plan.parts.items() if "." in name}
+        """Each variable's error units as the sample's turn ended: positive above the prediction."""
+        _, values, layout = self._own
+        return {name: values[span].copy() for name, span in layout.errors.items()}
 
     @property
     def free_energy(self) -> float:
-        """The circuit's free energy as the sample's hold ended, in nats."""
-        _, values, plan = self._own
-        return float(plan.half_squares(values) + values[plan.constant] - self._reader.log_jacobian(values[plan.row]))
+        """The circuit's free energy as the sample's turn ended, in nats."""
+        return self._own[2].free_energy(self._own[1])
 
     def __repr__(self) -> str:
         return f"<Reading at time {self.time:g}: {', '.join(self.mean)}>"

@@ -13,8 +13,9 @@ import numpy as np
 
 from pcsim.engines.composition import worth_composing
 from pcsim.gaussian.kalman import Update
+from pcsim.run.simulator import Simulator
 from pcsim.schemes.sampled.gains import InvariantGains
-from pcsim.streaming.window import WindowPlan
+from pcsim.streaming.samples import SampleReader
 
 _LARGE = 2.0**100  # a sample at which constant terms cost no digits
 
@@ -35,26 +36,40 @@ class Response(NamedTuple):
     onward: np.ndarray
 
 
-def worth_measuring(plan: WindowPlan, rule: InvariantGains, samples: int) -> bool:
+def worth_measuring(simulator: Simulator, rule: InvariantGains, samples: int) -> bool:
     """Whether it would save time over this many samples. Each correction costs about one."""
-    return worth_composing(plan.machine.program, max(0, samples - len(rule.belief.root) - 2 * plan.outputs))
+    return worth_composing(simulator.machine.program, max(0, samples - len(rule.tracker.root) - 2 * len(rule.slope)))
 
 
-def measure_response(plan: WindowPlan, rule: InvariantGains, length: float) -> Response:
-    """For samples `length` ticks apart, as the last that the plan's machine took. That is left as it is."""
-    machine, feed, slope = copy(plan.machine), plan.feed(length), rule.matrices()[2]
+def _feed(simulator: Simulator, reader: SampleReader, length: float) -> np.ndarray:
+    """The matrix from [a row with no gaps, the inputs and time before it] to the circuit's inputs."""
+    size = len(reader.row)
+    basis = np.eye(2 * size - reader.outputs)
+    pairs = np.zeros((len(basis), 2, size))
+    pairs[:, 1], pairs[:, 0, reader.outputs :] = basis[:, :size], basis[:, size:]
+    trial = reader.as_trial(pairs.reshape(-1, size))
+    return np.hstack([*simulator.plan.present(trial, np.full(len(trial), length), slice(None)).inputs.values()])[1::2].T
+
+
+def measure_response(simulator: Simulator, rule: InvariantGains, reader: SampleReader, length: float) -> Response:
+    """For samples `length` ticks apart, as the last that the simulator took. That is left as it is."""
+    machine, feed, slope = copy(simulator.machine), _feed(simulator, reader, length), rule.slope
     machine.cells, machine.weights = machine.cells.copy(), machine.weights.copy()
-    rows, channels, kept = len(rule.belief.root), len(slope), machine.program.kept
+    rows, channels, kept = len(rule.tracker.root), len(slope), machine.program.kept
     nothing = np.empty((0, 0))
     still = Update(nothing, nothing, nothing, np.zeros((rows, channels)), np.eye(channels), np.zeros(channels), 0.0)
-    machine.change(rule.weights_for(still))
+    machine.change(rule.weights(still, -1))
     composition = machine.composed()
-    live, whole = len(composition.live), np.vstack([composition.shown, composition.onward])
+    live, width, whole = (
+        len(composition.live),
+        len(composition.shown),
+        np.vstack([composition.shown, composition.onward]),
+    )
 
     def stepped(step: Update, channel: int) -> np.ndarray:
-        machine.change(rule.weights_for(step))
-        machine.cells[:kept], record = 0, np.empty((1, plan.width))
-        for span in ((0, 0), (plan.trace_steps[0], plan.circuit.steps)):  # the sweep would move nothing
+        machine.change(rule.weights(step, -1))
+        machine.cells[:kept], record = 0, np.empty((1, width))
+        for span in ((0, 0), (rule.wiring.hold.start, rule.wiring.hold.stop)):  # the sweep would move nothing
             machine.step(0, _LARGE * feed[None, :, channel], record, *span)
         return np.append(record, machine.cells[:kept]) / _LARGE
 
@@ -68,4 +83,4 @@ def measure_response(plan: WindowPlan, rule: InvariantGains, length: float) -> R
         columns.append((stepped(still._replace(gain=gain), channel) - uncorrected(channel)) / size)
     for channel, alone in enumerate(still.whiten):
         columns.append(stepped(still._replace(scored=alone), channel) - uncorrected(channel))
-    return Response(composition.live, *np.vsplit(np.column_stack(columns), [plan.width]))
+    return Response(composition.live, *np.vsplit(np.column_stack(columns), [width]))

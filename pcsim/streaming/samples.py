@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.data.trial import Trial
 from pcsim.data.trials import indicators
 from pcsim.errors import DataError
 from pcsim.model.model import Model
@@ -92,9 +93,10 @@ class SampleReader:
             raise self._error(place, "is not a known input. Fill it in; hold = true keeps an earlier value")
         return row
 
-    def log_jacobian(self, row: np.ndarray) -> float:
-        """What the outputs' transforms add to the sample's log density."""
-        return -float(np.nansum(row[self._logged_outputs]))
+    def as_trial(self, rows: np.ndarray) -> Trial:
+        logs = self._logged_outputs
+        jacobian = -np.nansum(rows[:, logs], axis=1) if len(logs) else np.zeros(len(rows))
+        return Trial(rows[:, -1], rows[:, : self.outputs], rows[:, self.outputs : -1], jacobian)
 
     def _error(self, place: int, fact: str) -> DataError:
         variable = next(v for v, span in self.fields if span.start <= place < span.stop)

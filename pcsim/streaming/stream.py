@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Diverged
-from pcsim.errors import DataError, InputError, NumericalError, within_memory
+from pcsim.circuit.network import Probe
+from pcsim.data.trial import Trial
+from pcsim.errors import DataError, InputError, within_memory
 from pcsim.model.model import Model, check_model
-from pcsim.run.planning import scheme_with
-from pcsim.run.refining import REFINEMENTS
-from pcsim.run.running import explained
-from pcsim.schemes.plan import Refine
+from pcsim.result.estimate import Estimate
+from pcsim.run.plan import Monitor, Plan
+from pcsim.run.simulator import Simulator
+from pcsim.run.trials import refining
+from pcsim.schemes.registry import scheme_with
 from pcsim.schemes.sampled.gains import Gains, InvariantGains
 from pcsim.schemes.sampled.schedule import LONGEST
 from pcsim.streaming.composed import Composed
-from pcsim.streaming.reading import Reading, Taken
+from pcsim.streaming.reading import Layout, Reading, Taken
 from pcsim.streaming.response import worth_measuring
 from pcsim.streaming.samples import SampleReader
-from pcsim.streaming.settled import Settled
-from pcsim.streaming.window import WindowPlan, same_interval
 from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
 
@@ -41,20 +41,19 @@ class Stream:
     @within_memory
     def __init__(self, model: Model, *, lookahead: int = 0, interval: float | None = None, **settings: Any) -> None:
         check_model(model)
-        scheme_with("sampled", settings)
         channels = sum(model.variables[name].size for name in model.dynamics.reported)
         self.model, self.lookahead = (model, whole_number("lookahead", lookahead, 0, limits.LATENTS // channels))
+        self._scheme, self._settings = scheme_with("sampled", lookahead, settings), settings
         if interval is not None and model.time is None:
             raise InputError("interval: the model has no time column, so it sets its own. Remove it.")
         self._step = None if model.time else model.dt or 1.0
         self._interval = self._step if interval is None else number("interval", interval, 1e-100, 1e100)
-        self._settings, self._reader = settings, SampleReader(model)
-        self._taken: deque[Taken] = deque(maxlen=self.lookahead + 1)
+        self._reader, self._taken = SampleReader(model), deque[Taken](maxlen=self.lookahead + 1)
         self._gaps: deque[float] = deque(maxlen=_RECENT)
         self._origin, self._count = 0.0, 0  # a sample with no time comes `count` steps after `origin`
-        self._plan: WindowPlan | None = None
-        self._rule: Gains | None = None
-        self._settled: Settled | None = None
+        self._now, self._before = -math.inf, np.empty(0)  # the last sample's time, and the last stepped row
+        self._simulator: Simulator | None = None
+        self._tick = self._longest = 0.0  # what its circuit is sized for: the usual interval, and the ticks of a sweep
         self._composed: Composed | None = None
         self._usual, self._votes = 0.0, 0  # an interval in ticks, and its lead over all others of late
 
@@ -78,30 +77,27 @@ class Stream:
         composed = self._composed
         if (
             composed
-            and same_interval(now - taken[-1][0], composed.interval, now)
+            and _same_interval(now - self._now, composed.interval, now)
             and (values := composed.advance()) is not None
         ):
-            latest = (now, values, composed.plan)
+            taken.append((now, values, composed))
         else:
-            latest = self._uncomposed(now)
+            taken.extend(self._uncomposed(now))
         if not counted:
             self._origin, self._count = now, 0
-        self._count += 1
-        taken.append(latest)
-        return Reading(taken[0], latest, self.lookahead, self._reader) if len(taken) > self.lookahead else None
+        self._now, self._count = now, self._count + 1
+        return Reading(taken[0], taken[-1]) if len(taken) > self.lookahead else None
 
     def pending(self) -> list[Reading]:
         """Readings for the samples that `push` has not yet returned, given all so far. Pushing may go on."""
-        if not self._rule or not self.lookahead:
+        if not self._simulator or not self.lookahead:
             return []
         self._catch_up()
-        taken, spreads = list(self._taken)[-self.lookahead :], self._rule.finish()
-        return [
-            Reading(taken[-1 - k], taken[-1], k, self._reader, spreads[-1 - k]) for k in reversed(range(len(taken)))
-        ]
+        waiting, beliefs = list(self._taken)[-self.lookahead :], np.hstack(self._simulator.plan.readout.pending())
+        return [Reading(own, (own[0], belief, self._layout)) for own, belief in zip(waiting, beliefs[-len(waiting) :])]
 
     def __repr__(self) -> str:
-        return f"<Stream, {f'at time {self._taken[-1][0]:g}' if self._taken else 'not started'}>"
+        return f"<Stream, {f'at time {self._now:g}' if self._simulator else 'not started'}>"
 
     def _checked_time(self, given: Any) -> float:
         try:
@@ -110,100 +106,130 @@ class Stream:
             time = math.nan
         if not math.isfinite(time):
             raise DataError(f"time: it is {given!r:.40}. Give the sample's time, as a number in the model's unit.")
-        if self._taken and time <= self._taken[-1][0]:
-            raise DataError(f"time: {time:.12g} is not after {self._taken[-1][0]:.12g}. Push samples in order.")
+        if time <= self._now:
+            raise DataError(f"time: {time:.12g} is not after {self._now:.12g}. Push samples in order.")
         return time
 
-    def _uncomposed(self, now: float) -> Taken:
+    def _uncomposed(self, now: float) -> list[Taken]:
         """Take the reader's row by stepping the units, unless it lacked only a held input."""
-        before = self._taken[-1][1][self._taken[-1][2].row] if self._taken else None
-        row, composed = self._reader.check(before), self._composed
-        if before is None:
-            self._first = before = row
-        gap = now - before[-1]
-        if composed and same_interval(gap, composed.interval, now):
+        composed, gap = self._composed, now - self._now if self._simulator else 0.0
+        row = self._reader.check(composed.last_row() if composed and composed.ahead else self._before if gap else None)
+        if composed and _same_interval(gap, composed.interval, now):
             self._reader.row[:] = row
             if (values := composed.advance()) is not None:
-                return now, values, composed.plan
+                return [(now, values, composed)]
         self._catch_up()
-        settled = self._settled
-        if settled and same_interval(gap, settled.interval, now) and (values := settled.advance(row)) is not None:
-            plan, length = settled.plan, settled.length
-        else:
-            self._settled = None
-            plan, rule, values, length = self._present(before, row, gap)
-            self._plan, self._rule = plan, rule
+        estimate, length = self._present(row, gap)
+        self._before = row
         if gap:
             self._gaps.append(gap)
-        if isinstance(self._rule, InvariantGains):
-            self._speed_up(plan, self._rule, length, values)
-        return now, values, plan
+        self._speed_up(length)
+        series = [estimate.series[name] for name in self._errors.probes]
+        values = np.concatenate([estimate.mean, estimate.sd, *series, estimate.series["free_energy"][:, None]], axis=1)
+        return [(now, values[0], self._layout)]
 
     def _catch_up(self) -> None:
-        """Bring the machine and the rule up to date with any composed samples."""
-        if self._composed and (count := self._composed.hand_back()):
-            self._gaps.extend([self._composed.interval] * min(count, _RECENT))
-            self._settled, self._usual = None, self._composed.length
+        """Bring the simulator up to date with any composed samples."""
+        if (composed := self._composed) and (count := composed.ahead):
+            self._gaps.extend([composed.interval] * min(count, _RECENT))
+            self._before, self._usual = composed.last_row(), composed.length
             self._votes = min(self._votes + count, _RECENT)
+            composed.hand_back()
 
-    def _speed_up(self, plan: WindowPlan, rule: InvariantGains, length: float, values: np.ndarray) -> None:
-        """After a stepped sample of a linear model, prepare the quicker ways to take the next."""
-        if self._composed and self._composed.plan is not plan:
+    def _speed_up(self, length: float) -> None:
+        """After a stepped sample of a linear model, prepare the quicker way to take the next."""
+        simulator = self._simulator
+        if not simulator or not isinstance(rule := simulator.rule, InvariantGains):
+            return
+        if self._composed and self._composed.simulator is not simulator:
             self._composed = None
         if 0 < length <= LONGEST:
             # A majority vote finds the usual interval in constant memory.
             self._usual = self._usual if self._votes else length
             self._votes += 1 if length == self._usual else -1
             unmet = length == self._usual and not (self._composed and self._composed.length == length)
-            if unmet and worth_measuring(plan, rule, _OPTIMISM * self._votes):
-                self._composed = Composed(plan, rule, length, self._reader.row)
-            elif not self._settled and rule.idle_until(1) > 1:
-                self._settled = Settled(plan, length, values)
+            if unmet and worth_measuring(simulator, rule, _OPTIMISM * self._votes):
+                self._composed = Composed(simulator, rule, self._reader, length)
         if self._composed:
-            self._composed.enter(values[plan.row], rule)
+            self._composed.enter(self._before)
 
-    def _present(self, before: np.ndarray, row: np.ndarray, gap: float) -> tuple[WindowPlan, Gains, np.ndarray, float]:
-        """Run the sample, on a finer circuit if it needs one. A failure puts the units back."""
-        tick = self._tick(gap)
-        length = gap / tick if gap else 0.0
-        if not length <= limits.STREAM_GAP:
+    def _present(self, row: np.ndarray, gap: float) -> tuple[Estimate, float]:
+        """Run the sample, on a finer circuit if it needs one. A failure puts everything back."""
+        tick, length = self._timing(gap, row[-1])
+        if not (old := self._simulator):
+            self._first = row
+        saved, longest, refined = old and old.state(), LONGEST if length > 1 else 1.0, dict(self._settings)
+        usable = [old] if old and self._tick == tick and self._longest >= longest else []
+
+        def attempt(**settings: Any) -> tuple[Simulator, Estimate]:
+            simulator = usable.pop() if usable else self._build(tick, longest, settings)
+            if saved and simulator is not old:
+                simulator.resume(saved)
+            try:
+                return simulator, simulator.step(self._reader.as_trial(row[None]), np.array([length]))
+            except BaseException:
+                if saved:
+                    simulator.resume(saved)
+                raise
+
+        self._simulator, estimate = refining(attempt, refined)
+        if self._simulator is not old:
+            self._tick, self._longest, self._settings = tick, longest, refined
+        return estimate, length
+
+    def _timing(self, gap: float, now: float) -> tuple[float, float]:
+        """The usual interval, which is 0 until there has been one; and this one in those ticks, less any rounding."""
+        tick = self._interval or self._tick
+        if gap and not self._interval and not tick / 4 <= (usual := median_high([*self._gaps, gap])) <= tick * LONGEST:
+            tick = usual
+        if not (length := gap / tick if gap else 0.0) <= limits.STREAM_GAP:
             raise DataError(
-                f"time: {row[-1]:.12g} is over {limits.STREAM_GAP:,} usual intervals after the last. "
+                f"time: {now:.12g} is over {limits.STREAM_GAP:,} usual intervals after the last. "
                 "Check it, or start a new stream."
             )
-        if round(length) and same_interval(gap, round(length) * tick, row[-1]):
-            length = float(round(length))
-        else:
-            known = self._composed.length if self._composed else 0.0, self._usual
-            length = next((each for each in known if each and same_interval(gap, each * tick, row[-1])), length)
-        plan, settings = self._plan, self._settings
-        saved = None if plan is None else plan.machine.cells[: plan.machine.program.kept].copy()
-        longest = LONGEST if length > 1 else 1.0
-        if plan and (plan.tick != tick or plan.longest < longest):
-            plan = None
-        for _ in range(REFINEMENTS):
-            if plan is None:
-                plan = WindowPlan(self.model, self._first, self.lookahead, tick, longest, **settings)
-                if saved is not None:
-                    plan.machine.cells[: len(saved)] = saved
-            try:
-                rule, values = plan.present(before, row, length, self._rule)
-            except BaseException as problem:
-                if saved is not None:
-                    plan.machine.cells[: len(saved)] = saved
-                if isinstance(problem, Diverged):
-                    raise explained(problem, plan.circuit, row[-1]) from None
-                if not isinstance(problem, Refine):
-                    raise
-                plan, settings, reason = None, settings | problem.settings, str(problem)
-            else:
-                self._settings = settings
-                return plan, rule, values, length
-        raise NumericalError(reason)
+        known = float(round(length)), self._composed.length if self._composed else 0.0, self._usual
+        return tick, next((each for each in known if each and _same_interval(gap, each * tick, now)), length)
 
-    def _tick(self, gap: float) -> float:
-        """The usual interval, which sets how finely sweeps are stepped. It is 0 until there has been one."""
-        if self._interval or not self._plan:
-            return self._interval or 0.0
-        tick, usual = self._plan.tick, median_high([*self._gaps, gap])
-        return tick if tick / 4 <= usual <= tick * LONGEST else usual
+    def _build(self, tick: float, longest: float, settings: dict[str, Any]) -> Simulator:
+        """A circuit that starts at the first row, and whose sweep can cross `longest` intervals of `tick`."""
+        # The first sample has no interval to sweep.
+        plan = self._scheme(
+            self.model, self._rehearsal(tick or 1.0, longest), **({} if tick else {"sweep_steps": 1}) | settings
+        )
+        if not tick:
+            _check_start(plan)
+        plan.readout.place_probes("last")
+        self._errors, populations = Monitor(), plan.circuit.populations
+        self._errors.probes = {
+            port.population: [Probe(port, (plan.circuit.steps,), np.arange(0, units.size, units.orders))]
+            for port in plan.ports.errors.values()
+            if (units := populations[port.population])
+        }
+        width = sum(self.model.variables[name].size for name in self.model.dynamics.reported)
+        ends = np.cumsum(
+            [2 * width] + [populations[name].size // populations[name].orders for name in self._errors.probes]
+        )
+        self._layout = Layout(self.model, 0, width, dict(zip(plan.ports.errors, map(slice, ends, ends[1:]))))
+        return Simulator(plan, "native", [self._errors])
+
+    def _rehearsal(self, tick: float, longest: float) -> Trial:
+        """A trial to size the circuit for."""
+        rows = np.tile(self._first, (self.lookahead + 4, 1))
+        timed = any("t" in equation.uses for equation in self.model.dynamics.equations.values())
+        rows[:, -1] = timed * self._first[-1] + tick * np.append(np.arange(len(rows) - 1), len(rows) - 2 + longest)
+        return self._reader.as_trial(rows)
+
+
+def _check_start(plan: Plan) -> None:
+    wiring = next(rule for rule in plan.rules if isinstance(rule, Gains)).wiring
+    stationary = any(v.start_sd is None for v in wiring.latents.model.having("state")) and not wiring.start[2].size
+    if stationary and len(wiring.latents.held):
+        raise InputError(
+            "interval: this model's stationary start depends on how long a white cause is held. "
+            "Give Stream the usual interval, or give the states start_sd."
+        )
+
+
+def _same_interval(gap: float, usual: float, time: float) -> bool:
+    """Whether they differ by no more than the rounding of times near `time`."""
+    return abs(gap - usual) <= 1e-7 * usual + 4 * math.ulp(time)

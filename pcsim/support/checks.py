@@ -37,3 +37,9 @@ def number(name: str, value: Any, least: float, most: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
         raise InputError(f"{name}: it is {value!r:.40}. Give a number from {least:g} to {most:g}.")
     return float(value)
+
+
+def check_settings(settings: Iterable[str], known: Collection[str], owner: str) -> None:
+    for name in set(settings) - set(known):
+        remedy = f"Its settings are: {', '.join(known)}" if known else "Remove it"
+        raise InputError(f"{name}: {owner} has no such setting. {remedy}.")

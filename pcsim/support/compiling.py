@@ -55,10 +55,13 @@ class _SourceCache(FunctionCache):
 
 
 def compiled(**options: Any) -> Callable[[Callable], Any]:
-    """`numba.njit` with these options, cached on disk."""
+    """`numba.njit` with these options, cached on disk.
+
+    Left unset, `fastmath` would come from whichever caller compiled it first, and results from the cache's history.
+    """
 
     def decorate(function: Callable) -> Any:
-        dispatcher = njit(**options)(function)
+        dispatcher = njit(**{"fastmath": False} | options)(function)
         dispatcher._cache = _SourceCache(function)
         return dispatcher
 

@@ -9,8 +9,8 @@ import pcsim
 from pcsim.circuit.network import Port
 from pcsim.data.trials import as_trials
 from pcsim.engines import kernel
-from pcsim.engines.native import Machine
-from pcsim.schemes.generalised.plan import ContinuousPlan, LocalPlan
+from pcsim.engines.native import NativeMachine
+from pcsim.schemes.generalised.plan import continuous, local
 from tests.oracles import flows
 from tests.oracles.dense_posterior import random_model
 from tests.oracles.linear import as_model
@@ -18,7 +18,7 @@ from tests.oracles.linear import as_model
 CONVOLUTION = pcsim.load_model("convolution")
 MILD = CONVOLUTION.updated({"x.noise": np.exp(-2), "y.noise": np.exp(-2)})
 PENDULUM = pcsim.load_model("pendulum")
-PLANS = {"continuous": ContinuousPlan, "local": LocalPlan}
+PLANS = {"continuous": continuous, "local": local}
 
 
 def planned(scheme, model, data, lookahead=3, **chosen):
@@ -29,13 +29,16 @@ class Bench:
     """A circuit stopped after some samples, whose units can be set and whose rates can be read."""
 
     def __init__(self, plan, samples=8):
-        self.plan, wiring = plan, plan.wiring
-        self.machine = machine = Machine(plan.circuit, list(plan.inputs), plan.probes)
-        self.rows, stops = np.hstack(list(plan.inputs.values())), [*plan.rule.steps, plan.circuit.steps]
+        [rule] = plan.rules
+        self.plan, wiring, inputs = plan, rule.wiring, rule.block.inputs
+        self.machine = machine = NativeMachine(plan.circuit, list(plan.readout.probes.values()))
+        machine.input_cells = machine.program.indices(inputs)
+        self.rows, stops = np.hstack(list(inputs.values())), [*rule.steps, plan.circuit.steps]
+        rule.begin(rule.block)
         self.out = np.empty((1, len(machine.program.taps.cells)))
         for sample in range(samples):
             for step, until in zip(stops, stops[1:]):
-                machine.change(plan.rule(sample, step, machine.read))
+                machine.change(rule(sample, step, machine.read))
                 machine.step(sample, self.rows[sample : sample + 1], self.out, step, until)
         self.errors = wiring.sensory + wiring.hidden
         self.free = machine.program.indices(wiring.own)[wiring.free]

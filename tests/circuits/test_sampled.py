@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import pcsim
 from pcsim.data.trials import as_trials
-from pcsim.engines import native
-from pcsim.run import running
-from pcsim.schemes.sampled.plan import SampledPlan
+from pcsim.engines import ENGINES, native
+from pcsim.run import traces
+from pcsim.run.trials import run_plan
+from pcsim.schemes.sampled.plan import sampled
 from tests.oracles import dense_posterior as dense
 from tests.oracles.dense_chain import chain_estimator, surprise
 from tests.oracles.linear import as_data, as_model, golden_convolution, roll_rate_score
@@ -111,7 +112,7 @@ def test_brian2_agrees_with_the_native_engine():
     model, data = awkward()
     first, second = (
         pcsim.infer(model, data.isel(time=[0, 4, 5, 6]), engine=e, lookahead=1, sweep_steps=4, tau=0.008)
-        for e in running.ENGINES
+        for e in ENGINES
     )
     assert gap(second, first) < 1e-6
     assert np.allclose(second.errors["y"], first.errors["y"], atol=1e-8)
@@ -127,14 +128,16 @@ def test_users_can_read_the_equations_and_take_the_brian2_objects():
     assert sum(len(part) for parts in built.synapses.values() for part in parts) == circuit.synapses
 
 
-def test_synapses_stay_fixed_once_settled_and_composing_equals_stepping():
+def test_synapses_stay_fixed_once_settled_and_composing_equals_stepping(monkeypatch):
     trial = as_trials(MODEL, pcsim.simulate(MODEL, 400))[0]
     recorded = []
     for compose in (True, False):
-        plan = SampledPlan(MODEL, trial, 1, order=3)
-        chunks = list(native.run(plan.circuit, plan.inputs, plan.rule, plan.probes, compose))
-        recorded.append(np.concatenate([np.hstack([part.reshape(len(part), -1) for part in c]) for c in chunks]))
-        assert plan.rule.idle_until(150) == 400
+        if not compose:
+            monkeypatch.setattr(native, "worth_composing", lambda *_: False)
+        estimate = run_plan(plan := sampled(MODEL, trial, 1, order=3), trial, "native", True)
+        del estimate.traces["free_energy"]  # no unit holds it
+        recorded.append(np.concatenate([part.ravel() for part in (estimate.mean, *estimate.traces.values())]))
+        assert plan.rules[0].idle_until(150) == 400
     assert not np.array_equal(*recorded)
     assert np.allclose(*recorded, rtol=0, atol=1e-9)
 
@@ -182,9 +185,9 @@ def test_recording_is_selectable_and_bounded(monkeypatch):
     data = pcsim.simulate(MODEL, 20)
     full = pcsim.infer(MODEL, data)
     assert pcsim.infer(MODEL, data, record=["v.error.orders"]).traces["v.error.orders"].shape == (520, 9)
-    monkeypatch.setattr(running, "_DEFAULT_BYTES", 1)
+    monkeypatch.setattr(traces, "_DEFAULT_BYTES", 1)
     assert np.array_equal(pcsim.infer(MODEL, data).errors["y"], full.errors["y"][25::26])
-    monkeypatch.setattr(running.limits, "RECORDING_BYTES", 1000)
+    monkeypatch.setattr(traces.limits, "RECORDING_BYTES", 1000)
     with pytest.raises(pcsim.InputError, match="past the limit"):
         pcsim.infer(MODEL, data, record=["y.error"])
 

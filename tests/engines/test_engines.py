@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from importlib import import_module
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 
 from pcsim.circuit.network import SPIKE, Circuit, Diverged, Firing, Phase, Population, Port, Probe, Projection
-from pcsim.engines import native
-from pcsim.run.running import ENGINES
+from pcsim.engines import ENGINES, machine_for, native
 
 STEP, STEPS = 1e-3, 50
 each_engine = pytest.mark.parametrize("engine", ENGINES)
@@ -30,7 +29,7 @@ def synapses(source, target, matrix, delay=0.0):
 
 
 def run(engine, circuit, inputs, probes):
-    chunks = list(import_module(ENGINES[engine]).run(circuit, inputs, None, probes))
+    chunks = [recorded for _, recorded in machine_for(engine)(circuit, [[probe] for probe in probes]).run(inputs)]
     return [np.concatenate(parts) for parts in zip(*chunks)]
 
 
@@ -70,7 +69,8 @@ def test_a_linear_network_follows_its_matrix_exponential(seed, density, compose)
     units = Population("x", 12, "prediction", "dvalue/dt = drive", held=("idle",), start={"value": start})
     circuit = circuit_of([units], [synapses(Port("x"), Port("x", "drive"), matrix)], method="rk4")
     inputs, probes = {Port("x", "idle"): np.zeros((4, 12))}, [Probe(Port("x"), (STEPS,))]
-    [[values]] = native.run(circuit, inputs, None, probes, compose)
+    with patch.object(native, "worth_composing", lambda *_: compose):
+        [values] = run("native", circuit, inputs, probes)
     # Fourth-order steps of a fiftieth of the fastest time scale.
     np.testing.assert_allclose(values[-1, 0], expm(matrix * 4 * STEPS * STEP) @ start, atol=1e-6)
 
@@ -130,7 +130,7 @@ def test_no_spike_is_lost_or_repeated_between_stretches(engine, monkeypatch):
     whole = run("native", circuit, inputs, probes)
     monkeypatch.setattr("pcsim.engines.neurons._BATCH_VALUES", 14)
     monkeypatch.setattr("pcsim.engines.native._CHUNK_STEPS", STEPS)
-    monkeypatch.setattr("pcsim.engines.brian._CHUNK_TICKS", STEPS)
+    monkeypatch.setattr("pcsim.engines.brian_machine._CHUNK_TICKS", STEPS)
     for cut, expected in zip(run(engine, circuit, inputs, probes), whole):
         np.testing.assert_allclose(cut, expected, atol=1e-12)
 

@@ -7,8 +7,11 @@ import pcsim
 from pcsim import lab
 from pcsim.circuit.builder import Builder
 from pcsim.circuit.network import Phase, Population, Port, Probe
-from pcsim.engines import native
-from pcsim.lab.lesions import lesioned
+from pcsim.circuit.rules import Block
+from pcsim.data.trials import as_trials
+from pcsim.interventions.lesions import lesioned
+from pcsim.run.plan import Plan, Ports, Readout
+from pcsim.run.simulator import Simulator
 
 DECAY = pcsim.Model(
     equations="dx/dt = -x / 4\ny = x",
@@ -147,24 +150,23 @@ def test_a_silenced_population_is_0_and_then_recovers():
     assert result.mean["x"][-1].item() == pytest.approx(kalman()[0][-1], abs=0.01)
 
 
-class Sine:
+def sine():
     """A plan with no rule: one unit follows sin(20 t), and another adds up three times that."""
-
-    def __init__(self):
-        builder = Builder(np.empty(0))
-        builder.add(Population("source", 1, "sense", "dclock/dt = 1\nvalue = sin(20 * clock)", held=("idle",)))
-        builder.add(Population("sum", 1, "readout", "dvalue/dt = drive"))
-        builder.connect("axon", [Port("source")], [Port("sum", "drive")], np.array([[3.0]]))
-        self.circuit = builder.circuit([Phase("fine", 0.04, 40), Phase("coarse", 0.06, 30)])
-        self.inputs, self.rule = {Port("source", "idle"): np.zeros((6, 1))}, None
-        self.probes, self.trace_steps = [Probe(Port("sum"), (40, 70))], ()
-        self.rows, self.shown = np.arange(6), np.ones(6, bool)
+    builder, readout = Builder(), Readout()
+    builder.add(Population("source", 1, "sense", "dclock/dt = 1\nvalue = sin(20 * clock)", held=("idle",)))
+    builder.add(Population("sum", 1, "readout", "dvalue/dt = drive"))
+    builder.connect("axon", [Port("source")], [Port("sum", "drive")], np.array([[3.0]]))
+    circuit = builder.circuit([Phase("fine", 0.04, 40), Phase("coarse", 0.06, 30)])
+    readout.probes, readout.phases = {step: [Probe(Port("sum"), (step,))] for step in (40, 70)}, circuit.phases
+    return Plan(
+        circuit, [], readout, Ports({}, {}), lambda trial, *_: Block(trial, {Port("source", "idle"): trial.observed})
+    )
 
 
 @given(st.floats(1, 350), st.integers(0, 4))
 def test_a_delay_delivers_what_was_sent_that_long_before(ms, start):
-    plan = lesioned(Sine(), [lab.delay("axon", ms=ms, start=start)], np.arange(6.0))
-    (recorded,) = next(native.run(plan.circuit, plan.inputs, plan.rule, plan.probes))
+    plan, [trial] = lesioned(sine(), [lab.delay("axon", ms=ms, start=start)], 6), as_trials(DECAY, {"y": np.zeros(6)})
+    recorded = np.stack(list(Simulator(plan).step(trial, np.ones(6)).series.values()), axis=1)
     time = 0.1 * np.arange(6)[:, None] + [0.04, 0.1]
 
     def sent_by(time):

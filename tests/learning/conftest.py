@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import pcsim
+from pcsim.run.simulator import Simulator
 
 CHAIN = 0.5 * np.eye(4, k=-1) - np.eye(4, k=1) - 0.25 * np.eye(4)
 
@@ -51,3 +52,11 @@ def regression():
         )
 
     return make
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plan of every step that a simulator takes during the test."""
+    taken, step = [], Simulator.step
+    monkeypatch.setattr(Simulator, "step", lambda self, *a, **k: taken.append(self.plan) or step(self, *a, **k))
+    return taken

@@ -7,8 +7,6 @@ import pcsim
 from pcsim.data.trials import as_trials
 from pcsim.learning import replay
 from pcsim.model.unknowns import Unknowns
-from pcsim.run import refining
-from pcsim.run.running import run_plan
 from tests.fit.scores import scorer
 
 PAIR = np.array([[0, 0.6, 0], [0.6, 0, 0], [0, 0, 0]])
@@ -21,10 +19,8 @@ def regions(name, smoothness):
 
 
 @pytest.mark.parametrize(("name", "smoothness"), [("x", 0), ("x", 0.7), ("y", 0)])
-def test_a_pruned_link_leaves_every_circuit_and_may_regrow(name, smoothness, monkeypatch):
-    model, key, plans = regions(name, smoothness), f"{name}.lateral", []
-    for module in (refining, replay):
-        monkeypatch.setattr(module, "run_plan", lambda plan, *how: plans.append(plan) or run_plan(plan, *how))
+def test_a_pruned_link_leaves_every_circuit_and_may_regrow(name, smoothness, plans):
+    model, key = regions(name, smoothness), f"{name}.lateral"
     data = pcsim.simulate(model, 200, parameters={key: PAIR}, seed=1)
     awake, fitted = pcsim.wake(model, data), pcsim.fit(model, data)
     assert len(plans[0].circuit.projections[key].weights) == 6

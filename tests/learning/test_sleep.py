@@ -6,11 +6,9 @@ from scipy.stats import multivariate_normal
 
 import pcsim
 from pcsim.data.trials import as_trials
-from pcsim.engines import native
+from pcsim.engines.native import NativeMachine
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
-from pcsim.run import refining
-from pcsim.run.running import run_plan
 from pcsim.support import limits
 from tests.fit.scores import scorer
 
@@ -58,20 +56,18 @@ def test_replay_gives_the_score_and_takes_it_from_the_units(method, monkeypatch)
     entries, filtered, replayed = np.arange(5), score(None), score(Replayer(unknowns, "native"))
     np.testing.assert_allclose(replayed.errors[0], filtered.errors[0], atol=2e-3)
     np.testing.assert_allclose(replayed.gradient(entries), filtered.gradient(entries), rtol=2e-3)
-    run = native.run
-    monkeypatch.setattr(native, "run", lambda *given: ([0 * v for v in chunk] for chunk in run(*given)))
+    run = NativeMachine.run
+    monkeypatch.setattr(NativeMachine, "run", lambda *given: ((k, [0 * v for v in chunk]) for k, chunk in run(*given)))
     silenced = score(Replayer(unknowns, "native"))
     assert not np.nan_to_num(silenced.errors[0]).any()
     assert np.abs(silenced.gradient(entries) - filtered.gradient(entries)).min() > 1
 
 
-def test_a_pruned_synapse_is_gone_from_every_circuit(awake, slept, day, monkeypatch):
+def test_a_pruned_synapse_is_gone_from_every_circuit(awake, slept, day, plans):
     data = day(5, bins=3)
     before, after = (pcsim.build_circuit(each.model, data).synapses for each in (awake, slept))
     assert (slept.synapses["before"], slept.synapses["after"]) == (before, after) == (before, before - 6)
     assert sum(map(len, pcsim.to_brian2(slept.model, data).synapses["x.equation"])) == 10
-    plans = []
-    monkeypatch.setattr(refining, "run_plan", lambda plan, *how: plans.append(plan) or run_plan(plan, *how))
     again = pcsim.wake(slept, data)
     assert len(plans[0].circuit.projections["x.equation"].weights) == 10
     assert not again.history["A"].values[:, ~slept.kept["A"]].any()

@@ -60,8 +60,9 @@ def textbook_estimates(model, y):
 
 def settled(plan):
     """A linear `continuous` plan's G, W, D and sensory weights, once they have stopped changing."""
-    rule = plan.rule
-    for sample in range(len(plan.rows) - 4):
+    [rule] = plan.rules
+    rule.begin(rule.block)
+    for sample in range(len(rule.block) - 4):
         gain = rule(sample, 0, None)["gain"].reshape(rule.errors.T.shape)
         if rule.idle_until(sample + 1) > sample + 1:
             break
@@ -71,11 +72,11 @@ def settled(plan):
 def own_estimates(plan, y):
     """Every reported channel by that plan's settled flow, with errors that take no time."""
     gain, errors, shift, whiten = settled(plan)
-    return follow(shift - gain @ errors, gain[:, : len(whiten)] @ whiten, y, 3) @ plan.rule.slopes.report.T
+    return follow(shift - gain @ errors, gain[:, : len(whiten)] @ whiten, y, 3) @ plan.rules[0].slopes.report.T
 
 
 def growth(plan):
     """The largest real part, per sample, among the poles of its prediction and error units."""
     gain, errors, shift, _ = settled(plan)
-    speed = plan.circuit.seconds / plan.wiring.tau
+    speed = plan.circuit.seconds / plan.rules[0].wiring.tau
     return np.linalg.eigvals(np.block([[shift, gain], [-speed * errors, -speed * np.eye(len(errors))]])).real.max()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcsim
-from pcsim.engines.native import Machine
+from pcsim.engines.native import NativeMachine
 
 DRIVEN = pcsim.Model(
     equations="dx/dt = [x[1] + v, u + 0.01 * t - x[0] - x[1] + step]\nv = 0\ny = x + 1",
@@ -95,7 +95,7 @@ def test_lost_samples_and_channels_need_no_stepping_and_equal_it(name, lookahead
     stream = pcsim.Stream(model, lookahead=lookahead)
     readings = [reading for reading in map(stream.push, samples[:100]) if reading]
     stream.pending()
-    monkeypatch.setattr(Machine, "step", lambda *given: stepped.append(given))
+    monkeypatch.setattr(NativeMachine, "step", lambda *given: stepped.append(given))
     readings += streamed(stream, samples[100:])
     assert not stepped
     assert_same(readings, batch, 1e-9)
@@ -119,7 +119,7 @@ def test_a_few_longer_intervals_do_not_displace_the_usual_one(monkeypatch):
     stream, time = pcsim.Stream(network()), np.tile([1] * 20 + [2, 2, 2], 4).cumsum()
     for now in time[:46]:
         stream.push([1, 2, 3], now)
-    monkeypatch.setattr(Machine, "composed", lambda _: pytest.fail("it composed again"))
+    monkeypatch.setattr(NativeMachine, "composed", lambda _: pytest.fail("it composed again"))
     assert [stream.push([1, 2, 3], now).time for now in time[46:]] == time[46:].tolist()
 
 

@@ -11,7 +11,7 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import per_channel
 from pcsim.schemes.generalised.precision import HALFWAY, POINTS, Precision, SensorNoise, weighted
 from pcsim.schemes.generalised.windows import Window
-from pcsim.schemes.generalised.wiring import Slopes
+from pcsim.schemes.generalised.wiring import Jacobians
 
 _HORIZON = 32.0  # ticks over which the states' amplitude is judged
 
@@ -22,7 +22,7 @@ class ModelledError:
     The world is the model's latents, then the integral of each noise that is estimated through it.
     """
 
-    def __init__(self, noise: SensorNoise, system: InvariantSystem, start: tuple, slopes: Slopes) -> None:
+    def __init__(self, noise: SensorNoise, system: InvariantSystem, start: tuple, slopes: Jacobians) -> None:
         self.noise, self.latents = noise, system.latents
         wiring, latents, tick = noise.wiring, system.latents, noise.wiring.tick
         summed = [n for n in wiring.noises.values() if n.form == "integral"]
@@ -78,7 +78,7 @@ class ModelledError:
         terms = [(window.times[row], at_row(row)) for row in np.flatnonzero(used)]
         root = self._root([*terms, *zip(points, map(at_point, range(len(points))))], window.times)
         smooth, strayed = np.split(root, [len(points) * active.size])
-        white = per_channel(self.latents.sensor, np.eye(used.size)).reshape(len(active), used.size, -1)
+        white = per_channel(self.latents.observation.root, np.eye(used.size)).reshape(len(active), used.size, -1)
         errors = np.concatenate([smooth.reshape(len(points), *active.shape, -1), weights @ white], axis=3)
         return Precision(weighted(errors, active, shares), shares, narrow(strayed) * (fullest.sum() > 1))
 

@@ -2,18 +2,19 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from pcsim._kernels import narrow
-from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.rules import Changes, Reader
 from pcsim.discretisation.exponential import exponential
 from pcsim.schemes.generalised.aliasing import ModelledError
 from pcsim.schemes.generalised.precision import Precision
 from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
 from pcsim.schemes.generalised.spread import Spread
 from pcsim.schemes.generalised.stimulus import Stimulus
-from pcsim.schemes.generalised.wiring import SECONDS, Wiring
+from pcsim.schemes.generalised.wiring import SECONDS, FlowWiring
 
 _REFRESHES = 16  # of the gain in each presentation, until it has settled
 _SLOW = 0.02  # relative change of P in a presentation below which one gain serves for all of it
@@ -31,18 +32,19 @@ def _decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
-class Gains(FlowRule):
+class Riccati(FlowRule):
     """Follows `root`, a root of P: the free units' covariance if F per tick were a stream of fresh evidence.
 
     Gains are G = K Wᵀ, (free unit, error unit), per presentation. No error relaxes faster than `cap`.
     """
 
+    carried: tuple[str, ...] = (*FlowRule.carried, "root", "_missed", "precision", "radius")
     precision: Precision
 
-    def __init__(self, wiring: Wiring, stimulus: Stimulus, steps: int, patience: int) -> None:
-        super().__init__(wiring, stimulus, patience)
+    def __init__(self, wiring: FlowWiring, block: Stimulus, steps: int, patience: int) -> None:
+        super().__init__(wiring, block, patience)
         self.cap, self.radius = self.seconds / (4 * wiring.tau), self.fastest()  # critical damping
-        needed = max(self.seconds / wiring.tau / 3.2, 2 * self.radius * self.shown.lengths.max(), steps)
+        needed = max(self.seconds / wiring.tau / 3.2, 2 * self.radius * block.lengths.max(), steps)
         count = _REFRESHES * patience
         self.stride = math.ceil(needed / count)
         self.integration_steps = self.stride * count
@@ -56,11 +58,11 @@ class Gains(FlowRule):
         self.root[np.ix_(heads, heads)] = narrow(np.hstack([self.start[1][states], self._diffuse]))
         self.root[np.ix_(~heads, ~heads)] = np.linalg.inv(self.slopes.hidden[:, ~heads]) * wiring.shares**0.5
 
-    def begin(self, presentation: int, precision: Precision) -> dict[str, np.ndarray | float]:
-        self.length, self.before, self.precision = self.shown.lengths[presentation], self.root, precision
+    def open(self, presentation: int, precision: Precision) -> dict[str, np.ndarray | float]:
+        self.length, self.before, self.precision = self.block.lengths[presentation], self.root, precision
         self.note_precision(presentation, precision)
         weights = self.wiring.precision_weights(precision.whiten)
-        return {"pace": self.length / self.seconds, "precision": weights[self.wiring.lower]}
+        return {"pace": self.length / self.seconds, "rate": 1 / self.seconds, "precision": weights[self.wiring.lower]}
 
     def linearise(self) -> None:
         """W, and the transition and slack of one refresh, at the present slopes."""
@@ -108,39 +110,54 @@ class Gains(FlowRule):
             self.unseen[rows] = (flat > 0) & (now > flat * 10 / math.sqrt(DIFFUSE))
 
 
-class InvariantGains(Gains):
-    """For a linear model with fixed matrices. Gains ignore the data's values, and once settled stay fixed."""
+class InvariantRiccati(Riccati):
+    """For a linear model with fixed matrices. Riccati ignore the data's values, and once settled stay fixed."""
 
-    def __init__(self, wiring: Wiring, stimulus: Stimulus, steps: int, patience: int) -> None:
-        super().__init__(wiring, stimulus, steps, patience)
-        modelled = ModelledError(self.noise, self.system, self.start, self.slopes)
-        self._precision = lru_cache(64)(lambda kind: modelled(self.shown.windows[kind]))
-        self._spread = Spread(self.system, self.start[1], stimulus.clock, self.shown, self.slopes.report)
-        self.sd, self._change = self._spread.sd, 0.0
+    carried = (*Riccati.carried, "_change", "_window")
 
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+    def __init__(self, wiring: FlowWiring, block: Stimulus, steps: int, patience: int) -> None:
+        super().__init__(wiring, block, steps, patience)
+        self._precision = lru_cache(64)(ModelledError(self.noise, self.system, self.start, self.slopes))
+        self._spread = Spread(self.system, self.start[1], block, self.slopes.report)
+        self._change, self._window = 0.0, block.window(0)
+
+    def parts(self) -> list:
+        return [self._spread]
+
+    def begin(self, block: Any) -> None:
+        super().begin(block)
+        self._spread.begin(block, self.sd)
+        if self._resting == block.window(0):
+            self._follow(0, self.rest(0))
+
+    def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
         changes = {}
         if step == 0:
-            changes = self.begin(sample, self._precision(self.shown.kinds[sample]))
-            self._gains = list(map(self.wiring.gain_weights, self._plan_ahead(sample)))
+            changes = self.open(presentation, self._precision(self.block.window(presentation)))
+            self._gains = list(map(self.wiring.gain_weights, self._plan_ahead(presentation)))
         return changes | {"gain": self._gains[min(step // self.stride, len(self._gains) - 1)]}
 
     def _plan_ahead(self, first: int) -> list[np.ndarray]:
         """The gains through this presentation; once settled, one for as long as the windows are alike."""
         self.linearise()
-        gains, last = [self.advance() for _ in self.steps] if self.length else [self.settle()], first + 1
+        gains, window = (
+            [self.advance() for _ in self.steps] if self.length else [self.settle()],
+            self.block.window(first),
+        )
         before, after = (np.linalg.norm(root, axis=1) for root in (self.before, self.root))
-        change = (np.abs(after - before) / np.maximum(after, 1e-300)).max(initial=0)
+        change, last = (np.abs(after - before) / np.maximum(after, 1e-300)).max(initial=0), self._change
         if change < _SLOW:
             gains = [np.mean(gains, axis=0)]
         # What is left to come, if the changes go on shrinking as they have.
-        settled = change < 1e-9 or change * self._change < _SETTLED * (self._change - change)
-        if settled and self._may_freeze(gains[0]):
-            self._idle_until = last = self.shown.next_change(first)
-        self._change = change if self.shown.next_change(first) > last else 0.0
-        self._spread.follow(first, last, *self._flow(gains))
-        self.close(self.rows(first, last))
+        settled = change < 1e-9 or (window == self._window and change * last < _SETTLED * (last - change))
+        self._change, self._window, self._resting = change, window, None
+        self._spread.use(window, *self._flow(gains))
+        self._follow(first, self.rest(first) if settled and self._may_freeze(gains[0]) else first + 1)
         return gains
+
+    def _follow(self, first: int, last: int) -> None:
+        self._spread.follow(first, last)
+        self.close(self.rows(first, last))
 
     def _may_freeze(self, gain: np.ndarray) -> bool:
         """From a known start, P can look settled while a tiny part is still growing to tame a pole."""

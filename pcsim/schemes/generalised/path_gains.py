@@ -5,50 +5,50 @@ import math
 import numpy as np
 
 from pcsim._kernels import narrow
-from pcsim.circuit.network import Changes, Reader
-from pcsim.schemes.generalised.gains import Gains
+from pcsim.circuit.rules import Changes, Reader, joined
+from pcsim.schemes.forgetting import Forgetting
+from pcsim.schemes.generalised.gains import Riccati
 from pcsim.schemes.generalised.precision import MeasuredError
 from pcsim.schemes.generalised.stimulus import Stimulus
-from pcsim.schemes.generalised.wiring import Wiring
-from pcsim.schemes.sampled.forgetting import Forgetting
+from pcsim.schemes.generalised.wiring import FlowWiring
 
 
-class PathGains(Gains):
+class PathRiccati(Riccati):
     """Linearises where the units stand at every refresh."""
 
-    def __init__(self, wiring: Wiring, stimulus: Stimulus, steps: int, patience: int) -> None:
-        super().__init__(wiring, stimulus, steps, patience)
-        self._measured = MeasuredError(self.noise, self.shown, stimulus.trial.observed)
+    def __init__(self, wiring: FlowWiring, block: Stimulus, steps: int, patience: int) -> None:
+        super().__init__(wiring, block, steps, patience)
+        self._measured = MeasuredError(self.noise)
         forgets = wiring.heads.any() and not wiring.model.linear
         self._forgetting = Forgetting(np.linalg.norm(self.root[wiring.heads], axis=1)) if forgets else None
-        self._open: int | None = None
 
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
+    def parts(self) -> list:
+        return [self._measured, *filter(None, [self._forgetting])]
+
+    def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
         (units, signals), changes = self.read_units(read), {}
         if step == 0:
-            self._listen(read)
-            self.end(units, signals)
-            self._open, changes = sample, self.begin(sample, self._measured(sample))
-            units, signals = self.units if self.wiring.model.static else units, self.stimulus.signals[sample]
-        self.slopes = self.slopes_at(sample, units, signals)
+            self.end(read)
+            self._open, changes = presentation, self.open(presentation, self._measured(self.block, presentation))
+            units, signals = self.units if self.wiring.model.static else units, self.block.signals[presentation]
+        self.slopes = self.slopes_at(presentation, units, signals)
         if step == 0 and self.length:
             self.radius, self.precision = self.fastest(), self.precision._replace(wobble=self._wobble())
             if (turns := self.radius * self.length) > self.integration_steps:
                 problem = "the states move too fast for the circuit to follow. Check the equations and the start."
-                self.refine(sample, problem, steps=math.ceil(4 * turns))
+                self.refine(presentation, problem, steps=math.ceil(4 * turns))
         self.linearise()
         if self.length:
             gain = self.advance(*self._widening(units[self.wiring.heads]))
         else:
             gain = self.settle()
-            gain = gain * self.trust(gain, self.precision, sample, units, signals)
+            gain = gain * self.trust(gain, self.precision, presentation, units, signals)
         return changes | {"gain": self.wiring.gain_weights(gain)}
 
     def _listen(self, read: Reader) -> None:
         """Tell the forgetting how far the last sample's values were from their predictions."""
-        if self._forgetting and self._open is not None:
-            errors = np.concatenate([self.wiring.whitened(port, read(port)) for port in self.wiring.sensory])
-            values = np.s_[:: self.wiring.orders]
+        if self._forgetting:
+            errors, values = self.wiring.whitened(joined(read, self.wiring.sensory)), np.s_[:: self.wiring.orders]
             squares = (errors**2 / self.precision.shares)[values]
             self._forgetting.hear(squares.sum(), int(np.count_nonzero(self.precision.whiten.diagonal()[values])))
 
@@ -66,11 +66,14 @@ class PathGains(Gains):
         extra[heads] = self._forgetting.widening(states, self.root[heads])
         return [extra * math.sqrt(self.length / len(self.steps))]
 
-    def end(self, units: np.ndarray, signals: np.ndarray) -> None:
+    def end(self, read: Reader) -> None:
         if self._open is not None:
+            self._listen(read)
+            units, signals = self.read_units(read)
             rows, states = self.rows(self._open, self._open + 1), narrow(self.root[self.wiring.heads])
             self.slopes = self.slopes_at(self._open, units, signals)
             # P lacks half of what the errors of the moment say.
             sd = self.laplace_sd(self.precision, states, 0.5 if self.length else 0.0)
             self.sd[rows] = np.hypot(sd, self.wiring.unheard(units, signals))
             self.close(rows)
+            self._open = None

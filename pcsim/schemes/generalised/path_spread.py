@@ -4,17 +4,20 @@ import numpy as np
 
 from pcsim._kernels import narrow
 from pcsim.discretisation.exponential import exponential
-from pcsim.schemes.generalised.wiring import Slopes, Wiring
+from pcsim.schemes.generalised.wiring import FlowWiring, Jacobians
+from pcsim.support.state import Stateful
 
 
-class PathSpread:
+class PathSpread(Stateful):
     """A joint root of the free units, the true states, and the truth's whitened noises, sensory then hidden.
 
     Units and states are departures from the path on which the truth would go with no further noise. A noise is steady
     through a presentation, and keeps as much from one to the next as gives it its power at zero frequency.
     """
 
-    def __init__(self, wiring: Wiring, slopes: Slopes, start: np.ndarray, diffuse: np.ndarray) -> None:
+    carried = ("_root", "_diffuse", "_reach", "_first")
+
+    def __init__(self, wiring: FlowWiring, slopes: Jacobians, start: np.ndarray, diffuse: np.ndarray) -> None:
         self.heads, self.bounded = wiring.heads, not wiring.model.linear
         self._hidden_shares = wiring.by_error([noise.share for noise in wiring.noises.values()])
         ends = np.cumsum([0, len(self.heads), self.heads.sum(), len(slopes.outputs), len(slopes.hidden)])
@@ -27,7 +30,7 @@ class PathSpread:
         self._reach = np.linalg.norm(start, axis=1)
         self._first: np.ndarray | None = None
 
-    def _truth(self, slopes: Slopes) -> np.ndarray:
+    def _truth(self, slopes: Jacobians) -> np.ndarray:
         """The map to the true values of what the free units stand for."""
         heads, truth = self.heads, np.zeros((len(self.heads), self._hidden.stop))
         truth[~heads, self._hidden] = np.linalg.inv(slopes.hidden[:, ~heads])
@@ -45,7 +48,7 @@ class PathSpread:
         self._first = states if self._first is None else self._first
         self._reach = np.maximum(self._reach, np.abs(states - self._first) / 2)
 
-    def follow(self, slopes: Slopes, whiten: np.ndarray, length: float, gain: float, fastest: float) -> None:
+    def follow(self, slopes: Jacobians, whiten: np.ndarray, length: float, gain: float, fastest: float) -> None:
         """`length` ticks at these slopes, with `gain` for K times that length. The error units are taken as instant."""
         units, states, truth = self._units, self._states, self._truth(slopes)
         sensory, flow = whiten @ slopes.outputs, np.zeros((len(self._root),) * 2)
@@ -64,7 +67,7 @@ class PathSpread:
         self._root, self._diffuse = step @ self._root, step @ self._diffuse
         self._root[units, -self._aliasing.shape[1] :] += step[units, self._sensory] @ self._aliasing
 
-    def sd(self, slopes: Slopes) -> tuple[np.ndarray, np.ndarray]:
+    def sd(self, slopes: Jacobians) -> tuple[np.ndarray, np.ndarray]:
         """Of each reported channel; and whether a diffuse start would still show in it."""
         sd = np.linalg.norm(slopes.report @ (self._root[self._units] - self._truth(slopes) @ self._root), axis=1)
         return sd, np.linalg.norm(slopes.report @ self._diffuse[self._units], axis=1) > sd

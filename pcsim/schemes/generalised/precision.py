@@ -9,8 +9,10 @@ import numpy as np
 from pcsim._kernels import narrow
 from pcsim.discretisation.latents import Latents, per_channel
 from pcsim.schemes.generalised.noises import ROUGH, correlation, derivative_root, has_derivatives, sampled_power
-from pcsim.schemes.generalised.windows import Presentations, Window
-from pcsim.schemes.generalised.wiring import Wiring
+from pcsim.schemes.generalised.stimulus import Stimulus
+from pcsim.schemes.generalised.windows import Window
+from pcsim.schemes.generalised.wiring import FlowWiring
+from pcsim.support.state import Stateful
 
 POINTS, HALFWAY = np.linspace(-1, 0, 5), 2  # of the interval that ends at a sample
 _RECALL = 0.7  # per sample, of the measured size of the interpolation error
@@ -56,9 +58,9 @@ def weighted(errors: np.ndarray, active: np.ndarray, shares: np.ndarray) -> np.n
 class SensorNoise:
     """What the sensors' noise alone does to the polynomials."""
 
-    def __init__(self, wiring: Wiring, latents: Latents) -> None:
-        self.wiring, self.outputs, self.sensor = wiring, wiring.model.having("output"), latents.sensor
-        self._recall: dict[int, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+    def __init__(self, wiring: FlowWiring, latents: Latents) -> None:
+        self.wiring, self.outputs, self.sensor = wiring, wiring.model.having("output"), latents.observation.root
+        self.of = lru_cache(256)(self._of)
 
     def _samples(self, window: Window) -> np.ndarray:
         """(channel, row, draw). An output that has a hidden error keeps only its white part here."""
@@ -71,22 +73,17 @@ class SensorNoise:
                 parts.append(per_channel(mixing, modes * np.sqrt(np.maximum(variances, 0))))
         return np.hstack(parts).reshape(len(self.sensor), len(times), -1)
 
-    def of(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _of(self, window: Window) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The noise at each row, the weights (point, channel, order, row), and each error's share."""
-        if id(window) not in self._recall:
-            if len(self._recall) > 256:
-                self._recall.clear()
-            orders, samples = self.wiring.orders, self._samples(window)
-            points = window.length * POINTS
-            weights = np.array([window.derivatives(time, orders) for time in points])
-            shares, active = np.ones((len(samples), orders)), window.active(orders)
-            roots = _over_interval(weights @ samples).reshape(len(samples), orders, -1)
-            for channel in np.flatnonzero(active[:, 0] & (window.length > 0)):
-                # A steady error must count as it would at the noise's power at zero frequency.
-                steady = (_inverse(roots[channel], active[channel])[:, 0] ** 2).sum()
-                shares[channel] = 1 / (steady * self._power(channel, window.length))
-            self._recall[id(window)] = samples, weights, shares.ravel()
-        return self._recall[id(window)]
+        orders, samples = self.wiring.orders, self._samples(window)
+        weights = np.array([window.derivatives(time, orders) for time in window.length * POINTS])
+        shares, active = np.ones((len(samples), orders)), window.active(orders)
+        roots = _over_interval(weights @ samples).reshape(len(samples), orders, -1)
+        for channel in np.flatnonzero(active[:, 0] & (window.length > 0)):
+            # A steady error must count as it would at the noise's power at zero frequency.
+            steady = (_inverse(roots[channel], active[channel])[:, 0] ** 2).sum()
+            shares[channel] = 1 / (steady * self._power(channel, window.length))
+        return samples, weights, shares.ravel()
 
     def _power(self, channel: int, length: float) -> float:
         power = length * (self.sensor[channel] ** 2).sum()
@@ -111,28 +108,28 @@ class SensorNoise:
         return Precision(whiten, np.ones(len(whiten)), np.zeros((self.wiring.heads.sum(), 0)))
 
 
-class MeasuredError:
+class MeasuredError(Stateful):
     """Where slopes vary, the interpolation error is the next term of Newton's series, sized from the data."""
 
-    def __init__(self, noise: SensorNoise, presentations: Presentations, observed: np.ndarray) -> None:
-        self.noise, self.shown = noise, presentations
-        self._around = presentations.around(np.nan_to_num(observed), 0.0)
-        self._variance = np.zeros(observed.shape[1])
+    carried = ("_variance",)
 
-    def __call__(self, presentation: int) -> Precision:
-        samples, weights, shares = self.noise.of(self.shown.windows[self.shown.kinds[presentation]])
-        errors, active = self._measure(presentation)
+    def __init__(self, noise: SensorNoise) -> None:
+        self.noise, self._variance = noise, np.zeros(len(noise.sensor))
+
+    def __call__(self, block: Stimulus, presentation: int) -> Precision:
+        samples, weights, shares = self.noise.of(block.window(presentation))
+        errors, active = self._measure(block, presentation)
         whiten = weighted(np.concatenate([weights @ samples, errors], axis=3), active, shares)
         return Precision(whiten, shares, errors[HALFWAY, :, 0])
 
-    def root(self, presentation: int) -> np.ndarray:
+    def root(self, block: Stimulus, presentation: int) -> np.ndarray:
         """(channel and order, draw), of the interpolation error alone at the sample. Ask in order."""
-        errors = self._measure(presentation)[0][-1]
+        errors = self._measure(block, presentation)[0][-1]
         return errors.reshape(-1, errors.shape[-1])
 
-    def _measure(self, presentation: int) -> tuple[np.ndarray, np.ndarray]:
+    def _measure(self, block: Stimulus, presentation: int) -> tuple[np.ndarray, np.ndarray]:
         """A root (point, channel, order, draw), and the (channel, order) whose error is known."""
-        window = self.shown.windows[self.shown.kinds[presentation]]
+        window = block.window(presentation)
         samples, weights, _ = self.noise.of(window)
         orders, counts = self.noise.wiring.orders, window.nodes.sum(1)
         active, sized = window.active(orders), (window.spare.sum(1) > counts) & (counts > 1)
@@ -142,7 +139,7 @@ class MeasuredError:
         for channel in np.flatnonzero(sized):
             count, nodes = counts[channel], window.times[window.nodes[channel]]
             difference = highest[channel, count] / math.factorial(count)
-            square = (difference @ self._around[self.shown.rows[presentation], :, channel]) ** 2
+            square = (difference @ block.samples[block.rows[presentation], :, channel]) ** 2
             self._variance[channel] += (1 - _RECALL) * (square - self._variance[channel])
             excess = max(square, self._variance[channel]) - ((difference @ samples[channel]) ** 2).sum()
             shape = _newton_term(tuple(nodes), window.length, orders)

@@ -1,20 +1,21 @@
 """What the two schemes' rules share: slopes, free energy's constants, and Laplace intervals."""
 
 import math
-from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from pcsim._kernels import narrow
-from pcsim.circuit.network import Changes, Reader
+from pcsim.circuit.rules import Reader, Rule, joined
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Latents, per_channel
 from pcsim.errors import NumericalError
+from pcsim.run.plan import Refine
 from pcsim.schemes.generalised.precision import Precision, SensorNoise
 from pcsim.schemes.generalised.stimulus import Stimulus
-from pcsim.schemes.generalised.wiring import SECONDS, Slopes, Wiring
+from pcsim.schemes.generalised.windows import Window
+from pcsim.schemes.generalised.wiring import SECONDS, FlowWiring, Jacobians
 from pcsim.schemes.marginal import passed_on, unabsorbed
-from pcsim.schemes.plan import Refine
 
 DIFFUSE = 1e6  # the width of a flat prior, in units of what one sample resolves
 _CHAIN_ORDER = 8  # of the world's Gaussian-kernel noises; halved if there are `_MANY` hidden errors
@@ -22,72 +23,74 @@ _MANY = 120
 _SHARES = 0.5 ** np.arange(40)[::-1]
 
 
-class FlowRule(ABC):
-    """Sets synapses, and never a unit. A presentation takes `patience` times as long as usual.
+class FlowRule(Rule):
+    """It is sized for a first `block`. A presentation takes `patience` times as long as usual.
 
     Attributes:
         integration_steps: how many each presentation needs; a multiple of 16.
         start: the latents' mean, root and flat directions at the first sample.
         units: the free units' first values.
-        sd: (sample, channel), complete after the last `end`.
+        sd: (sample, channel) of the block, complete after its `end`.
         unseen: (sample, channel), where a diffuse start still rules.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         inaccuracy: (sample,), the part of it that belongs to the senses, and their errors' expected excess.
     """
 
-    steps: tuple[int, ...] = (0,)
+    carried: tuple[str, ...] = ("slopes", "_resting", "_latest_absorbing")
+    block: Stimulus
     integration_steps: int
 
-    def __init__(self, wiring: Wiring, stimulus: Stimulus, patience: int) -> None:
-        self.wiring, self.stimulus, self.shown, model = wiring, stimulus, stimulus.shown, wiring.model
+    def __init__(self, wiring: FlowWiring, block: Stimulus, patience: int) -> None:
+        self.wiring, self.block, model = wiring, block, wiring.model
         self.patience, self.seconds = patience, SECONDS * patience
         detail = _CHAIN_ORDER if len(wiring.shares) < _MANY or wiring.orders > 4 else 4
         self.latents = latents = Latents(model, wiring.tick, detail)
         self.start = latents.given_start()
         if model.linear:
-            drive = latents.drives(stimulus.trial)[0][0]
+            drive = latents.drives(block.trial)[0][0]
             self.system = InvariantSystem(latents, drive)
             self.start = self.system.start(drive)
         self.noise = SensorNoise(wiring, latents)
-        self.units = wiring.at_rest(self.start[0][latents.states], stimulus.signals[0])
-        self.slopes = self.slopes_at(0, self.units, stimulus.signals[0])
-        self.sd = np.zeros((len(stimulus.trial), latents.noise_channels))
-        self.constant, self.inaccuracy = np.zeros((2, len(stimulus.trial)))
-        channels = np.eye(len(latents.sensor))
+        self.units = wiring.at_rest(self.start[0][latents.states], block.signals[0])
+        self.slopes = self.slopes_at(0, self.units, block.signals[0])
+        channels = np.eye(latents.observation.channels)
         self.sense_flow = per_channel(channels, np.eye(wiring.carried, k=1))
         self.compared = per_channel(channels, np.eye(wiring.orders, wiring.carried))  # sense units with errors
-        self.unseen, self.lesioned = np.zeros(self.sd.shape, bool), False
-        self._idle_until = 0
+        self._resting: Window | None = None  # the window that its weights will suit until another comes
         self._passing = wiring.units_of([source.variable.name for source in passed_on(latents)])
-        self._absorbing: dict[int, np.ndarray] = {}  # their part of W, from each of these presentations on
 
-    def idle_until(self, sample: int) -> int:
-        return max(sample, self._idle_until)
+    def begin(self, block: Any) -> None:
+        self.block, self.sd = block, np.zeros((len(block.trial), self.latents.noise_channels))
+        self.constant, self.inaccuracy = np.zeros((2, len(block.trial)))
+        self.unseen, self._idle_until = np.zeros(self.sd.shape, bool), 0
+        self._open: int | None = None  # a presentation that is still to be closed
+        self._absorbing: dict[int, np.ndarray] = {}  # the passing units' part of W, from each of these presentations on
 
-    @abstractmethod
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes: ...
+    def idle_until(self, presentation: int) -> int:
+        return max(presentation, self._idle_until)
 
-    def end(self, units: np.ndarray, signals: np.ndarray) -> None:  # noqa: B027
-        """Close the open presentation, which ended with the free units and the signals at these values."""
+    def rest(self, first: int) -> int:
+        """Leave the weights as they are while the windows are like this one. Returns where they stop being so."""
+        self._resting, self._idle_until = self.block.window(first), self.block.next_change(first)
+        return self._idle_until
 
     def rows(self, first: int, last: int) -> slice:
         """The samples that these alike presentations arrive at."""
-        return slice(self.shown.rows[first], self.shown.rows[last - 1] + self.shown.arrives[first])
+        return slice(self.block.rows[first], self.block.rows[last - 1] + self.block.arrives[first])
 
     def read_units(self, read: Reader) -> tuple[np.ndarray, np.ndarray]:
         """The free units and the signals."""
-        units = np.concatenate([read(port) for port in self.wiring.own])[self.wiring.free]
-        return units, np.concatenate([np.empty(0), *map(read, self.wiring.signals)])
+        return joined(read, self.wiring.own)[self.wiring.free], joined(read, self.wiring.signals)
 
     def _when(self, presentation: int) -> str:
-        return f"at time {self.stimulus.trial.time[self.shown.rows[presentation]]:g}"
+        return f"at time {self.block.trial.time[self.block.rows[presentation]]:g}"
 
     def refine(self, presentation: int, problem: str, **settings: int) -> None:
         """Ask to run again with these settings, unless a lesion may be the cause."""
-        if not self.lesioned:
+        if not self.excused:
             raise Refine(f"{self._when(presentation)}, {problem}", settings)
 
-    def slopes_at(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> Slopes:
+    def slopes_at(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> Jacobians:
         slopes = self.wiring.slopes(units, signals)
         if not sum(np.abs(part).sum() for part in slopes) < 1e100:
             raise NumericalError(
@@ -124,7 +127,7 @@ class FlowRule(ABC):
         self, gain: np.ndarray, precision: Precision, presentation: int, units: np.ndarray, signals: np.ndarray
     ) -> float:
         """With time still: the share of G for which F falls much as W promises, until the next call."""
-        sensed, used = self.compared @ self.stimulus.senses[presentation], np.count_nonzero(gain, 0) > 0
+        sensed, used = self.compared @ self.block.senses[presentation], np.count_nonzero(gain, 0) > 0
 
         def errors_at(points: np.ndarray) -> np.ndarray:
             hidden, outputs = self.wiring.values(points, signals)

@@ -2,10 +2,12 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Changes, Circuit, Reader
+from pcsim.circuit.network import Circuit
+from pcsim.circuit.rules import Changes, Reader
 from pcsim.discretisation.exponential import exponential
 from pcsim.errors import InputError
 from pcsim.schemes.generalised.path_spread import PathSpread
@@ -13,7 +15,8 @@ from pcsim.schemes.generalised.precision import MeasuredError
 from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
 from pcsim.schemes.generalised.spread import Spread
 from pcsim.schemes.generalised.stimulus import Stimulus
-from pcsim.schemes.generalised.wiring import Wiring
+from pcsim.schemes.generalised.windows import Window
+from pcsim.schemes.generalised.wiring import FlowWiring
 
 WAY_OUT = 'Use scheme="continuous" or "sampled", whose rates do not depend on the precisions.'
 _MOST_STEPS = 1e10  # per sample; past this, rounding spoils the slow modes
@@ -24,105 +27,125 @@ _PIECES = 2
 _ALIASED = 0.5  # of the measured interpolation error's variance; it also counts what the noises and inputs explain
 
 
+def _first_seen(block: Stimulus) -> Window | None:
+    return next((window for window in map(block.window, range(len(block))) if window.nodes.any()), None)
+
+
 class UnitGain(FlowRule):
     """`least_steps` is how many a presentation needs at the start, before any margin."""
 
-    def __init__(self, wiring: Wiring, stimulus: Stimulus, steps: int, patience: int, rate: float) -> None:
-        super().__init__(wiring, stimulus, patience)
+    carried = (*FlowRule.carried, "_diffuse", "_first_seen", "_heard")
+
+    def __init__(self, wiring: FlowWiring, block: Stimulus, steps: int, patience: int, rate: float) -> None:
+        super().__init__(wiring, block, patience)
         self._rate, self._invariant = rate, wiring.model.dynamics.invariant
-        self._precision = lru_cache(64)(lambda kind: self.noise.textbook(self.shown.windows[kind]))
-        self._flow = lru_cache(8)(self._make_flow)
-        self._open: int | None = None
-        self._first_seen = self.shown.kinds[
-            np.argmax(np.array([w.nodes.any() for w in self.shown.windows])[self.shown.kinds])
-        ]
-        self._usual = int(np.bincount(self.shown.kinds).argmax())
-        kinds = range(len(self.shown.windows)) if self._invariant else {self.shown.kinds[0], self._usual}
-        self.least_steps = max(map(self._steps_for, kinds))
+        self._precision, self._flow = lru_cache(64)(self.noise.textbook), lru_cache(8)(self._make_flow)
+        self._first_seen, self._heard = _first_seen(block), False
+        self._usual = block.windows[np.bincount(block.kinds).argmax()]
+        self.least_steps = max(
+            map(self._steps_for, block.windows if self._invariant else {block.window(0), self._usual})
+        )
         self.integration_steps = 16 * math.ceil(max(steps, self.least_steps * (1.5 - self._invariant / 2)) / 16)
+        self._parts: list = []
         if self._invariant:
             report = np.pad(self.slopes.report, [(0, 0), (0, len(wiring.lower) + len(wiring.shares))])
-            self._spread = Spread(self.system, self.start[1], stimulus.clock, self.shown, report)
-            self.sd, self._diffuse = self._spread.sd, self._diffuse_errors(report.shape[1])
+            self._spread = Spread(self.system, self.start[1], block, report)
+            self._parts, self._diffuse = [self._spread], self._diffuse_errors(report.shape[1])
         elif wiring.model.static:
             self.steps = tuple(range(0, self.integration_steps, self.integration_steps // 16))
         else:
-            self._measured = MeasuredError(self.noise, self.shown, stimulus.trial.observed)
             _, root, flat = (part[self.latents.states] for part in self.start)
             self._path = PathSpread(wiring, self.slopes, root, self.widened(flat) / math.sqrt(DIFFUSE))
+            self._measured = MeasuredError(self.noise)
+            self._parts = [self._path, self._measured]
+
+    def parts(self) -> list:
+        return self._parts
+
+    def begin(self, block: Any) -> None:
+        super().begin(block)
+        if not self._heard:
+            self._first_seen = _first_seen(block)
+            self._heard = self._first_seen is not None
+        if self._invariant:
+            self._spread.begin(block, self.sd)
+        if self._resting == block.window(0):
+            self._follow_alike(0)
+
+    def diverged(self, presentation: int) -> None:
+        """A nonlinear flow can stiffen within one presentation, so smaller steps get two tries."""
+        if not self.wiring.model.linear and self.integration_steps < 16 * self.least_steps:
+            self.refine(presentation, f"the local circuit diverged. {WAY_OUT}", steps=5 * self.integration_steps)
 
     def growth(self) -> float:
         """The factor by which a linear flow's errors grow in a usual sample; 1 if they hardly do."""
-        window = self.shown.windows[self._usual]
-        if not (self._invariant and window.length and window.nodes.any()):
+        if not (self._invariant and self._usual.length and self._usual.nodes.any()):
             return 1.0
         growth = float(np.abs(np.linalg.eigvals(self._flow(self._usual)[0])).max(initial=1))
         return growth if math.log(growth) > _UNSTABLE else 1.0
 
     def check(self, circuit: Circuit) -> None:
         """Refuse a circuit that would take too long."""
-        work = float(circuit.steps) * len(self.shown) * (circuit.synapses + 500)
+        work = float(circuit.steps) * len(self.block) * (circuit.synapses + 500)
         if self._invariant:
-            work = min(work, (1 + int(np.count_nonzero(np.diff(self.shown.kinds)))) * circuit.units**3)
+            work = min(work, (1 + int(np.count_nonzero(np.diff(self.block.kinds)))) * circuit.units**3)
         if circuit.steps > _MOST_STEPS or work > _MOST_WORK:
             raise InputError(
                 f"the local circuit is too stiff: it needs {circuit.steps:.2g} steps per sample. {WAY_OUT}"
             )
 
-    def _gain(self, kind: int) -> float:
+    def _gain(self, window: Window) -> float:
         """K times the presentation's length. With no clock or no prior, what the errors need to settle."""
-        length, diffuse = self.shown.windows[kind].length, self.start[2].any() and kind == self._first_seen
+        length, diffuse = window.length, self.start[2].any() and window == self._first_seen
         if length or not (self.wiring.model.static or diffuse):
             return self._rate * (length or 1.0)
-        sizes = np.linalg.svd(self.error_slopes(self._precision(kind)), compute_uv=False)
+        sizes = np.linalg.svd(self.error_slopes(self._precision(window)), compute_uv=False)
         slowest = sizes[sizes > 1e-7 * sizes.max(initial=0)].min(initial=np.inf) ** 2
         return self._rate * self.patience * _FOLDS / slowest if sizes.any() else 0.0
 
-    def _steps_for(self, kind: int, gain: float | None = None) -> float:
+    def _steps_for(self, window: Window, gain: float | None = None) -> float:
         """An error unit and the units that it corrects ring at the root of their curvature over τ."""
-        sizes = np.linalg.svd(self.error_slopes(self._precision(kind)), compute_uv=False)
+        sizes = np.linalg.svd(self.error_slopes(self._precision(window)), compute_uv=False)
         speed = self.seconds / self.wiring.tau
-        ringing = sizes.max(initial=0) * math.sqrt((self._gain(kind) if gain is None else gain) * speed)
-        return max(speed / 3.2, ringing / 2.5, 2 * self.fastest() * self.shown.windows[kind].length)
+        ringing = sizes.max(initial=0) * math.sqrt((self._gain(window) if gain is None else gain) * speed)
+        return max(speed / 3.2, ringing / 2.5, 2 * self.fastest() * window.length)
 
-    def _make_flow(self, kind: int) -> tuple[np.ndarray, np.ndarray]:
+    def _make_flow(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """A presentation's maps to [free units, errors], from them and from the senses."""
-        precision, length = self._precision(kind), self.shown.windows[kind].length
+        precision, length = self._precision(window), window.length
         errors, sensed = self.error_slopes(precision), precision.whiten @ self.compared
         size, both, speed = errors.shape[1], sum(errors.shape), self.seconds / self.wiring.tau
         flow = np.zeros((both + sensed.shape[1],) * 2)
-        flow[:size, :both] = np.hstack([length * self.slopes.motion, self._gain(kind) * errors.T])
+        flow[:size, :both] = np.hstack([length * self.slopes.motion, self._gain(window) * errors.T])
         flow[size:both, :both] = -speed * np.hstack([errors, np.eye(len(errors))])
         flow[size : size + len(sensed), both:], flow[both:, both:] = speed * sensed, length * self.sense_flow
         whole = exponential(flow, 16 * self.integration_steps)
         return whole[:both, :both], whole[:both, both:]
 
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
-        kind, lower = self.shown.kinds[sample], self.wiring.lower
-        precision = self._precision(kind)
+    def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
+        window, lower = self.block.window(presentation), self.wiring.lower
+        precision = self._precision(window)
         if step:
-            return self._pace_descent(sample, *self.read_units(read))
-        self.note_precision(sample, precision)
+            return self._pace_descent(presentation, *self.read_units(read))
+        self.note_precision(presentation, precision)
         weights = self.wiring.precision_weights(precision.whiten)
         changes = {
-            "pace": self.shown.lengths[sample] / self.seconds,
+            "pace": self.block.lengths[presentation] / self.seconds,
             "precision": weights[lower],
             "weighted": weights.T[lower.T],
         }
         if self._invariant:
-            self._idle_until = last = self.shown.next_change(sample)
-            self._spread.follow(sample, last, *self._flow(kind))
-            self._mark_unseen(sample, last, self._flow(kind)[0])
-            self.record_constants(self.rows(sample, last), precision)
+            self._spread.use(window, *self._flow(window))
+            self._follow_alike(presentation)
         else:
-            self.end(*self.read_units(read))
-            self._open, self._begun = sample, self.read_units(read)[0]
+            self.end(read)
+            self._open, self._begun = presentation, self.read_units(read)[0]
             if self.wiring.model.static:
-                return changes | self._pace_descent(sample, self.units, self.stimulus.signals[sample])
-            if (needed := self._steps_for(kind)) > 1.2 * self.integration_steps:
+                return changes | self._pace_descent(presentation, self.units, self.block.signals[presentation])
+            if (needed := self._steps_for(window)) > 1.2 * self.integration_steps:
                 problem = f"the local circuit became too stiff to follow. {WAY_OUT}"
-                self.refine(sample, problem, steps=math.ceil(2 * needed))
-        return changes | {"rate": self._gain(kind) / self.seconds}
+                self.refine(presentation, problem, steps=math.ceil(2 * needed))
+        return changes | {"rate": self._gain(window) / self.seconds}
 
     def _diffuse_errors(self, size: int) -> np.ndarray:
         """Over [free units, errors]: a start that is far out along each diffuse direction."""
@@ -133,27 +156,31 @@ class UnitGain(FlowRule):
         errors[: len(heads)][~heads] = -np.linalg.solve(hidden[:, ~heads], hidden[:, heads] @ far)
         return errors
 
-    def _mark_unseen(self, first: int, last: int, onward: np.ndarray) -> None:
-        """A channel counts as unseen while such a start would still show in it."""
+    def _follow_alike(self, first: int) -> None:
+        """While the windows are alike. A channel counts as unseen while such a start would still show in it."""
+        window, last = self.block.window(first), self.rest(first)
+        self._spread.follow(first, last)
+        self.record_constants(self.rows(first, last), self._precision(window))
         for presentation in range(first, last if self._diffuse.size else first):
-            self._diffuse, rows = onward @ self._diffuse, self.rows(presentation, presentation + 1)
+            self._diffuse, rows = self._flow(window)[0] @ self._diffuse, self.rows(presentation, presentation + 1)
             self.unseen[rows] = np.linalg.norm(self._spread.report @ self._diffuse, axis=1) > self.sd[rows]
 
-    def _pace_descent(self, sample: int, units: np.ndarray, signals: np.ndarray) -> dict[str, float]:
+    def _pace_descent(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> dict[str, float]:
         """A static model has no clock, so its descent goes as fast as the steps and the curvature allow."""
-        kind, self.slopes = self.shown.kinds[sample], self.slopes_at(sample, units, signals)
-        gain = self._gain(kind)
-        gain *= min(1.0, self.integration_steps / self._steps_for(kind, gain)) ** 2
-        ascent = gain * self.error_slopes(self._precision(kind)).T
-        return {"rate": gain * self.trust(ascent, self._precision(kind), sample, units, signals) / self.seconds}
+        window, self.slopes = self.block.window(presentation), self.slopes_at(presentation, units, signals)
+        gain = self._gain(window)
+        gain *= min(1.0, self.integration_steps / self._steps_for(window, gain)) ** 2
+        ascent = gain * self.error_slopes(self._precision(window)).T
+        return {"rate": gain * self.trust(ascent, self._precision(window), presentation, units, signals) / self.seconds}
 
-    def end(self, units: np.ndarray, signals: np.ndarray) -> None:
+    def end(self, read: Reader) -> None:
         if self._open is None:
             return
-        rows, precision = (self.rows(self._open, self._open + 1), self._precision(self.shown.kinds[self._open]))
+        units, signals = self.read_units(read)
+        rows, precision = (self.rows(self._open, self._open + 1), self._precision(self.block.window(self._open)))
         if not self.wiring.model.static:
             self._follow(self._open, units, signals)
-        self.slopes = self.slopes_at(self._open, units, signals)
+        self.slopes, self._open = self.slopes_at(self._open, units, signals), None
         self.record_constants(rows, precision)
         if self.wiring.model.static:
             self.sd[rows] = self.laplace_sd(precision, np.empty((0, 0)), 1.0)
@@ -163,11 +190,13 @@ class UnitGain(FlowRule):
 
     def _follow(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> None:
         """Take the error through a presentation that ended with these values, in `_PIECES` at their own slopes."""
-        kind, given = self.shown.kinds[presentation], self.stimulus.signals[presentation]
-        window, whiten = self.shown.windows[kind], self._precision(kind).whiten
-        aliasing = math.sqrt(_ALIASED) * whiten @ self._measured.root(presentation)
+        window, given = self.block.window(presentation), self.block.signals[presentation]
+        whiten = self._precision(window).whiten
+        aliasing = math.sqrt(_ALIASED) * whiten @ self._measured.root(self.block, presentation)
         self._path.begin(window.length, self.noise.of(window)[2], aliasing, units[self.wiring.heads])
         for share in (np.arange(_PIECES) + 0.5) / _PIECES:
             point = self._begun + share * (units - self._begun), given + share * (signals - given)
             self.slopes = self.slopes_at(presentation, *point)
-            self._path.follow(self.slopes, whiten, window.length / _PIECES, self._gain(kind) / _PIECES, self.fastest())
+            self._path.follow(
+                self.slopes, whiten, window.length / _PIECES, self._gain(window) / _PIECES, self.fastest()
+            )

@@ -1,12 +1,13 @@
 """Which samples the senses interpolate at each presentation, and the polynomials that they then carry."""
 
 import math
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.discretisation.latents import Clock
+from pcsim.circuit.rules import Block
+from pcsim.data.trial import Trial
 from pcsim.schemes.sampled.schedule import check_presentations
 from pcsim.support.rows import distinct_rows
 
@@ -14,20 +15,23 @@ _LONGEST = 2.5  # ticks; nothing is interpolated across a longer interval
 _CLOSEST = 0.2  # ticks; of samples closer than this, one is used
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """The rows around a sample, as one presentation sees them. Times are in ticks from that sample.
 
     Attributes:
         length: the ticks that the presentation spans; at 0, time stands still and the units only settle.
+        key: with the length, it tells windows apart.
         times: (row,), NaN outside the record.
         nodes: (channel, row), the samples that each channel's polynomial goes through; none if it is silent.
         spare: (channel, row), those and one earlier sample, where there is one.
     """
 
     length: float
-    times: np.ndarray
-    nodes: np.ndarray
-    spare: np.ndarray
+    key: bytes
+    times: np.ndarray = field(compare=False)
+    nodes: np.ndarray = field(compare=False)
+    spare: np.ndarray = field(compare=False)
 
     def derivatives(self, time: float, orders: int, nodes: np.ndarray | None = None) -> np.ndarray:
         """(channel, order, row): the weights that give each polynomial's derivatives at a time."""
@@ -50,29 +54,35 @@ def derivative_weights(times: tuple[float, ...]) -> np.ndarray:
     return np.linalg.inv(np.vander(times, increasing=True) / factorials)
 
 
-class Presentations:
-    """A trial as the circuit meets it, through polynomials that reach `behind` and `ahead`.
+def rows_before(behind: int, static: bool) -> int:
+    """How many a window has, so that it can pass over a missing sample and still have one to spare."""
+    return 0 if static else behind + 2
+
+
+class Presentations(Block):
+    """The `new` rows of a trial as the circuit meets them, through polynomials that reach `behind` and `ahead`.
 
     A sample that cannot be joined to an earlier one is taken at an instant, after the circuit has run up
     to it with its senses silent.
 
     Attributes:
-        rows, lengths, left: the sample that each one leads to, its ticks, and the ticks to that sample.
-        arrives: whether it ends at that sample with its senses open.
+        intervals: the ticks before each sample, and before each that is ahead of them; 0 past the end.
+        lengths, left: by presentation, its ticks, and the ticks to its sample.
         windows, kinds: the distinct windows, and which of them each presentation has.
     """
 
-    def __init__(self, clock: Clock, seen: np.ndarray, behind: int, ahead: int, static: bool) -> None:
-        self.behind, self.ahead, self.past = behind, ahead, 0 if static else behind + 2
-        intervals = clock.lengths * (not static)
-        times = np.round(self.around(clock.ticks, np.nan) - clock.ticks[:, None], 9)
-        seen = self.around(seen, False)
-        first, kind = distinct_rows(np.column_stack([np.nan_to_num(times), seen.reshape(len(seen), -1)]))
-        self.windows = [self._window(intervals[k], times[k], seen[k].T) for k in first]
+    def __init__(self, trial: Trial, lengths: np.ndarray, new: slice, behind: int, ahead: int, static: bool) -> None:
+        self.behind, self.ahead, self.past, self._new = behind, ahead, rows_before(behind, static), new
+        self.trial, self.intervals = trial.part(new), np.append(lengths[new.start :], np.zeros(ahead))
+        intervals, ticks = lengths[new] * (not static), np.cumsum(lengths)
+        times = np.round(self.around(ticks, np.nan) - ticks[new, None], 9)
+        seen = self.around(~np.isnan(trial.observed), False)
+        first, kind = distinct_rows(keys := np.column_stack([np.nan_to_num(times), seen.reshape(len(seen), -1)]))
+        self.windows = [self._window(intervals[k], keys[k].tobytes(), times[k], seen[k].T) for k in first]
 
         arriving = np.array([window.length for window in self.windows])[kind]
         silent = np.ceil((intervals - arriving) / _LONGEST)
-        check_presentations(len(silent) + silent.sum(), clock)
+        check_presentations(len(silent) + silent.sum(), intervals)
         silent = silent.astype(int)
         self.rows = np.repeat(np.arange(len(kind)), silent + 1)
         to_go = np.cumsum(silent + 1)[self.rows] - 1 - np.arange(len(self.rows))
@@ -83,17 +93,19 @@ class Presentations:
         self.kinds = kind[self.rows]
         self.kinds[~self.arrives] = len(self.windows) + which
         nothing = np.zeros_like(self.windows[0].nodes)
-        self.windows += [Window(span, times[0], nothing, nothing) for span in spans]
+        self.windows += [Window(span, b"", times[0], nothing, nothing) for span in spans]
         self._changes = np.append(1 + np.flatnonzero(np.diff(self.kinds)), len(self.rows))
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def window(self, presentation: int) -> Window:
+        return self.windows[self.kinds[presentation]]
 
     def around(self, values: np.ndarray, outside: float) -> np.ndarray:
-        """A view (sample, row of its window, ...) of values by sample."""
+        """A view (sample, row of its window, ...) of values by row of the whole trial."""
         padding = [(self.past, self.ahead)] + [(0, 0)] * (values.ndim - 1)
         padded = np.pad(values, padding, constant_values=outside)
-        return np.moveaxis(np.lib.stride_tricks.sliding_window_view(padded, self.past + 1 + self.ahead, 0), -1, 1)
+        return np.moveaxis(np.lib.stride_tricks.sliding_window_view(padded, self.past + 1 + self.ahead, 0), -1, 1)[
+            self._new
+        ]
 
     def next_change(self, presentation: int) -> int:
         """The first later presentation of another kind."""
@@ -109,18 +121,17 @@ class Presentations:
                     nodes[row], last, most = True, times[row], most - 1
         return nodes & (nodes[now] or (nodes[:now].any() and nodes[now:].any()))
 
-    def _window(self, interval: float, times: np.ndarray, seen: np.ndarray) -> Window:
+    def _window(self, interval: float, key: bytes, times: np.ndarray, seen: np.ndarray) -> Window:
         nodes, spare = (
             np.array([self._choose(times, channel, behind) for channel in seen])
             for behind in (self.behind, self.behind + 1)
         )
         unjoined = self.behind and (nodes.any(1) & ~nodes[:, : self.past].any(1)).any()
-        return Window(0.0 if unjoined or interval > _LONGEST else interval, times, nodes, spare)
+        return Window(0.0 if unjoined or interval > _LONGEST else interval, key, times, nodes, spare)
 
-    def polynomials(self, values: np.ndarray, orders: int, complete: bool = False) -> np.ndarray:
-        """(presentation, channel, order) as each begins. `complete` values are never missing."""
-        around = self.around(np.nan_to_num(values), 0.0)
-        found = np.zeros((len(self), values.shape[1], orders))
+    def polynomials(self, around: np.ndarray, orders: int, complete: bool = False) -> np.ndarray:
+        """(presentation, channel, order) as each begins, through what is `around`. If `complete`, none is missing."""
+        found = np.zeros((len(self), around.shape[2], orders))
         members = np.split(np.argsort(self.kinds, kind="stable"), np.cumsum(np.bincount(self.kinds))[:-1])
         for window, which in zip(self.windows, members):
             nodes = self._choose(window.times, ~np.isnan(window.times), self.behind)[None] if complete else None

@@ -1,35 +1,30 @@
 """The populations and projections of the `continuous` and `local` schemes.
 
-    τ dξ/dt = -ξ + L ε(μ, ỹ)
-      dμ/dt = Dμ + G ξ,        G = K Wᵀ,  W = -L ∂ε/∂μ
-
 `continuous` has a synapse for each entry of G. In `local`, errors return along the model's own links.
 The error units of a noise with `lateral` are not whitened across channels: they pass on (I - Γ) ξ.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.builder import Builder
-from pcsim.circuit.network import Circuit, Phase, Population, Port
+from pcsim.circuit.builder import Builder, units
+from pcsim.circuit.network import Circuit, Phase, Population, Port, at
 from pcsim.discretisation.latents import per_channel
 from pcsim.model.algebra import Sum
 from pcsim.model.model import Model
 from pcsim.model.tape import Function
-from pcsim.schemes.generalised.equations import Equations, Table, as_redrawn, generalise, is_redrawn
+from pcsim.schemes.generalised import ERROR, PREDICTION, SENSE, SIGNAL, STATIC_ERROR, STATIC_PREDICTION
+from pcsim.schemes.generalised.derivatives import Generalised, Table, as_redrawn, generalise, is_redrawn
 from pcsim.schemes.generalised.noises import Noise, Shape, hidden_noises
-from pcsim.schemes.links import SHARED, Blocks, candidates, mixed, sharing, wire_links
+from pcsim.schemes.links import SHARED, Blocks, candidates, linked, mixed, wire_links
 from pcsim.schemes.sampled.wiring import READOUT, error_population
 
 SECONDS = 0.2  # of neural time for each sample
-_SIGNAL = "dvalue/dt = pace * next"
-_PREDICTION = "value = drive + own\ndown/dt = pace * motion + rate * gain"
-_ERROR = "dvalue/dt = (drive - value) / tau"
 
 
-class Slopes(NamedTuple):
+class Jacobians(NamedTuple):
     """Jacobians in the free units of the weighted hidden errors, the outputs, D and what is reported."""
 
     hidden: np.ndarray
@@ -38,7 +33,7 @@ class Slopes(NamedTuple):
     report: np.ndarray
 
 
-class Wiring:
+class FlowWiring:
     """A circuit, and what its rule needs to know of it. The free units are those with a state of their own.
 
     Attributes:
@@ -54,7 +49,7 @@ class Wiring:
     def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool, seen: np.ndarray) -> None:
         self.model, self.tick, self.shape, self.tau, self.local = model, tick, shape, tau, local
         self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
-        self._builder = Builder(np.empty(0))
+        self._builder = Builder(tau=tau)
         self.noises = hidden_noises(model, tick, shape)
         self.shares = self.by_error([1.0 if local else noise.share for noise in self.noises.values()])
         self.redrawn = any(map(is_redrawn, self.noises.values()))
@@ -70,7 +65,10 @@ class Wiring:
         self._wire_predictions(equations)
         hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
         self._add_senses(seen)
-        self._colour_senses, self._colour = map(self._colouring, (self.sensory, self.sensory + self.hidden))
+        ends = np.cumsum([0] + [self._builder.size([port]) for port in self.sensory + self.hidden])
+        spans = zip(self.sensory + self.hidden, map(slice, ends, ends[1:]))
+        self._whiten: Blocks = [(span, self._whitening[port]) for port, span in spans if port in self._whitening]
+        self._colour: Blocks = [(span, np.linalg.inv(matrix)) for span, matrix in self._whiten]
         values = {name: equations.drives[name] + np.where(equations.free[name], own[name], 0) for name in own}
         outputs = list(_joined({name: values[name] for name in model.dynamics.observed}))
         symbols = list(_joined(own)[self.free])
@@ -88,7 +86,7 @@ class Wiring:
         self._unweighted = Function(graph, arguments, list(_joined(equations.errors)))
         self._unheard = self._by_draws(equations, own | known, arguments) if self.redrawn and not shape.ahead else None
 
-    def _by_draws(self, equations: Equations, units: Table, arguments: list[Sum]) -> tuple[Function, int]:
+    def _by_draws(self, equations: Generalised, units: Table, arguments: list[Sum]) -> tuple[Function, int]:
         """The report, with slopes in the white causes' standard draws for the coming interval; and their number."""
         graph, errors = self._builder.graph, dict(equations.errors)
         draws: list[Sum] = []
@@ -100,7 +98,7 @@ class Wiring:
         report = list(_joined(as_redrawn(self.model, graph, self.noises, errors, units, 1)))
         return Function(graph, [*draws, *arguments], report, len(draws)), len(draws)
 
-    def _wire_predictions(self, equations: Equations) -> None:
+    def _wire_predictions(self, equations: Generalised) -> None:
         self.own = [Port(f"{name}.prediction", "own") for name in equations.free]
         self.free = np.flatnonzero(_joined(equations.free))
         heads = {name: np.zeros_like(free) for name, free in equations.free.items()}
@@ -110,47 +108,41 @@ class Wiring:
                 self._builder.wire(f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name)
         self.heads = _joined(heads)[self.free]
 
-    def _report(self, equations: Equations, values: Table, units: Table) -> list[Sum]:
+    def _report(self, equations: Generalised, values: Table, symbols: Table) -> list[Sum]:
         """The reported channels. Where a white cause shows late, read-out units hold them."""
         if not self.redrawn:
             noiseless = values | {name: equations.drives[name] for name in self.model.dynamics.observed}
             return [item for table in noiseless.values() for item in table[:, 0]]
         graph, ahead = self._builder.graph, self.shape.ahead
-        report = list(_joined(as_redrawn(self.model, graph, self.noises, equations.errors, units, ahead)))
-        self._add(READOUT.population, len(report), "readout", "value = drive", "")
+        report = list(_joined(as_redrawn(self.model, graph, self.noises, equations.errors, symbols, ahead)))
+        self._builder.place(units("readout", "value = drive"), READOUT.population, len(report))
         self._builder.wire("readout", [READOUT._replace(variable="drive")], report)
         return report
 
     def _add_gain(self, errors: int) -> None:
-        pattern = np.zeros((sum(self._builder.populations[port.population].size for port in self.own), errors))
+        pattern = np.zeros((self._builder.size(self.own), errors))
         pattern[self.free] = 1
-        gains = [port._replace(variable="gain") for port in self.own]
-        self._builder.connect("gain", self._passed_on(self.sensory + self.hidden), gains, 0 * pattern, pattern)
+        self._builder.connect(
+            "gain", self._passed_on(self.sensory + self.hidden), at(self.own, "gain"), 0 * pattern, pattern
+        )
 
     def _link(self, port: Port, links: np.ndarray, pattern: np.ndarray, whitening: np.ndarray) -> None:
         """Have error units inhibit each other by Γ, at every order."""
-        units = self._builder.populations[port.population]
-        self._builder.add(replace(units, equations=units.equations + sharing()))
-        variable, each = self.model.variables[units.variable], np.eye(units.orders)
+        self._builder.add(errors := linked(self._builder.populations[port.population]))
+        variable, each = self.model.variables[errors.variable], np.eye(errors.orders)
         wire_links(self._builder, variable, port, per_channel(-links, each), per_channel(pattern, each))
         self._whitening[port] = whitening
 
     def _passed_on(self, errors: list[Port]) -> list[Port]:
         return [port._replace(variable=SHARED) if port in self._whitening else port for port in errors]
 
-    def _colouring(self, errors: list[Port]) -> Blocks:
-        """From whitened errors to the values of these units, end to end."""
-        ends = np.cumsum([0] + [self._builder.populations[port.population].size for port in errors])
-        spans = zip(errors, map(slice, ends, ends[1:]))
-        return [(span, np.linalg.inv(self._whitening[port])) for port, span in spans if port in self._whitening]
-
-    def whitened(self, errors: Port, values: np.ndarray) -> np.ndarray:
-        """The whitened errors that these values (..., unit) of an error population stand for."""
-        return mixed(values.T, [(slice(None), self._whitening[errors])]).T if errors in self._whitening else values
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        """The whitened errors that these values (..., unit) of the error units stand for, sensory then hidden."""
+        return mixed(values.T, self._whiten).T
 
     def precision_weights(self, whiten: np.ndarray) -> np.ndarray:
         """The matrix of the "precision" synapses, which leave to the links what they can of `whiten`."""
-        return mixed(whiten, self._colour_senses)
+        return mixed(whiten, self._colour)
 
     def gain_weights(self, gain: np.ndarray) -> np.ndarray:
         """The "gain" synapses for G, (free unit, whitened error)."""
@@ -165,17 +157,12 @@ class Wiring:
         """A value for each noise, repeated for each of its error units."""
         return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)
 
-    def _add(self, name: str, size: int, role: str, equations: str, variable: str, **more: Any) -> Port:
-        if role == "error":
-            more |= {"constants": {"tau": self.tau}, "on_enter": {"flow": "value = 0"} if self.model.static else {}}
-        return Port(self._builder.add(Population(name, size, role, equations, variable, **more)))
+    def _add_error(self, name: str, size: int, variable: str, orders: int) -> Port:
+        return self._builder.place(STATIC_ERROR if self.model.static else ERROR, name, size, variable, orders=orders)
 
-    def _add_signal(self, name: str, size: int, orders: int, variable: str, more: str = "") -> Port:
+    def _add_signal(self, name: str, size: int, orders: int, variable: str, kind: Population = SIGNAL) -> Port:
         """Units that are given a polynomial as each presentation begins, and carry it forward."""
-        events = {"flow": "value = sample"}
-        port = self._add(
-            name, size * orders, "sense", _SIGNAL + more, variable, orders=orders, held=("sample",), on_enter=events
-        )
+        port = self._builder.place(kind, name, size * orders, variable, orders=orders)
         if orders > 1:
             shift = per_channel(np.eye(size), np.eye(orders, k=1))
             self._builder.connect(f"{name}.shift", [port], [port._replace(variable="next")], shift)
@@ -200,17 +187,14 @@ class Wiring:
         return known, lines
 
     def _add_predictions(self) -> Table:
-        own = {}
-        afresh = {"held": ("origin",), "on_enter": {"flow": "own = origin"}} if self.model.static else {}
+        own, kind = {}, STATIC_PREDICTION if self.model.static else PREDICTION
         for v in self.model.having("state", "cause", "output"):
             orders = self.orders + (v.role == "state")
-            port = self._add(
-                f"{v.name}.prediction", v.size * orders, "prediction", _PREDICTION, v.name, orders=orders, **afresh
-            )
+            port = self._builder.place(kind, f"{v.name}.prediction", v.size * orders, v.name, orders=orders)
             own[v.name] = self._builder.symbols(port._replace(variable="own")).reshape(v.size, orders)
         return own
 
-    def _add_errors(self, noise: Noise, equations: Equations) -> list[Sum]:
+    def _add_errors(self, noise: Noise, equations: Generalised) -> list[Sum]:
         name, graph = noise.variable.name, self._builder.graph
         errors, unmix = equations.errors[name].ravel(), np.tril(np.linalg.inv(noise.mixing))
 
@@ -221,7 +205,7 @@ class Wiring:
 
         whitened, scales = weighted(unmix)
         drives = weighted(np.diag(1 / noise.scale))[0] if noise.variable.lateral else whitened
-        port = self._add(error_population(noise.variable), len(drives), "error", _ERROR, name, orders=noise.orders)
+        port = self._add_error(error_population(noise.variable), len(drives), name, noise.orders)
         self._builder.wire(f"{name}.equation", [port._replace(variable="drive")], drives, name)
         if noise.variable.lateral:
             self._link(port, *noise.links(), unmix * noise.scale)
@@ -234,15 +218,13 @@ class Wiring:
         outputs, self.sensory, mismatches = self.model.having("output"), [], []
         crossed = []  # whether an output's "precision" must cross its channels
         for v in outputs:
-            sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, "\nmismatch = value - expected")
+            sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, SENSE)
             expected = per_channel(np.eye(v.size), np.eye(self.carried, self.orders))
             self._builder.connect(
                 f"{v.name}.expected", [Port(f"{v.name}.prediction")], [sense._replace(variable="expected")], expected
             )
             mismatches.append(sense._replace(variable="mismatch"))
-            self.sensory.append(
-                self._add(f"{v.name}.error", v.size * self.orders, "error", _ERROR, v.name, orders=self.orders)
-            )
+            self.sensory.append(self._add_error(f"{v.name}.error", v.size * self.orders, v.name, self.orders))
             if v.lateral and v.name not in self.noises:
                 self._link(self.sensory[-1], v.lateral.value, candidates(v), np.linalg.inv(v.mixing) * v.noise)
             own = seen[:, self.model.dynamics.observed[v.name]]
@@ -254,17 +236,16 @@ class Wiring:
         )
         self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
         pattern = self.lower @ per_channel(np.eye(len(owner)), np.eye(self.orders, self.carried))
-        drives = [port._replace(variable="drive") for port in self.sensory]
-        self._builder.connect("precision", mismatches, drives, np.zeros(pattern.shape), pattern)
+        self._builder.connect("precision", mismatches, at(self.sensory, "drive"), np.zeros(pattern.shape), pattern)
 
     def _return_errors(self, hidden: list[Sum], outputs: list[Sum], symbols: list[Sum]) -> None:
         """Wire -∂F/∂μ: each error goes back to the units that its equation reads."""
         builder, graph = self._builder, self._builder.graph
         weighted = [
-            self._add(f"{v.name}.weighted", v.size * self.orders, "dendrite", "value = drive", v.name)
+            builder.place(units("dendrite", "value = drive"), f"{v.name}.weighted", v.size * self.orders, v.name)
             for v in self.model.having("output")
         ]
-        drives = [port._replace(variable="drive") for port in weighted]
+        drives = at(weighted, "drive")
         builder.connect("weighted", self._passed_on(self.sensory), drives, np.zeros(self.lower.shape), self.lower.T)
         errors = np.concatenate([builder.symbols(port) for port in weighted + self._passed_on(self.hidden)])
         returning: dict[int, list[Sum]] = {}
@@ -278,9 +259,9 @@ class Wiring:
             builder.wire(f"{population.variable}.ascent", [port._replace(variable="gain")], sums, population.variable)
             first += population.size
 
-    def slopes(self, units: np.ndarray, signals: np.ndarray) -> Slopes:
+    def slopes(self, units: np.ndarray, signals: np.ndarray) -> Jacobians:
         """At these values of the free units and the signals."""
-        return Slopes(*np.split(self._function.linearise(_point(units, signals))[1], self._ends))
+        return Jacobians(*np.split(self._function.linearise(_point(units, signals))[1], self._ends))
 
     def unheard(self, units: np.ndarray, signals: np.ndarray) -> np.ndarray | float:
         """By reported channel, the s.d. from white causes whose draw no sample has yet shown."""

@@ -4,16 +4,19 @@ The rule forecasts where its weights would take the units, and from that decides
 how soon to linearise again. A `place` is [the latents' moves, the prior errors, the sensory errors].
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from pcsim._kernels import FAST, add_scaled, narrow
-from pcsim.circuit.network import Circuit
+from pcsim._kernels import FAST, add_scaled
 from pcsim.circuit.stages import STAGES
+from pcsim.circuit.units import slopes_of
 from pcsim.discretisation.latents import Latents
 from pcsim.model.tape import Tape, new_registers, run
+from pcsim.schemes.sampled import NONLINEAR
+from pcsim.schemes.sampled.wiring import Wiring
 from pcsim.support.compiling import compiled
 
 _SETTLED = 1e-13  # nats left to descend when units rest
@@ -38,6 +41,7 @@ class Landscape(NamedTuple):
         support: the latents on which they depend, each of which has a prior error unit.
         weigh: (seen channel, channel), the inverse root of the sensor's covariance.
         stages: (stage, 2), those of one step of the hold, which lasts `span` time constants.
+        slopes: those of `_unit_slopes`.
     """
 
     outputs: Tape
@@ -49,17 +53,26 @@ class Landscape(NamedTuple):
     weigh: np.ndarray
     stages: np.ndarray
     span: float
+    slopes: np.ndarray
 
 
-def landscape(latents: Latents, seen: np.ndarray, support: np.ndarray, circuit: Circuit) -> Landscape:
-    model, arguments, hold = latents.model, latents.arguments(), circuit.phases[1]
+def landscape(latents: Latents, seen: np.ndarray, wiring: Wiring) -> Landscape:
+    model, arguments = latents.model, latents.arguments()
     rows, columns = np.array(np.nonzero(arguments))
-    weigh = np.zeros((seen.sum(), len(seen)))
-    weigh[:, seen] = np.linalg.inv(narrow(latents.sensor[seen]))
-    tau = circuit.populations[f"{next(iter(model.dynamics.observed))}.error"].constants["tau"]
-    parts = rows, columns, arguments[rows, columns], np.array(model.weights), support, weigh
-    stages = np.array(STAGES[circuit.method])
-    return Landscape(model.dynamics.observe.tape, *parts, stages, hold.seconds / hold.steps / tau)
+    parts = rows, columns, arguments[rows, columns], np.array(model.weights), wiring.support
+    weigh, stages = latents.observation.whitener(seen)[seen], np.array(STAGES["rk4"])
+    return Landscape(model.dynamics.observe.tape, *parts, weigh, stages, wiring.span, _unit_slopes())
+
+
+@cache
+def _unit_slopes() -> np.ndarray:
+    """The hold's equations are linear. These are their two slopes each, per time constant and with `relax` at 1."""
+    equations = (
+        (NONLINEAR.state, "moved", ("gain", "moved")),
+        (NONLINEAR.sensory, "value", ("drive", "value")),
+        (NONLINEAR.sensory, "innovation", ("value", "feedback")),
+    )
+    return np.array([slopes_of(*each, sweep=0, hold=1, relax=1, tau=1) for each in equations])
 
 
 class _Sample(NamedTuple):
@@ -129,20 +142,21 @@ def _forecast(
     land: Landscape, sample: _Sample, whiten: np.ndarray, gain: np.ndarray, relax: float,
     place: np.ndarray, miss: np.ndarray, memory: np.ndarray, innovation: np.ndarray,
 ) -> None:  # fmt: skip
-    """Take `place` and its `miss` through one step of the hold in `wiring`. The last two arrays are scratch."""
-    size, channels = len(sample.prior), len(miss)
+    """Take `place` and its `miss` through one step of the hold. The last two arrays are scratch."""
+    size, channels, by = len(sample.prior), len(miss), land.slopes
     errors, skipped = len(place) - channels, len(gain) + channels - len(place)
     for stage in range(len(land.stages)):
         keep, push = land.stages[stage, 0], land.stages[stage, 1]
         for c in range(channels):
             memory[len(place) + c] = _row_times(sample.slope, c, place)
         for c in range(channels):
-            innovation[c] = place[errors + c] + _row_times(whiten, c, memory[len(place) :])
+            innovation[c] = by[2, 0] * place[errors + c] + by[2, 1] * _row_times(whiten, c, memory[len(place) :])
         for i in range(len(place)):
             if i < errors:
-                rate = relax * (_row_times(gain, i if i < size else i + skipped, innovation) - place[i])
+                ascending = _row_times(gain, i if i < size else i + skipped, innovation)
+                rate = relax * (by[0, 0] * ascending + by[0, 1] * place[i])
             else:
-                rate = _row_times(whiten, i - errors, miss) - place[i]
+                rate = by[1, 0] * _row_times(whiten, i - errors, miss) + by[1, 1] * place[i]
             memory[i] = (keep * memory[i] if stage else 0.0) + land.span * rate
             place[i] += push * memory[i]
         _mismatch(land, sample, place, miss)

@@ -1,20 +1,20 @@
 """The rules that set the `sampled` circuit's gains, from the covariance of its units' errors."""
 
-from abc import ABC, abstractmethod
-from typing import NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 
-from pcsim._kernels import cut, exact_product, paste, product, shift, spreads, unchanged
-from pcsim.circuit.network import Changes, Reader
-from pcsim.data.trial import Trial
+from pcsim._kernels import cut, paste, product
+from pcsim.circuit.rules import Changes, Reader, Rule
 from pcsim.discretisation.invariant import InvariantSystem
-from pcsim.discretisation.latents import Clock, Latents
-from pcsim.gaussian.kalman import Update, predict, remember, update
-from pcsim.gaussian.passes import Belief, carried_spreads, first_belief
+from pcsim.discretisation.latents import Latents
+from pcsim.gaussian.kalman import Update
+from pcsim.gaussian.tracker import Tracker
+from pcsim.run.plan import Refine
 from pcsim.schemes.sampled.basis import Basis
 from pcsim.schemes.sampled.schedule import Schedule
-from pcsim.schemes.sampled.wiring import PHASE_SECONDS, Wiring
+from pcsim.schemes.sampled.wiring import Wiring
 from pcsim.support.compiling import compiled
 
 
@@ -37,77 +37,80 @@ def corrections(
     return whole, whitened
 
 
-class Gains(ABC):
+class Gains(Rule):
     """Follows the covariance from sample to sample. Its means are the units' business, not the rule's.
+
+    If it is `learning`, nothing reads its s.d.s, and large errors are what learning needs.
 
     Attributes:
         basis: how the units stand for `latents`.
-        belief: the covariance after the last sample, with carried rows for the read-out units.
-        sd: (sample, channel), for the sample `lag` rows earlier.
+        jitter: a root of any noise that the units themselves add at each presentation.
+        move, slope: the latest sweep and outputs, linearised. `held` is the states' response to steady unit noises.
+        sd: (sample, channel) of the block, for the sample `lag` rows earlier.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         blur: (sample,), half the sensory errors' expected square about the mean.
     """
 
-    steps: tuple[int, ...]
+    block: Schedule
+    jitter: np.ndarray | None = None
+    system: Any
+    move: Any
+    slope: np.ndarray
+    held: np.ndarray
 
-    def __init__(
-        self,
-        latents: Latents,
-        wiring: Wiring,
-        trial: Trial,
-        clock: Clock,
-        schedule: Schedule,
-        start: tuple[np.ndarray, np.ndarray, np.ndarray],
-        lag: int,
-    ) -> None:
-        self.latents, self.wiring, self.clock, self.schedule = latents, wiring, clock, schedule
-        self.basis = wiring.basis
-        self.seen = ~np.isnan(trial.observed)
-        self.belief: Belief = first_belief(*start, lag * latents.noise_channels)
-        self.sd = np.empty((len(trial), latents.noise_channels))
-        self.constant, self.blur = np.empty((2, len(trial)))
-        self._lower = np.tri(len(latents.sensor), dtype=bool)
+    def __init__(self, wiring: Wiring, learning: bool) -> None:
+        self.wiring, self.latents, self.basis, self.learning = wiring, wiring.latents, wiring.basis, learning
+        self.tracker = Tracker(*wiring.start[1:], wiring.lag * self.latents.noise_channels)
+        self.phases, self._lower = wiring.circuit.phases, np.tri(self.latents.observation.channels, dtype=bool)
 
-    @abstractmethod
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes: ...
+    def parts(self) -> list:
+        return [self.tracker]
 
-    def idle_until(self, sample: int) -> int:
-        return sample
+    def begin(self, block: Any) -> None:
+        self.block, self.sd = block, np.empty((len(block.trial), self.latents.noise_channels))
+        self.constant, self.blur = np.empty((2, len(block.trial)))
+        if self.learning:
+            self._check_sweep()
 
-    def take_over(self, other: "Gains", read: Reader) -> None:
-        """Between two samples, carry on from the covariance of a rule for the same circuit."""
-        other.close(read)
-        self.close(read)
-        self.belief = other.belief
+    def take_over(self, other: Any, read: Reader) -> None:
+        other.end(read)
+        self.end(read)
+        self.resume(other.state())
 
-    def close(self, read: Reader) -> None:  # noqa: B027
-        """Finish with a sample whose hold has just ended, without waiting for the next."""
-
-    def finish(self) -> np.ndarray:
-        """The s.d.s (sample, channel), each given its look-ahead or the rest of the record."""
-        _, root, flat, spent = self.belief
-        last = carried_spreads(root, flat, spent).reshape(-1, self.sd.shape[1])[::-1]
-        return np.concatenate([self.sd[len(last) :], last])
-
-    def _adopt(self, latents: Latents) -> None:
+    def retune(self, latents: Latents) -> None:
         """Work with the same circuit's latents at other weights."""
         self.latents, self.basis = latents, Basis(latents)
+        self._use(latents)
+        self._check_sweep()
+
+    def _use(self, latents: Latents) -> None:
+        raise NotImplementedError
+
+    def _check_sweep(self) -> None:
+        """Ask for more steps if learning has made a rate too fast for the sweep."""
+        fastest = np.abs(getattr(self.system, "rates", ())).max(initial=self.latents.fastest_chain())
+        if (turns := fastest * self.block.lengths.max() * self.latents.tick) > 0.7 * self.phases[0].steps:
+            raise Refine(
+                "learning has made the states or their noise too fast for the circuit to follow between samples. "
+                "Narrow the priors, or sample more often.",
+                {"sweep_steps": math.ceil(4 * turns)},
+            )
 
     def _pacing(self, presentation: int) -> dict[str, np.ndarray | float]:
-        schedule = self.schedule
+        block = self.block
         changes: dict[str, np.ndarray | float] = {
-            "pace": schedule.lengths[presentation] * self.clock.tick / PHASE_SECONDS,
-            "departs": schedule.departs[presentation],
-            "arrives": schedule.arrives[presentation],
+            "pace": block.lengths[presentation] * self.latents.tick / self.phases[0].seconds,
+            "departs": block.departs[presentation],
+            "arrives": block.arrives[presentation],
         }
-        return changes if schedule.arrives[presentation] else changes | {"precision": 0.0, "explained": 0.0}
+        return changes if block.arrives[presentation] else changes | {"precision": 0.0, "explained": 0.0}
 
-    def _white_covariance(self, held: np.ndarray, row: int) -> np.ndarray:
-        """Of the states with their white noises' means over the interval.
+    def _jittered(self, noise: np.ndarray) -> np.ndarray:
+        return noise if self.jitter is None else np.hstack([noise, self.jitter])
 
-        `held` is the states' response to a steady unit of each noise.
-        """
-        return held.dot(self.latents.white) / (self.clock.lengths[row] * self.clock.tick or 1.0) ** 0.5
+    def _white_covariance(self, row: int) -> np.ndarray:
+        """Of the states with their white noises' means over the interval."""
+        return self.held.dot(self.latents.white) / (self.block.intervals[row] * self.latents.tick or 1.0) ** 0.5
 
     def _synapses(self, whiten: np.ndarray, whitened: np.ndarray, gain: np.ndarray) -> dict[str, np.ndarray | float]:
         return {
@@ -116,98 +119,79 @@ class Gains(ABC):
             "gain": self.basis.gain(gain).ravel(),
         }
 
-    def _weights(self, step: Update, slope: np.ndarray, held: np.ndarray, row: int) -> dict[str, np.ndarray | float]:
-        white = self._white_covariance(held, row)
-        gain, whitened = corrections(step.gain, step.scored, step.whiten, slope, white, self.basis.support)
+    def weights(self, step: Update, row: int) -> dict[str, np.ndarray | float]:
+        """The synapses that make this update at a sample."""
+        white = self._white_covariance(row)
+        gain, whitened = corrections(step.gain, step.scored, step.whiten, self.slope, white, self.basis.support)
         return self._synapses(step.whiten, whitened, gain)
 
-    def _commit(self, row: int, step: Update, lost: np.ndarray, report: np.ndarray) -> None:
-        """Record a sample's spreads and constants, and shift the carried rows on."""
-        spent = self.belief.spent
-        if len(spent):
-            spent = spent + (lost**2).sum(1) + (step.lost**2).sum(1)
-            self.sd[row] = carried_spreads(step.root, step.flat, spent[-len(report) :])
-            shift(spent, np.zeros(len(report)))
-        else:
-            self.sd[row] = spreads(product(report, step.root), exact_product(report, step.flat))
-        sensed = (step.whiten @ self.latents.sensor).ravel()
-        self.constant[row] = step.constant
-        self.blur[row] = 0.5 * (self.seen[row].sum() - np.repeat(step.scored, len(step.scored)) @ sensed**2)
-        root, flat = remember(step.root, report, False), remember(step.flat, report, True)
-        self.belief = Belief(self.belief.mean, root, flat, spent)
+    def _commit(self, row: int, report: np.ndarray | None) -> None:
+        self.sd[row], step = self.tracker.commit(report), self.tracker.latest
+        if report is not None:
+            sensed = (step.whiten @ self.latents.observation.root).ravel()
+            self.constant[row] = step.constant
+            self.blur[row] = 0.5 * (self.block.seen[row].sum() - np.repeat(step.scored, len(step.scored)) @ sensed**2)
 
 
-class Loop(NamedTuple):
-    """The circuit over one sample, as a linear filter.
+class InvariantGains(Gains):
+    """For fixed matrices. Gains ignore the data's values, and rest once the covariance has settled to `tolerance`."""
 
-    Attributes:
-        matrix: (latent, latent), the sweep.
-        held: (state, noise channel), the states' response to a steady unit of each noise.
-        slope: (output channel, latent).
-        root, flat: the latents' spread as the hold begins.
-    """
+    tolerance = 1e-12
 
-    matrix: np.ndarray
-    held: np.ndarray
-    slope: np.ndarray
-    root: np.ndarray
-    flat: np.ndarray
+    def __init__(self, wiring: Wiring, system: InvariantSystem, learning: bool = False) -> None:
+        super().__init__(wiring, learning)
+        self._use(self.latents, system)
 
+    def _use(self, latents: Latents, system: InvariantSystem | None = None) -> None:
+        self.system, arguments = system or InvariantSystem(latents), latents.arguments()
+        self.slope = self.system.observe.latent @ arguments
+        self.report = None if self.learning else self.system.readout.latent @ arguments
+        self.unsettle()
 
-class LinearGains(Gains):
-    """For a linear model, whose gains ignore the data's values."""
+    def resume(self, state: Any) -> None:
+        super().resume(state)
+        self.unsettle()
 
-    steps = (0,)
-
-    def _use(self, system: InvariantSystem) -> None:
-        self.system, self._slope = system, system.observe.latent @ self.latents.arguments()
-
-    def _filter(self, row: int) -> tuple[Loop, Update, np.ndarray]:
-        """Take `belief` through a sample's sweep and hold. The last part is what its carried rows lose on the way."""
-        move = self.system.transition(0.0, self.clock.lengths[row])
-        root, flat, lost = predict(self.belief.root, self.belief.flat, move.matrix, move.noise)
-        loop = Loop(move.matrix, move.held @ self.system.noise_matrix, self._slope, root, flat)
-        return loop, update(root, flat, self._slope, self.latents.sensor, self.seen[row]), lost
-
-
-class InvariantGains(LinearGains):
-    """For fixed matrices. Once the gains have settled, they stay fixed."""
-
-    def follow(self, system: InvariantSystem) -> None:
-        self._use(system)
-        self._report = system.readout.latent @ self.latents.arguments()
-        schedule, seen = self.schedule, self.seen[self.schedule.rows]
-        repeats = (schedule.pieces[1:] + schedule.pieces[:-1] == 2) & (seen[1:] == seen[:-1]).all(1)
-        repeats &= schedule.lengths[1:] == schedule.lengths[:-1]
-        self._changes_at = np.append(1 + np.flatnonzero(~repeats), len(schedule.rows))
+    def unsettle(self) -> None:
+        self._settled_for: tuple | None = None
         self._idle_until = 0
 
-    def idle_until(self, sample: int) -> int:
-        return max(sample, self._idle_until)
+    def _situation(self, row: int) -> tuple:
+        return self.block.intervals[row], self.block.seen[row].tobytes()
 
-    def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The last sample's transition, noise, slope and report."""
-        move = self.system.transition(0.0, self.clock.lengths[-1])
-        return move.matrix, move.noise, self._slope, self._report
+    def begin(self, block: Any) -> None:
+        super().begin(block)
+        self._idle_until, self._changes_at = 0, np.array([len(block)])
+        if len(block) > 1:
+            seen, lengths = block.seen[block.rows], block.intervals[block.rows]
+            alike = (block.pieces[1:] == 1) & (seen[1:] == seen[:-1]).all(1) & (lengths[1:] == lengths[:-1])
+            self._changes_at = np.append(1 + np.flatnonzero(~alike), len(block))
+        if self._settled_for == self._situation(0) and block.pieces[0] == 1:
+            self._rest(0)
 
-    def weights_for(self, step: Update) -> Changes:
-        """What it would have set for the last sample, had that been its update."""
-        held = self.system.transition(0.0, self.clock.lengths[-1]).held @ self.system.noise_matrix
-        return self._weights(step, self._slope, held, -1)
+    def _rest(self, presentation: int) -> None:
+        """Keep the weights, and repeat the figures, for as long as the presentations are like this one."""
+        self._idle_until = int(self._changes_at[np.searchsorted(self._changes_at, presentation, "right")])
+        rows = slice(self.block.rows[presentation], self.block.rows[self._idle_until - 1] + 1)
+        self.sd[rows], self.constant[rows], self.blur[rows] = self._figures
 
-    def take_over(self, other: Gains, read: Reader) -> None:
-        super().take_over(other, read)
-        self._idle_until = 0
+    def idle_until(self, presentation: int) -> int:
+        return max(presentation, self._idle_until)
 
-    def __call__(self, sample: int, step: int, read: Reader) -> Changes:
-        changes, row = self._pacing(sample), self.schedule.rows[sample]
-        if not self.schedule.arrives[sample]:
+    def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
+        changes, row = self._pacing(presentation), self.block.rows[presentation]
+        if not self.block.arrives[presentation]:
             return changes
-        before, (loop, after, lost) = self.belief, self._filter(row)
-        self._commit(row, after, lost, self._report)
-        pairs = zip(self.belief[1:], before[1:])
-        if unchanged(self.belief.root, before.root) and all(unchanged(*np.atleast_2d(*pair)) for pair in pairs):
-            self._idle_until = int(self._changes_at[np.searchsorted(self._changes_at, sample, "right")])
-            for kept in (self.sd, self.constant, self.blur):
-                kept[row : row + self._idle_until - sample] = kept[row]
-        return changes | self._weights(after, self._slope, loop.held, row)
+        self.move = self.system.transition(0.0, self.block.intervals[row])
+        self.held, self._settled_for = self.move.held @ self.system.noise_matrix, None
+        if self._advance(row):
+            self._settled_for, self._figures = self._situation(row), (self.sd[row], self.constant[row], self.blur[row])
+            self._rest(presentation)
+        return changes | self.weights(self.tracker.latest, row)
+
+    def _advance(self, row: int) -> bool:
+        """Take the covariance through a sample. True if that left it as it was."""
+        self.tracker.predict(self.move.matrix, self._jittered(self.move.noise))
+        self.tracker.observe(self.slope, self.latents.observation.root, self.block.seen[row])
+        self._commit(row, self.report)
+        return self.tracker.settled(self.tolerance)

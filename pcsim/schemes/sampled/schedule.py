@@ -4,33 +4,65 @@ import math
 
 import numpy as np
 
+from pcsim.circuit.network import Port
+from pcsim.circuit.rules import Block
+from pcsim.data.trial import Trial
 from pcsim.discretisation.invariant import InvariantSystem
-from pcsim.discretisation.latents import Clock, Latents
+from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError
+from pcsim.schemes.sampled.wiring import CLOCK, Wiring
 from pcsim.support import limits
 
 LONGEST = 2.0  # ticks; a longer interval is swept in several presentations
 
 
-class Schedule:
-    """Per presentation: the sample `rows` that it leads to, its `lengths` in ticks, the `share` of that
-    interval done when it starts, and whether it `departs` from a sample and `arrives` at one."""
+class Schedule(Block):
+    """The `new` rows of a trial, as the sweep crosses to each.
 
-    def __init__(self, clock: Clock, bridge: bool) -> None:
-        pieces = np.maximum(1, np.ceil(clock.lengths / LONGEST * bridge))
-        check_presentations(pieces.sum(), clock)
-        pieces = pieces.astype(int)
-        self.rows = np.repeat(np.arange(len(pieces)), pieces)
-        self.pieces = pieces[self.rows]
-        done = np.arange(len(self.rows)) - (np.cumsum(pieces) - pieces)[self.rows]
-        self.lengths, self.share = clock.lengths[self.rows] / self.pieces, done / self.pieces
+    Attributes:
+        intervals, seen: by sample, its ticks and the channels that are not missing.
+        now, start, end: by sample, as in `Latents.drives`.
+        pieces, lengths: by presentation, how many its interval is cut into, and its ticks.
+        share, departs: by presentation, how much of that interval is done when it starts, and whether none is.
+    """
+
+    def __init__(self, wiring: Wiring, trial: Trial, lengths: np.ndarray, new: slice) -> None:
+        self.trial, self.intervals, latents = trial.part(new), lengths[new], wiring.latents
+        self.seen, pieces = ~np.isnan(self.trial.observed), _pieces(self.intervals, latents.model.static)
+        self.rows = rows = np.repeat(np.arange(len(pieces)), pieces)
+        self.pieces = pieces[rows]
+        done = np.arange(len(rows)) - (np.cumsum(pieces) - pieces)[rows]
+        self.lengths, self.share = self.intervals[rows] / self.pieces, done / self.pieces
         self.departs, self.arrives = done == 0, done == self.pieces - 1
+        self.now, self.start, self.end = (drive[new] for drive in latents.drives(trial))
+
+        dynamics, observed = latents.model.dynamics, np.where(self.seen, self.trial.observed, 0)[rows]
+        self.inputs = {Port(f"{name}.sense"): observed[:, span] for name, span in dynamics.observed.items()}
+        spans = {f"{name}.input": span for name, span in dynamics.inputs.items()}
+        spans |= {CLOCK.population: slice(-1, None)} if CLOCK.population in wiring.circuit.populations else {}
+        for name, span in spans.items():
+            now, start, end = (drive[rows, span] for drive in (self.now, self.start, self.end))
+            change = (end - start) / self.pieces[:, None]
+            reached = np.where(self.arrives[:, None], now, start + self.share[:, None] * (end - start) + change)
+            self.inputs[Port(name, "slope")] = change / wiring.circuit.phases[0].seconds
+            self.inputs[Port(name, "sample")] = reached
 
 
-def check_presentations(count: float, clock: Clock) -> None:
+def _pieces(lengths: np.ndarray, static: bool) -> np.ndarray:
+    pieces = np.maximum(1, np.ceil(lengths / LONGEST * (not static)))
+    check_presentations(pieces.sum(), lengths)
+    return pieces.astype(int)
+
+
+def longest_sweep(lengths: np.ndarray, static: bool) -> float:
+    """In ticks."""
+    return (lengths / _pieces(lengths, static)).max()
+
+
+def check_presentations(count: float, lengths: np.ndarray) -> None:
     if count > limits.SAMPLES:
         raise DataError(
-            f"time: the gap before row {clock.lengths.argmax()} is {clock.lengths.max():.3g} usual intervals, "
+            f"time: the gap before row {lengths.argmax()} is {lengths.max():.3g} usual intervals, "
             "too many for a circuit to sweep. Start a new trial there."
         )
 
@@ -50,4 +82,4 @@ def time_constant(latents: Latents, start: tuple[np.ndarray, ...], linear: Invar
     if linear is None:
         return 0.004
     spread = linear.observe.latent @ latents.arguments() @ np.hstack([start[1], linear.transition(0.0, 1.0).noise])
-    return 0.002 if (np.linalg.norm(spread, axis=1) > 2e6 * latents.sensor.diagonal()).any() else 0.004
+    return 0.002 if (np.linalg.norm(spread, axis=1) > 2e6 * latents.observation.root.diagonal()).any() else 0.004

@@ -1,52 +1,47 @@
-"""The populations and projections of the `sampled` scheme.
+"""The populations and projections of the `sampled` scheme."""
 
-In the sweep, states and noise chains follow the model's own motion, dμ/dt = u(μ), to the next sample.
-In the hold they descend free energy along its natural gradient, dμ/dt = -P ∂F/∂μ / τ, which is the
-ascending error K ξ less the distance that each unit has moved from its prior.
-"""
-
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from pcsim.circuit.builder import Builder
-from pcsim.circuit.network import Circuit, Phase, Population, Port
+from pcsim.circuit.network import Circuit, Phase, Port, at
 from pcsim.discretisation.latents import Latents
+from pcsim.model.model import Model
 from pcsim.model.noise import Held
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
-from pcsim.schemes.links import sharing, wire_links
+from pcsim.schemes.links import linked, wire_links
+from pcsim.schemes.sampled import Equations
 from pcsim.schemes.sampled.basis import Basis
 
 PHASE_SECONDS = 0.1
 CLOCK, READOUT, PRIOR = Port("clock"), Port("readout"), Port("prior")
-
-_SETTLE = "hold * (gain - {0}) / tau"
-_MOVED = f"dmoved/dt = {_SETTLE.format('moved')}"
-_FLOWING = f"dvalue/dt = sweep * pace * (drive + noise) + {_SETTLE.format('moved')}\n{_MOVED}"
-_STILL = f"dvalue/dt = {_SETTLE.format('moved')}\n{_MOVED}"
-_CLEARED = f"dvalue/dt = {_SETTLE.format('value')}"
-_RELAY = "value = gain"  # it helps to correct the states, whose straight path a lag would bend
-_RAMP = "dvalue/dt = sweep * slope"
-_SENSORY = """
-dvalue/dt = hold * (drive - value) / tau
-dexplained/dt = hold * (feedback - explained) / tau
-innovation = value + explained
-"""
+Start = tuple[np.ndarray, np.ndarray, np.ndarray]  # the latents' mean, root and flat directions at the first sample
 
 
 class Wiring(NamedTuple):
-    """The circuit, and the ports by which a plan or a rule reaches it.
+    """The circuit, and what its rules and read-out need to know of it.
 
     Attributes:
-        latents: ports that hold the latent vector, end to end, in `basis`.
+        lag: how many earlier samples `READOUT` holds.
+        hold: the steps in which units are corrected, each lasting `span` time constants.
+        hidden: ports that hold the latent vector, end to end, in `basis`.
         reported: ports that hold every reported channel.
+        innovations: lists of ports, each over the output channels, whose sum is the whitened innovation.
         formulas: by projection, its weights as a function of the model's learnt weights.
     """
 
     circuit: Circuit
-    latents: list[Port]
+    latents: Latents
+    start: Start
+    lag: int
+    hold: range
+    span: float
+    hidden: list[Port]
     reported: list[Port]
+    innovations: list[list[Port]]
     basis: Basis
     formulas: dict[str, Function]
 
@@ -62,105 +57,69 @@ def error_population(variable: Variable) -> str:
 
 
 def wire_sampled(
-    latents: Latents, start: np.ndarray, lag: int, tau: float, sweep_steps: int, hold_steps: int, drive: np.ndarray
+    latents: Latents, equations: Equations, start: Start, lag: int, tau: float, sweep_steps: int, drive: np.ndarray
 ) -> Wiring:
-    """`start` is the latents' mean at the first sample, and `drive` is [inputs, time] there."""
-    model = latents.model
-    dynamics, builder, timing = model.dynamics, Builder(model.weights), {"tau": tau}
-    basis = Basis(latents)
-
-    def add(name: str, size: int, role: str, equations: str, variable: str = "", **more: Any) -> Port:
-        constants = timing if "tau" in equations else {}
-        if not dynamics.linear_outputs:
-            # The slope behind `feedback` changes as units move, so its past values would mislead them.
-            equations = equations.replace("hold * (gain", "hold * relax * (gain").replace("+ explained", "+ feedback")
-        return Port(builder.add(Population(name, size, role, equations, variable, constants=constants, **more)))
+    """`drive` is [inputs, time] at the first sample."""
+    model, basis = latents.model, Basis(latents)
+    dynamics, builder = model.dynamics, Builder(model.weights, tau=tau)
 
     def passed_on(name: str, signal: Port) -> Port:
         """Link a variable's error units, if it has links."""
         return wire_links(builder, model.variables[name], signal, *basis.links[name]) if name in basis.links else signal
 
     given = {}
-    known = {v.name: (f"{v.name}.input", v.size) for v in model.having("input")}
+    known = {v.name: (f"{v.name}.input", v.size, v.name) for v in model.having("input")}
     if any("t" in equation.uses for equation in dynamics.equations.values()):
-        known["t"] = (CLOCK.population, 1)
-    for name, (population, size) in known.items():
-        serves = name if name in model.variables else ""
-        held, jump = ("slope", "sample"), {"hold": "value = sample"}
+        known["t"] = (CLOCK.population, 1, "")
+    for name, place in known.items():
         first = {"value": drive[dynamics.inputs.get(name, slice(-1, None))]}
-        port = add(population, size, "sense", _RAMP, serves, held=held, on_enter=jump, start=first)
-        given[name] = builder.symbols(port)
+        given[name] = builder.symbols(builder.place(equations.known, *place, start=first))
 
-    latent_ports = []
-    for source in latents.sources:
-        held_cause = isinstance(source.form, Held)
-        events = {"sweep": "moved = 0"} | ({"hold": "value = (1 - arrives) * value"} if held_cause else {})
-        name, size = error_population(source.variable), source.span.stop - source.span.start
-        equations = _STILL if held_cause else _FLOWING.replace("(drive + noise)", "drive")
-        equations += sharing() if source.variable.lateral else ""
-        latent_ports.append(
-            add(name, size, "error", equations, source.variable.name, orders=source.form.size, on_enter=events)
-        )
+    hidden = []
+    for variable, form, _, span in latents.sources:
+        kind = equations.white_cause if isinstance(form, Held) else equations.smooth_noise
+        kind, size = linked(kind) if variable.lateral else kind, span.stop - span.start
+        hidden.append(builder.place(kind, error_population(variable), size, variable.name, orders=form.size))
     for v in model.having("state", "cause", "output"):
         if v.role == "state":
-            port = add(
-                f"{v.name}.prediction",
-                v.size,
-                "prediction",
-                _FLOWING,
-                v.name,
-                on_enter={"sweep": "moved = 0"},
-                start={"value": start[latents.states][dynamics.states[v.name]]},
-            )
-            latent_ports.append(port)
+            first = {"value": start[0][latents.states][dynamics.states[v.name]]}
+            hidden.append(port := builder.place(equations.state, f"{v.name}.prediction", v.size, v.name, start=first))
         else:
-            port = add(f"{v.name}.prediction", v.size, "prediction", "value = drive + noise", v.name)
+            port = builder.place(equations.prediction, f"{v.name}.prediction", v.size, v.name)
         given[v.name] = builder.symbols(port)
 
     for name, sums in dynamics.right_sides(builder.graph, given, builder.weights).items():
         builder.wire(f"{name}.equation", [Port(f"{name}.prediction", "drive")], list(sums), name)
     drift = latents.noise_flow()[0]
-    for (variable, _, _, span), port in zip(latents.sources, latent_ports):
+    for (variable, _, _, span), port in zip(latents.sources, hidden):
         noise = [Port(f"{variable.name}.prediction", "noise")]
         builder.connect(f"{variable.name}.noise", [passed_on(variable.name, port)], noise, basis.noises[variable.name])
         if drift[span, span].any():
             builder.connect(f"{variable.name}.motion", [port], [port._replace(variable="drive")], drift[span, span])
 
-    outputs, innovations = model.having("output"), []
+    outputs, ascending = model.having("output"), []
     for v in outputs:
-        sense = add(f"{v.name}.sense", v.size, "sense", "mismatch = value - expected", v.name, held=("value",))
-        expected = [sense._replace(variable="expected")]
-        builder.connect(f"{v.name}.expected", [Port(f"{v.name}.prediction")], expected, np.eye(v.size))
-        linked, events = v.name in basis.sensory, {"sweep": "value = 0\nexplained = 0"}
-        equations = _SENSORY.rstrip() + sharing("innovation") if linked else _SENSORY
-        port = add(f"{v.name}.error", v.size, "error", equations, v.name, on_enter=events)
-        innovation = port._replace(variable="innovation")
-        innovations.append(passed_on(v.name, innovation) if linked else innovation)
+        expected = builder.place(equations.sense, f"{v.name}.sense", v.size, v.name)._replace(variable="expected")
+        builder.connect(f"{v.name}.expected", [Port(f"{v.name}.prediction")], [expected], np.eye(v.size))
+        kind = linked(equations.sensory, equations.innovation) if v.name in basis.sensory else equations.sensory
+        signal = builder.place(kind, f"{v.name}.error", v.size, v.name)._replace(variable=equations.innovation)
+        ascending.append(passed_on(v.name, signal) if v.name in basis.sensory else signal)
 
-    # Everything that the sensory errors correct, in the order of the gain's rows.
-    corrected = list(latent_ports)
-    reported = [
-        Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value") for name in dynamics.reported
-    ]
-    width = latents.noise_channels
+    corrected = list(hidden)  # everything that the sensory errors correct, in the order of the gain's rows
+    reported = reported_ports(model)
     if lag:
-        shift = {"sweep": "value = value + departs * (next - value)\nmoved = 0"}
-        corrected.append(add(READOUT.population, lag * width, "readout", _STILL, on_enter=shift))
+        each = np.arange(lag * latents.noise_channels)
+        corrected.append(builder.place(equations.earlier, READOUT.population, len(each)))
         onward = [READOUT._replace(variable="next")]
-        units = np.arange(lag * width)
-        builder.project("shift", [*reported, READOUT], onward, units, units, np.ones(len(units)))
-    cleared = {"sweep": "value = 0"}
+        builder.project("shift", [*reported, READOUT], onward, each, each, np.ones(len(each)))
     for name, span in latents.white_spans.items():
+        kind = equations.relay if name in basis.links else equations.white_noise
+        corrected.append(port := builder.place(kind, f"{name}.error", span.stop - span.start, name))
         if name in basis.links:
-            port = add(f"{name}.error", span.stop - span.start, "error", _RELAY + sharing(), name)
             states = [Port(f"{name}.prediction", "gain")]
             builder.connect(f"{name}.noise", [passed_on(name, port)], states, basis.noises[name])
-        else:
-            port = add(f"{name}.error", span.stop - span.start, "error", _CLEARED, name, on_enter=cleared)
-        corrected.append(port)
-    support = basis.support
-    if len(support):
-        corrected.append(add(PRIOR.population, len(support), "error", _CLEARED, on_enter=cleared))
+    if len(basis.support):
+        corrected.append(builder.place(equations.prior, PRIOR.population, len(basis.support)))
 
     def sensory(population: str, variable: str) -> list[Port]:
         return [Port(f"{v.name}.{population}", variable) for v in outputs]
@@ -168,14 +127,24 @@ def wire_sampled(
     def gains(name: str, sources: list[Port], targets: list[Port], pattern: np.ndarray) -> None:
         builder.connect(name, sources, targets, np.zeros(pattern.shape), pattern)
 
-    channels, rows = len(latents.sensor), sum(builder.populations[port.population].size for port in corrected)
+    channels = latents.observation.channels
     gains("precision", sensory("sense", "mismatch"), sensory("error", "drive"), np.tri(channels))
     explained = np.zeros((channels, latents.size))
-    explained[:, support] = 1
-    gains("explained", [p._replace(variable="moved") for p in latent_ports], sensory("error", "feedback"), explained)
-    gains("gain", innovations, [p._replace(variable="gain") for p in corrected], np.ones((rows, channels)))
+    explained[:, basis.support] = 1
+    gains("explained", at(hidden, "moved"), sensory("error", "feedback"), explained)
+    gains("gain", ascending, at(corrected, "gain"), np.ones((builder.size(corrected), channels)))
 
-    phases = [Phase("sweep", PHASE_SECONDS, sweep_steps), Phase("hold", PHASE_SECONDS, hold_steps)]
+    hold = Phase("hold", PHASE_SECONDS, math.ceil(PHASE_SECONDS / tau - 1e-9))
     modulators = {"pace": 0.0, "departs": 1.0, "arrives": 1.0} | ({} if dynamics.linear_outputs else {"relax": 1.0})
-    circuit = builder.circuit(phases, modulators)
-    return Wiring(circuit, latent_ports, reported, basis, builder.formulas)
+    named = {phase for population in builder.populations.values() for phase in population.on_enter}
+    later = [Phase(name, 0.0, 0) for name in sorted(named - {"sweep", "hold"})]  # for the caller to time
+    circuit = builder.circuit([Phase("sweep", PHASE_SECONDS, sweep_steps), hold, *later], modulators)
+    timing = range(sweep_steps, circuit.steps), hold.seconds / hold.steps / tau
+    innovations = [sensory("error", "value"), sensory("error", "explained")]
+    return Wiring(circuit, latents, start, lag, *timing, hidden, reported, innovations, basis, builder.formulas)
+
+
+def reported_ports(model: Model) -> list[Port]:
+    """An output is reported without its noise."""
+    dynamics = model.dynamics
+    return [Port(f"{name}.prediction", "drive" if name in dynamics.observed else "value") for name in dynamics.reported]

@@ -9,13 +9,17 @@ import math
 
 import numpy as np
 
+from pcsim.support.state import Stateful
+
 _MEMORY = 8  # samples over which errors are averaged
 _OUTLIER = 30.0  # the most that one sample's mean square counts for
 _DOUBT = 2.0  # the average before any sample: the first linearisations are the least sure
 
 
-class Forgetting:
+class Forgetting(Stateful):
     """`rate` is the share of the states' covariance to add before the next sample."""
+
+    carried = ("rate", "_level", "_start_variance", "_lowest", "_highest")
 
     def __init__(self, start_sd: np.ndarray) -> None:
         self.rate, self._level = 0.0, _DOUBT

@@ -14,7 +14,7 @@ from pcsim.schemes.generalised.noises import Noise
 Table = dict[str, np.ndarray]  # by variable, (channel, order) sums; derivatives are per tick
 
 
-class Equations(NamedTuple):
+class Generalised(NamedTuple):
     """A prediction unit's value is `drives` plus its own state, which moves at `motions` under D.
 
     `errors` are each hidden equation's, unweighted, on the channels and orders that have noise.
@@ -29,7 +29,7 @@ class Equations(NamedTuple):
 
 def generalise(
     model: Model, graph: Graph, tick: float, noises: Mapping[str, Noise], own: Table, known: Table, lines: Table | None
-) -> Equations:
+) -> Generalised:
     """`known` holds the inputs and "t" with their derivatives.
 
     With `lines`, the inputs as they truly run between samples, a unit's own state is only its departure from
@@ -78,7 +78,7 @@ def generalise(
         flows = model.dynamics.right_sides(graph, _with_time(given, zero), model.weights, departures)
         for name in states:
             motions[name][:, 0] += flows[name] * tick
-    return Equations(drives, motions, errors, free)
+    return Generalised(drives, motions, errors, free)
 
 
 def is_redrawn(noise: Noise) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pcsim.circuit.rules import Block, Rule
 from pcsim.errors import InputError
 from pcsim.support.checks import number
 
@@ -25,9 +26,9 @@ def rounding(time: np.ndarray) -> float:
     return 1e-3 * steps[steps > 0].min() if (steps > 0).any() else 0.0
 
 
-def during(limits: Mapping[str, Any], time: np.ndarray) -> np.ndarray:
+def during(limits: Mapping[str, Any], time: np.ndarray, nudge: float | None = None) -> np.ndarray:
     """Which samples lie from "start" up to "stop". One that misses a limit by rounding alone is on it."""
-    nudged = time + rounding(time)
+    nudged = time + (rounding(time) if nudge is None else nudge)
     return (nudged >= limits.get("start", -math.inf)) & (nudged < limits.get("stop", math.inf))
 
 
@@ -37,3 +38,29 @@ def check_covers(place: str, limits: Mapping[str, Any], times: list[np.ndarray])
         raise InputError(
             f"{place}: no sample lies between its start and stop. Give times of the data, from {first:g} to {last:g}."
         )
+
+
+class Spells(Rule):
+    """A rule that has work to do only where its `spell` changes.
+
+    Attributes:
+        now, before: (presentation,), the spell of each and of the one before, which is -1 at the start.
+        last: that of the latest sample.
+    """
+
+    carried: tuple[str, ...] = ("last", "_time")
+    last, _time = -1, math.nan
+
+    def spell(self, time: np.ndarray, nudge: float) -> np.ndarray:
+        """A whole number for each sample."""
+        raise NotImplementedError
+
+    def begin(self, block: Block) -> None:
+        super().begin(block)
+        time = block.trial.time
+        self.now = self.spell(time, rounding(np.append(self._time, time)))[block.rows].astype(int)
+        self.before, self.last, self._time = np.append(self.last, self.now[:-1]), self.now[-1], time[-1]
+        self._switches = np.append(np.flatnonzero(self.now != self.before), len(block))
+
+    def idle_until(self, presentation: int) -> int:
+        return int(self._switches[np.searchsorted(self._switches, presentation)])

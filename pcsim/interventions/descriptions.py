@@ -1,13 +1,13 @@
 """Lesions and drugs, as plain descriptions that a result's settings can hold."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pcsim.errors import InputError
-from pcsim.lab.choices import check_covers, window
+from pcsim.interventions.spells import check_covers, window
 from pcsim.support.checks import number, one_of
 
 Intervention = dict[str, Any]
@@ -76,9 +76,15 @@ def _described(kind: str, start: float | None, stop: float | None, **names: str 
     return {"kind": kind, **given, **window(start, stop)}
 
 
-def checked(interventions: Any, times: list[np.ndarray]) -> list[Intervention]:
+def apart(interventions: Sequence[Intervention]) -> tuple[list[Intervention], list[Intervention]]:
+    """Those that change the model, and the lesions, which change only a circuit."""
+    scalings = [each for each in interventions if each["kind"] == "scale_precision"]
+    return scalings, [each for each in interventions if each not in scalings]
+
+
+def checked_interventions(interventions: Any, times: list[np.ndarray]) -> list[Intervention]:
     """One intervention or a list, made afresh, for trials with these sample times."""
-    found = []
+    found, interventions = [], () if interventions is None else interventions
     for item in interventions if isinstance(interventions, list | tuple) else [interventions]:
         if not isinstance(item, Mapping) or "kind" not in item:
             raise InputError(f"interventions: {item!r:.40} is not one. Make each with pcsim.lab: {', '.join(_KINDS)}.")

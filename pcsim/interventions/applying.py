@@ -1,43 +1,56 @@
 """Where solvers meet interventions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pcsim.data.trial import Trial
 from pcsim.errors import InputError, NumericalError
-from pcsim.lab.interventions import Intervention
-from pcsim.lab.lesions import lesioned
-from pcsim.lab.precision import Switched, regimes
+from pcsim.interventions.descriptions import Intervention, apart
+from pcsim.interventions.lesions import lesioned
+from pcsim.interventions.precision import regimes, switched
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
-from pcsim.schemes.plan import Plan
+from pcsim.run.plan import Plan
+from pcsim.run.trials import run_refined
 
 _RUNAWAY = 1000  # times the largest value and s.d. of a variable in the intact circuit
 
 
-def apart(interventions: Sequence[Intervention]) -> tuple[list[Intervention], list[Intervention]]:
-    """Those that change the model, and the lesions, which change only a circuit."""
-    scalings = [each for each in interventions if each["kind"] == "scale_precision"]
-    return scalings, [each for each in interventions if each not in scalings]
-
-
 def intervened(
-    plan_for: Callable[..., Plan], model: Model, time: np.ndarray, interventions: Sequence[Intervention]
+    scheme: Callable[..., Plan], model: Model, trial: Trial, interventions: Sequence[Intervention] = (), **refined: Any
 ) -> Plan:
-    """The plan for a trial with these sample times, under checked interventions."""
-    models, which = regimes(model, interventions, time)
-    plans = [plan_for(each) for each in models]
-    if len(steps := {plan.circuit.steps for plan in plans}) > 1:  # a flow's stiffness follows its precisions
-        plans = [plan_for(each, steps=max(steps)) for each in models]
-    return with_lesions(Switched(plans, which) if len(plans) > 1 else plans[0], time, interventions)
+    """The plan that `scheme(model, trial, **refined)` makes, under checked interventions."""
+    models = regimes(model, interventions, trial.time)[0]
+    plans = {factors: scheme(each, trial, **refined) for factors, each in models.items()}
+    if len(steps := {plan.circuit.steps for plan in plans.values()}) > 1:  # a flow's stiffness follows its precisions
+        plans = {factors: scheme(each, trial, **refined | {"steps": max(steps)}) for factors, each in models.items()}
+    return lesioned(switched(plans, interventions, trial.time), interventions, len(trial))
 
 
-def with_lesions(plan: Plan, time: np.ndarray, interventions: Sequence[Intervention]) -> Plan:
-    """The plan under the lesions among these interventions."""
-    if lesions := apart(interventions)[1]:
-        plan.excuse()
-    return lesioned(plan, lesions, time)
+def run_intervened(
+    plan: Callable[..., Plan],
+    model: Model,
+    trial: Trial,
+    interventions: Sequence[Intervention],
+    *how: Any,
+    refined: dict[str, Any] | None = None,
+) -> Estimate:
+    """`run_refined`, for a `plan` that takes `interventions`.
+
+    The intact circuit runs first, to set a lesioned one's steps and its bounds.
+    """
+    (scalings, lesions), altered = apart(interventions), partial(plan, interventions=interventions)
+    if not lesions:
+        return run_refined(altered, trial, *how, refined=refined)
+    altered(trial)  # refuses misspelt names before the wait
+    refined = {} if refined is None else refined
+    intact = run_refined(partial(plan, interventions=scalings), trial, "native", refined=refined)
+    estimate = run_refined(altered, trial, *how, refined=refined)
+    check_bounded(model, trial.time, estimate, intact)
+    return estimate
 
 
 def models_by_row(model: Model, time: np.ndarray, interventions: Sequence[Intervention]) -> dict[int, Model]:
@@ -48,7 +61,7 @@ def models_by_row(model: Model, time: np.ndarray, interventions: Sequence[Interv
             f"{lesion['kind']}: the reference has no units or synapses. Run a circuit, or scale a precision."
         )
     models, which = regimes(model, scalings, time)
-    return {int(row): models[which[row]] for row in np.flatnonzero(np.diff(which, prepend=-1))}
+    return {int(row): list(models.values())[which[row]] for row in np.flatnonzero(np.diff(which, prepend=-1))}
 
 
 def check_bounded(model: Model, time: np.ndarray, estimate: Estimate, intact: Estimate) -> None:
@@ -84,4 +97,4 @@ def scaled_for_waking(model: Any, interventions: Sequence[Intervention]) -> Any:
         raise InputError(
             "scale_precision: waking weighs all its evidence under one model. Give a model, and no start or stop."
         )
-    return regimes(model, scalings, np.zeros(1))[0][0]
+    return next(iter(regimes(model, scalings, np.zeros(1))[0].values()))

@@ -1,0 +1,43 @@
+"""A whole trial through the simulator, and again more finely until its circuit keeps up with its model."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock
+from pcsim.errors import NumericalError
+from pcsim.result.estimate import Estimate
+from pcsim.run.plan import Plan, Refine
+from pcsim.run.simulator import Simulator
+from pcsim.run.traces import Recorded, Traces
+
+Answer = TypeVar("Answer")
+_REFINEMENTS = 6  # each at least doubles the steps, and most aim straight at what is needed
+
+
+def refining(attempt: Callable[..., Answer], refined: dict[str, Any]) -> Answer:
+    """`attempt(**refined)`, repeated with whatever settings it asks for. Those are added to `refined`."""
+    for _ in range(_REFINEMENTS):
+        try:
+            return attempt(**refined)
+        except Refine as coarse:
+            refined |= coarse.settings
+            reason = str(coarse)
+    raise NumericalError(reason)
+
+
+def run_plan(plan: Plan, trial: Trial, engine: str, record: Recorded = False, share: float = 1) -> Estimate:
+    """The plan's estimate, with traces. `share` is this trial's part of the memory for them."""
+    circuit, lag, traces = plan.circuit, plan.readout.lag, Traces(plan, record, len(trial) / share)
+    estimate = Simulator(plan, engine, [traces]).step(trial, Clock(trial.time).lengths, last=True)
+    estimate.mean, estimate.sd = estimate.mean[lag:], estimate.sd[lag:]
+    if "action" in estimate.series:
+        estimate.totals["free_action"] = float(estimate.series.pop("action").sum())
+    estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}
+    estimate.facts["sample_seconds"] = circuit.seconds
+    return estimate
+
+
+def run_refined(plan: Callable[..., Plan], trial: Trial, *how: Any, refined: dict[str, Any] | None = None) -> Estimate:
+    """`run_plan` of `plan(trial, **settings)`, with `refining`."""
+    return refining(lambda **more: run_plan(plan(trial, **more), trial, *how), {} if refined is None else refined)
