@@ -34,11 +34,8 @@ def run(
     """Set the circuits beside the reference, and write a report."""
     title, chosen = Path(model).stem, " ".join(only or ()).replace(",", " ").split()
     if chosen:
-        unused = {
-            "neurons": "spiking" not in chosen and neurons,
-            "brian2_samples": "brian2" not in chosen and brian2_samples,
-        }
-        options.refuse("to the circuits in --only", **unused)
+        options.refuse("to the circuits in --only", neurons="spiking" not in chosen and neurons)
+        options.refuse("to the circuits in --only", brian2_samples="brian2" not in chosen and brian2_samples)
     if data is None:
         options.refuse("without DATA", columns=columns, time_unit=time_unit)
     else:

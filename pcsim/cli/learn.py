@@ -7,8 +7,8 @@ import pcsim
 from pcsim.cli import options
 from pcsim.cli.terminal import announce, say, show
 
-_SHOWN_ROWS = 30
-_HELD_OUT = 0.2
+_SHOWN_ROWS = 30  # with the table of sleep, about a screenful
+_HELD_OUT = 0.2  # the customary share
 
 
 def run(
@@ -52,26 +52,24 @@ def run(
         options.refuse("with --test", hold_out=hold_out)
     written = [out / name for name in ("learnt.toml", "learnt.nc", "learnt.csv", "report.html")]
     for path in written:
-        options.check_distinct(path, data)
-        options.check_distinct(path, test)
+        options.check_distinct(path, data, test)
     from pcsim.data.export import write_table
-    from pcsim.report import learning as report
+    from pcsim.report.learning import LearningRun, sleep_table
+    from pcsim.report.page import TextTable
 
     loaded, names = options.load_model(model, changes), options.column_names(columns)
     recording, *unseen = (pcsim.read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path)
     out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
     held_out = unseen[0] if unseen else _HELD_OUT if hold_out is None else hold_out
-    done = report.run_learning(loaded, recording, solver != "reference", sleep, held_out, announce)
+    done = LearningRun(loaded, recording, solver != "reference", sleep, held_out, announce)
     say(done.learnt.title(), "")
-    show(report.entries_table(done, _SHOWN_ROWS))
-    if (more := done.learnt.unknowns.size - _SHOWN_ROWS) > 0:
-        say(f"... and {more:,} more")
+    show(TextTable.of(done.entries, digits=4, most=_SHOWN_ROWS))
     if done.audit:
         say("")
-        show(report.sleep_table(done.audit, done.held_out))
+        show(sleep_table(done.audit))
         say(done.remark)
     done.learnt.model.save(written[0])
     done.learnt.save(written[1])
-    write_table(report.entries(done), written[2], fixed_header=True)
-    report.learning_page(title, source, done).save(written[3])
+    write_table(done.entries, written[2], fixed_header=True)
+    done.page(title, source).save(written[3])
     say("Wrote " + ", ".join(map(str, written)))

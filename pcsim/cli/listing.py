@@ -4,14 +4,13 @@ import typer
 
 from pcsim.cli.options import model_keys
 from pcsim.cli.terminal import say
+from pcsim.model.library import read_model_file, shipped
 
 
 def run(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Print this model's file, to copy.")] = None,
 ) -> None:
     """List the models that come with pcsim."""
-    from pcsim.model.library import read_model_file, shipped
-
     if name is not None:
         say(read_model_file(name)[1].rstrip())
         return

@@ -1,5 +1,6 @@
 """The arguments that commands share, and what they load."""
 
+import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 import pcsim
 from pcsim.errors import InputError, ModelError
+from pcsim.model.library import read_model_file
 
 if TYPE_CHECKING:
     from pcsim.discrete.model_file import HMMFile
@@ -40,8 +42,6 @@ Folder = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the re
 
 def model_keys(name: str) -> dict[str, Any]:
     """A model file's keys, unchecked; none if it is not TOML, since loading it says what is wrong."""
-    from pcsim.model.library import read_model_file
-
     return _toml(read_model_file(name)[1])
 
 
@@ -102,14 +102,12 @@ def parsed(text: str) -> Any:
 
 
 def _toml(text: str) -> dict[str, Any]:
-    import tomllib
-
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError):
         return {}
 
 
-def check_distinct(out: Path, source: Path | None) -> None:
-    if source is not None and out.resolve() == source.resolve():
+def check_distinct(out: Path, *sources: Path | None) -> None:
+    if any(source and out.resolve() == source.resolve() for source in sources):
         raise InputError(f"--out: writing {out} would replace the file being read. Choose another name.")

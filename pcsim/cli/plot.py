@@ -33,7 +33,7 @@ def run(
 
     from pcsim import plot
     from pcsim.data.export import checked_suffix
-    from pcsim.plot.wiring import drawing_size
+    from pcsim.plot.wiring import Drawing
 
     out = out or result.with_suffix(".png")
     checked_suffix(out, (".png", ".pdf", ".svg"))
@@ -57,8 +57,8 @@ def run(
     elif kind == "spikes":
         plot.spikes(loaded, other, trial=trial, samples=rows, axes=figure)
     else:
-        figure.set_size_inches(drawing_size(loaded))
+        figure.set_size_inches(Drawing(loaded).size)
         plot.circuit(loaded, ax=figure.subplots())
     with replacing(out) as scratch:
-        figure.savefig(scratch, dpi=200)
+        figure.savefig(scratch, dpi=200)  # sharp in print
     say(f"Wrote {out}")

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from pcsim.model.model import Model
-    from pcsim.model.quantities import Role
 
-SAMPLES = 64
+SAMPLES = 64  # by default: few enough to run at once and to tell apart in a figure
 
 
 def run(
@@ -45,10 +44,10 @@ def run(
         data, source = simulated(loaded, samples, interval, seed)
     else:
         options.refuse("when --inputs gives the times", samples=samples, dt=interval)
-        roles: tuple[Role, ...] = ("input",) if loaded.having("input") else ("output",)
-        given = read_recording(inputs, loaded, options.column_names(columns), time_unit, roles)
+        names, driven = options.column_names(columns), loaded.having("input")
+        given = read_recording(inputs, loaded, names, time_unit, ("input",) if driven else ("output",))
         drawn = [
-            pcsim.simulate(loaded, time, seed=seed + k, inputs=values if loaded.having("input") else None)
+            pcsim.simulate(loaded, time, seed=seed + k, inputs=values if driven else None)
             for k, (time, values) in enumerate(zip(given.times, given.values))
         ]
         data = pcsim.read_data(drawn, loaded).assign_coords(trial=given.labels) if given.labels else drawn[0]

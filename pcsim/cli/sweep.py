@@ -13,7 +13,7 @@ from pcsim.errors import Error
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN_ROWS = 40
+_SHOWN_ROWS = 40  # about a screenful
 
 
 def run(
@@ -52,7 +52,7 @@ def run(
 ) -> None:
     """Run a model over settings, parameters and seeds, and gather the scores into DIR/table.csv."""
     from pcsim.data.export import write_table
-    from pcsim.sweeps.sweep import FailedRunsWarning, Sweep, describe_failures, load_sweep, specify
+    from pcsim.sweeps.sweep import FailedRunsWarning, describe_failures
 
     if no_run:
         options.refuse("with --no-run", run=only is not None, workers=workers is not None, scheduler=scheduler)
@@ -61,7 +61,7 @@ def run(
             "to a saved sweep", data=data, over=over, seeds=seeds, out=out, set=changes, columns=columns,
             time_unit=time_unit, samples=samples, dt=interval,
         )  # fmt: skip
-        sweep, out = load_sweep(model), Path(model)
+        out = Path(model)
     else:
         loaded, out = options.load_model(model, changes), out or Path("pcsim-sweep")
         options.check_distinct(out / "table.csv", data)
@@ -75,7 +75,8 @@ def run(
             options.refuse("to recorded data", samples=samples, dt=interval)
             recording = pcsim.read_data(data, loaded, options.column_names(columns), time_unit=time_unit)
         grid = {name: _values(text) for name, text in options.assignments("--over", over).items()}
-        sweep = Sweep(specify(loaded, recording, grid, seeds or 1, time, inputs, None, {}), out).save()
+        pcsim.sweep(loaded, recording, over=grid, seeds=seeds or 1, time=time, inputs=inputs, out=out, only=[])
+    sweep = pcsim.load_sweep(out)
     if no_run:
         table = sweep.table()
         write_table(table.reset_index(), out / "table.csv")
@@ -107,6 +108,4 @@ def _summarise(table: "pd.DataFrame", names: list[str]) -> None:
     groups = done.groupby([labels[name][done.index] for name in labels], sort=False, dropna=False)
     means = groups.mean()
     means.insert(0, "runs", groups.size(), allow_duplicates=True)
-    show(TextTable.of(means.head(_SHOWN_ROWS).reset_index(allow_duplicates=True), labels.shape[1], digits=4))
-    if len(means) > _SHOWN_ROWS:
-        say(f"... and {len(means) - _SHOWN_ROWS:,} more")
+    show(TextTable.of(means.reset_index(allow_duplicates=True), labels.shape[1], digits=4, most=_SHOWN_ROWS))

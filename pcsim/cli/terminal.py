@@ -23,6 +23,8 @@ def show(table: "TextTable") -> None:
         gaps = [" " * (width - cell_len(cell)) for width, cell in zip(widths, row)]
         left = table.labels if len(row) == len(widths) else len(row)
         say("  ".join(cell + gap if k < left else gap + cell for k, (cell, gap) in enumerate(zip(row, gaps))).rstrip())
+    if table.left_out:
+        say(f"... and {table.left_out:,} more")
 
 
 def announce(step: str) -> None:

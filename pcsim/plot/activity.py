@@ -12,8 +12,8 @@ from pcsim.plot.style import COLOURS, GREY, axes, plain
 from pcsim.result.result import Result
 from pcsim.support.checks import chosen
 
-MOST_UNITS = 24  # drawn from one population
-MOST_LEVELS = 8
+MOST_UNITS = 24  # drawn from one population; more would hide one another
+MOST_LEVELS = 8  # rows, which make a figure 14 inches tall
 
 
 def traces(result: Result, population: str, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None) -> Axes:
@@ -44,7 +44,7 @@ def traces(result: Result, population: str, *, trial: Any = None, samples: slice
 def _pauses(time: np.ndarray, held: np.ndarray) -> np.ndarray:
     """The steps before which recording paused: for longer than it ever does within a sample."""
     intervals = np.diff(time)
-    return 1 + np.flatnonzero(intervals > 1.001 * intervals[np.diff(held) == 0].max(initial=0))
+    return 1 + np.flatnonzero(intervals > 1.001 * intervals[np.diff(held) == 0].max(initial=0))  # 1.001 for rounding
 
 
 def errors(result: Result, variable: str | None = None, **choices: Any) -> Axes:

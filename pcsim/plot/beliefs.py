@@ -13,7 +13,7 @@ from pcsim.result.result import Result
 from pcsim.result.scores import LEVEL, check_comparable, informative, truth
 from pcsim.support.checks import chosen
 
-MOST_PANELS = 8
+MOST_PANELS = 8  # rows, which make a figure 14 inches tall
 
 
 class Pick:
@@ -119,12 +119,12 @@ def _ignore_vague_start(ax: Axes, centre: np.ndarray, reach: np.ndarray) -> None
     finite = np.isfinite(reach)
     if not finite.any():
         return
-    usual = np.minimum(reach[finite], 3 * np.median(reach[finite]))
+    usual = np.minimum(reach[finite], 3 * np.median(reach[finite]))  # wider than this counts as vague
     values = np.concatenate(
         [centre[finite] - usual, centre[finite] + usual, *(np.ravel(line.get_ydata()) for line in ax.lines)]
     )
     low, high = np.nanmin(values), np.nanmax(values)
-    if 0 < 1.5 * (high - low) < np.ptp(ax.get_ylim()):
+    if 0 < 1.5 * (high - low) < np.ptp(ax.get_ylim()):  # only for a clear gain, with Matplotlib's 5% margins
         ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
 
 

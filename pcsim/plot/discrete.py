@@ -16,8 +16,8 @@ from pcsim.plot.style import BLUE, COLOURS, axes, plain
 if TYPE_CHECKING:
     from pcsim.discrete import HMM
 
-MOST_LABELS = 20  # on one axis
-MOST_NUMBERED = 10  # rows or columns of a matrix whose cells show their values
+MOST_LABELS = 20  # on one axis; more would overlap
+MOST_NUMBERED = 10  # rows or columns of a matrix whose cells have room for their values
 
 
 def family_gaps(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -45,13 +45,11 @@ def state_probability(beliefs: Mapping[str, ArrayLike], state: int = 0, ax: Axes
     """One state's probability over time under each named (time, state) belief; the first is shaded."""
     ax = axes(ax)
     for order, ((name, belief), colour) in enumerate(zip(beliefs.items(), cycle(COLOURS))):
-        values = np.asarray(belief)[:, state]
+        values, label = np.asarray(belief)[:, state], plain(name)
         if order:
-            ax.plot(values, drawstyle="steps-mid", color=colour, linewidth=1.2, label=plain(name))
+            ax.plot(values, drawstyle="steps-mid", color=colour, linewidth=1.2, label=label)
         else:
-            ax.fill_between(
-                range(len(values)), values, step="mid", color=colour, alpha=0.3, linewidth=0, label=plain(name)
-            )
+            ax.fill_between(range(len(values)), values, step="mid", color=colour, alpha=0.3, linewidth=0, label=label)
     ax.set(xlabel="Time (steps)", ylabel=f"Probability of state {state}", ylim=(-0.03, 1.03))
     ax.margins(x=0)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=len(beliefs), frameon=False, borderaxespad=0)

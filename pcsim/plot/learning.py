@@ -16,7 +16,7 @@ from pcsim.plot.style import BLUE, COLOURS, GREEN, GREY, VERMILION, axes, plain
 from pcsim.result.learnt import Learnt
 from pcsim.support.checks import chosen
 
-_MOST_LINES, _MOST_ARROWS, _MOST_LABELS = 200, 150, 40
+_MOST_LINES, _MOST_ARROWS, _MOST_LABELS = 200, 150, 40  # more are slow to draw, and too crowded to read
 
 
 def _matrix(weights: Learnt | ArrayLike, name: str | None) -> np.ndarray:

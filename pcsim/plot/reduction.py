@@ -15,7 +15,7 @@ from pcsim.errors import InputError
 from pcsim.plot.style import BLUE, GREY, VERMILION, axes, plain
 from pcsim.support.checks import whole_number
 
-MOST_LABELS = 40
+MOST_LABELS = 40  # of parameters; more would overlap
 
 
 def parameters(

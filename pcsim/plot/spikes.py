@@ -12,8 +12,8 @@ from pcsim.plot.panels import ALL, grid, legend_above, listed, rows_of, trial_in
 from pcsim.plot.style import BLUE, COLOURS, GREY, axes, plain
 from pcsim.result.result import Result
 
-MOST_NEURONS = 100  # drawn from one population, evenly spread through it
-_BINS = 200
+MOST_NEURONS = 100  # drawn from one population, evenly spread through it; its band has about as many pixels
+_BINS = 200  # at most, so that each is a few pixels wide
 
 
 class _Window:

@@ -15,14 +15,15 @@ from pcsim.model.quantities import Variable
 from pcsim.plot.activity import recorded_levels
 from pcsim.plot.beliefs import overview_channels
 from pcsim.plot.panels import grid, legend_above
-from pcsim.plot.wiring import drawing_size, layout
+from pcsim.plot.style import sheet
+from pcsim.plot.wiring import Drawing
 from pcsim.report.page import Listing, Page, Part, Picture, TextTable, number
 from pcsim.report.runs import SolverRun
 from pcsim.result.result import Result
 
 DRAWN_SAMPLES = 300  # more would blur together
-TRACED_SAMPLES = 16
-DRAWN_POPULATIONS = 100
+TRACED_SAMPLES = 16  # few enough to see units settle within each
+DRAWN_POPULATIONS = 100  # more would be illegible at the page's width
 
 KEY = (
     "Gap is the RMS distance from the reference's mean, in its posterior s.d., and ± is the reference's own "
@@ -110,14 +111,25 @@ def comparison_page(title: str, source: str, runs: list[SolverRun], data: xr.Dat
     model = reference.model
     page = Page(f"{title}: circuits beside the reference", [model.table.description, setting(runs, source)])
     page.sections["Summary"] = [summary(runs), *remarks(runs), KEY]
-    page.sections["Estimates"] = [_estimates(circuits, reference, data)]
+    drawn, extent = slice(DRAWN_SAMPLES), _extent(reference, DRAWN_SAMPLES)
+    column = plot.overview(circuits or reference, reference if circuits else None, data, samples=drawn, axes=Figure())
+    page.sections["Estimates"] = [Picture(column, "Posterior means over the reference's 90% band." + extent)]
     if circuits:
-        page.sections["Estimates"].append(_gaps(circuits, reference))
+        channels = dict(overview_channels(model))
+        names = [variable.name for variable in _scored(model) if variable.name in channels]
+        column = grid(len(names), 1, Figure())[:, 0]
+        for ax, name in zip(column, names):
+            plot.gaps(circuits, reference, name, samples=drawn, ax=ax).label_outer()
+        legend_above(column[0], column[1:])
+        page.sections["Estimates"].append(Picture(column, "Each circuit's mean less the reference's." + extent))
     if energetic := [result for result in circuits if hasattr(result, "free_energy")]:
-        page.sections["Free energy"] = [_free_energy(energetic, reference)]
+        column = grid(len(energetic), 1, Figure())[:, 0]
+        for ax, result in zip(column, energetic):
+            plot.free_energy(result, reference, samples=drawn, ax=ax).label_outer()
+        caption = "Free energy at the end of each sample, over the reference's surprise."
+        page.sections["Free energy"] = [Picture(column, caption + extent)]
     for result in circuits or others:
-        raster = [_spikes(result, reference)] if "neurons" in result.facts else []
-        page.sections[f"The {result.name} circuit"] = [*raster, *_circuit_parts(result)]
+        page.sections[f"The {result.name} circuit"] = list(_circuit_parts(result, reference))
     settings = {result.name: json.loads(to_json(result.settings)) for result in (reference, *others)}
     page.sections["Model and settings"] = [
         Listing("Model file", model.to_toml()),
@@ -137,59 +149,27 @@ def _extent(result: Result, samples: int) -> str:
     return f" Shown: {' of '.join(parts)}." if parts else ""
 
 
-def _estimates(circuits: list[Result], reference: Result, data: xr.Dataset) -> Picture:
-    figure = Figure()
-    shown, banded = (circuits, reference) if circuits else ([reference], None)
-    plot.overview(shown, banded, data, samples=slice(DRAWN_SAMPLES), axes=figure)
-    return Picture.of(figure, "Posterior means over the reference's 90% band." + _extent(reference, DRAWN_SAMPLES))
-
-
-def _gaps(circuits: list[Result], reference: Result) -> Picture:
-    figure, channels = Figure(), dict(overview_channels(reference.model))
-    names = [variable.name for variable in _scored(reference.model) if variable.name in channels]
-    column = grid(len(names), 1, figure)[:, 0]
-    for ax, name in zip(column, names):
-        plot.gaps(circuits, reference, name, samples=slice(DRAWN_SAMPLES), ax=ax).label_outer()
-    legend_above(column[0], column[1:])
-    return Picture.of(figure, "Each circuit's mean less the reference's." + _extent(reference, DRAWN_SAMPLES))
-
-
 def _scored(model: Model) -> list[Variable]:
     return model.having("cause", "state") or model.having("output")
 
 
-def _free_energy(circuits: list[Result], reference: Result) -> Picture:
-    figure = Figure()
-    for ax, result in zip(grid(len(circuits), 1, figure)[:, 0], circuits):
-        plot.free_energy(result, reference, samples=slice(DRAWN_SAMPLES), ax=ax)
-        ax.label_outer()
-    caption = "Free energy at the end of each sample, over the reference's surprise."
-    return Picture.of(figure, caption + _extent(reference, DRAWN_SAMPLES))
-
-
-def _spikes(result: Result, reference: Result) -> Picture:
-    figure = Figure()
-    plot.spikes(result, reference, samples=slice(TRACED_SAMPLES), axes=figure)
-    caption = f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
-    return Picture.of(figure, caption + _extent(result, TRACED_SAMPLES))
-
-
-def _circuit_parts(result: Result) -> Iterator[Part]:
-    """A circuit's drawing and its units' traces, as far as they were recorded."""
-    if (populations := len(layout(result)[0]) if "wiring" in result.facts else 0) > DRAWN_POPULATIONS:
-        yield f"Its {populations} populations are too many to draw legibly here."
-    elif populations:
-        figure = Figure(drawing_size(result), layout="constrained")
-        plot.circuit(result, ax=figure.subplots())
-        yield Picture.of(figure, "Populations by level. Thicker arrows have more synapses; ↻ marks recurrence.")
+def _circuit_parts(result: Result, reference: Result) -> Iterator[Part]:
+    """A circuit's spikes, its drawing and its units' traces, as far as they were recorded."""
+    shown, extent = slice(TRACED_SAMPLES), _extent(result, TRACED_SAMPLES)
+    if "neurons" in result.facts:
+        caption = f"The spikes of {result.facts['neurons']:,} neurons, their rates, and the estimate decoded from them."
+        yield Picture(plot.spikes(result, reference, samples=shown, axes=Figure()), caption + extent)
+    drawing = Drawing(result)
+    if len(drawing.places) > DRAWN_POPULATIONS:
+        yield f"Its {len(drawing.places)} populations are too many to draw legibly here."
+    else:
+        ax = plot.circuit(result, sheet(drawing.size))
+        yield Picture(ax, "Populations by level. Thicker arrows have more synapses; ↻ marks recurrence.")
     if not hasattr(result, "traces"):
         return
-    shown, extent = slice(TRACED_SAMPLES), _extent(result, TRACED_SAMPLES)
     if recorded_levels(result):
-        figure = Figure()
-        plot.levels(result, samples=shown, axes=figure)
-        yield Picture.of(figure, "Prediction units and precision-weighted error units, level by level." + extent)
+        panels = plot.levels(result, samples=shown, axes=Figure())
+        yield Picture(panels, "Prediction units and precision-weighted error units, level by level." + extent)
     if "free_energy" in result.traces:
-        figure = Figure()
-        plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, figure)[0, 0])
-        yield Picture.of(figure, "Free energy in neural time, while each sample is held." + extent)
+        ax = plot.traces(result, "free_energy", samples=shown, ax=grid(1, 1, Figure())[0, 0])
+        yield Picture(ax, "Free energy in neural time, while each sample is held." + extent)

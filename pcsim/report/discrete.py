@@ -7,11 +7,11 @@ from pcsim.discrete.hmm import HMM
 from pcsim.discrete.jobs import FamilyComparison, Learning
 from pcsim.discrete.model_file import HMMFile
 from pcsim.plot.panels import grid
-from pcsim.plot.style import plain
+from pcsim.plot.style import plain, sheet
 from pcsim.report.page import LISTED_ROWS, Page, Picture, TextTable
 
-DRAWN_STEPS = 60
-DRAWN_STATES = 4
+DRAWN_STEPS = 60  # few enough to tell the steps apart
+DRAWN_STATES = 4  # a panel each, on about one screen
 
 
 def families_table(comparison: FamilyComparison) -> TextTable:
@@ -27,23 +27,23 @@ def families_page(title: str, source: str, model: HMMFile, comparison: FamilyCom
     page = Page(
         f"{title}: variational families beside exact inference", [model.description, f"{steps:,} steps, {source}."]
     )
-    gaps = Figure((9, 2.2), layout="constrained")
-    plot.family_gaps(comparison.families, ax=gaps.subplots())
+    gaps = plot.family_gaps(comparison.families, sheet((9, 2.2)))
     page.sections["Summary"] = [
         families_table(comparison),
         "The gap is the log evidence less the ELBO, in nats. Probability weighs the families by their ELBOs. "
         "Max distance is the largest total variation between a marginal and the exact one of its reference.",
-        Picture.of(gaps, "How far each family's bound lies below the log evidence."),
+        Picture(gaps, "How far each family's bound lies below the log evidence."),
     ]
-    beliefs, states = Figure(), model.hmm.states[:DRAWN_STATES]
+    states = model.hmm.states[:DRAWN_STATES]
+    beliefs = grid(len(states), 1, Figure())[:, 0]
     shown = {name: belief[:DRAWN_STEPS] for name, belief in comparison.beliefs.items()}
-    for state, ax in enumerate(grid(len(states), 1, beliefs)[:, 0]):
+    for state, ax in enumerate(beliefs):
         plot.state_probability(shown, state, ax=ax).set_ylabel(f"P({plain(states[state])})")
         ax.label_outer()
         if state and (legend := ax.get_legend()):
             legend.remove()
     extent = f" Shown: the first {DRAWN_STEPS} steps." if steps > DRAWN_STEPS else ""
-    page.sections["Beliefs"] = [Picture.of(beliefs, "The probability of each state." + extent)]
+    page.sections["Beliefs"] = [Picture(beliefs, "The probability of each state." + extent)]
     page.sections["Model"] = [_matrices(model.hmm, "The model's probabilities.")]
     return page
 
@@ -58,12 +58,10 @@ def learning_page(title: str, source: str, start: HMMFile, learning: Learning) -
     for heading, frame in {"Parameters": learning.parameters, "Decisions in sleep": learning.decisions}.items():
         if frame is not None and len(frame):
             notes = [f"The first {LISTED_ROWS} of {len(frame):,}."] * (len(frame) > LISTED_ROWS)
-            page.sections[heading] = [TextTable.of(frame[:LISTED_ROWS], 3, digits=4), *notes]
+            page.sections[heading] = [TextTable.of(frame, 3, digits=4), *notes]
     return page
 
 
 def _matrices(hmm: HMM, caption: str) -> Picture:
-    figure = Figure((9, 3), layout="constrained")
-    for ax, part in zip(figure.subplots(1, 2), ("transition", "emission")):
-        plot.hmm_matrix(hmm, part, ax=ax)
-    return Picture.of(figure, caption)
+    left, right = sheet((9, 3), 1, 2)
+    return Picture([plot.hmm_matrix(hmm, "transition", left), plot.hmm_matrix(hmm, "emission", right)], caption)

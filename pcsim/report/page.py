@@ -6,18 +6,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from pcsim import __version__
 from pcsim.support.files import PathLike, replacing
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-LISTED_ROWS = 500  # of a long table
+LISTED_ROWS = 500  # of a long table, so that the page stays light
 
 
 @dataclass
@@ -27,23 +25,21 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
+    left_out: int = 0  # further rows
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, labels: int = 1, digits: int = 6) -> "TextTable":
-        rows = [[number(cell, digits) for cell in row] for row in frame.itertuples(index=False)]
-        return cls([str(name).replace("_", " ") for name in frame.columns], rows, labels)
+    def of(cls, frame: pd.DataFrame, labels: int = 1, digits: int = 6, most: int = LISTED_ROWS) -> "TextTable":
+        rows = [[number(cell, digits) for cell in row] for row in frame.head(most).itertuples(index=False)]
+        return cls([str(name).replace("_", " ") for name in frame.columns], rows, labels, len(frame) - len(rows))
 
 
-@dataclass
 class Picture:
-    png: str  # in base 64
-    caption: str
+    """The figure that holds these axes, as a PNG in base 64."""
 
-    @classmethod
-    def of(cls, figure: "Figure", caption: str) -> "Picture":
+    def __init__(self, axes: Any, caption: str) -> None:
         image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=150)
-        return cls(base64.b64encode(image.getvalue()).decode(), caption)
+        np.ravel(axes)[0].figure.savefig(image, format="png", dpi=150)  # 9 inches are 1.5 times the page's width
+        self.png, self.caption = base64.b64encode(image.getvalue()).decode(), caption
 
 
 @dataclass
@@ -64,16 +60,12 @@ class Page:
     sections: dict[str, list[Part]] = field(default_factory=dict)
 
     def save(self, path: PathLike) -> None:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
+        source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        template = jinja2.Template(
+            source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        html = environment.get_template("page.html").render(page=self, version=__version__)
         with replacing(path) as scratch:
-            scratch.write_text(html, encoding="utf-8")
+            scratch.write_text(template.render(page=self, version=__version__), encoding="utf-8")
 
 
 def number(value: Any, digits: int = 3) -> str:

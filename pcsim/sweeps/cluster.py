@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,13 @@ _DASK_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.interval": "1s",  # idle processes wake less often than at Dask's 20 ms
 }
 _WORKER_SETTINGS = {
     **{f"DASK_{key.upper().replace('.', '__')}": str(value) for key, value in _DASK_SETTINGS.items()},
     "DASK_LOGGING__DISTRIBUTED": "critical",
     # Dask has glibc return freed memory at once, which makes a run up to three times slower.
+    # These keep up to 256 MiB of it, and reuse it for arrays of up to 32 MiB, the most that glibc allows.
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
@@ -48,21 +49,8 @@ def outcomes(
         # A task's result, unlike scattered data, is made again when the worker that held it dies.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # it is sent once
-            shared = client.submit(_itself, specification, pure=False)
-        suspects = []
-        for run, outcome in _gather(client, shared, runs):
-            if outcome is None:
-                suspects.append(run)
-            else:
-                yield run, outcome
-        # A run that kills its workers casts suspicion on those queued beside it, so each is tried alone.
-        for suspect in suspects:
-            [(_, outcome)] = _gather(client, shared, [suspect])
-            yield suspect, outcome or {"failure": "its worker died at every try. Give workers more memory."}
-
-
-def _itself(specification: Specification) -> Specification:
-    return specification
+            shared = client.submit(lambda itself: itself, specification, pure=False)
+        yield from _gather(client, shared, runs)
 
 
 def _run(batch: Sequence[int], specification: Specification) -> list[Outcome]:
@@ -75,8 +63,9 @@ def _run(batch: Sequence[int], specification: Specification) -> list[Outcome]:
     return ended
 
 
-def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[int, Outcome | None]]:
-    """The outcome is None for a run whose workers kept dying. Quick runs share a task, to share its cost."""
+def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[int, Outcome]]:
+    """A run that kills its workers casts suspicion on those queued beside it, so at the end each is tried alone."""
+    suspects, alone = list[int](), False
     awaited: dict[Any, Sequence[int]] = {}
     ending = as_completed(loop=client.loop, with_results=True, raise_errors=False)
 
@@ -87,7 +76,7 @@ def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[
             ending.update(futures)
 
     try:
-        submit(runs, min(_BATCH, 1 + len(runs) // 16))
+        submit(runs, min(_BATCH, 1 + len(runs) // 16))  # a short sweep still has tasks to spread
         for future, ended in ending:
             batch = awaited.pop(future)
             if isinstance(ended, list):
@@ -95,28 +84,27 @@ def _gather(client: Client, shared: Any, runs: Sequence[int]) -> Iterator[tuple[
                 yield from zip(batch, ended)
             elif future.cancelled():
                 raise Error("the cluster stopped before the sweep ended. Start the sweep again to resume.")
-            elif isinstance(problem := ended[1], KilledWorker):
-                yield from ((run, None) for run in batch)
-            else:
+            elif not isinstance(problem := ended[1], KilledWorker):
                 raise Error(f"a worker cannot load the sweep ({problem!r}). Give it the same packages.")
+            elif alone:
+                yield batch[0], {"failure": "its worker died at every try. Give workers more memory."}
+            else:
+                suspects += batch
+            if suspects and not awaited:
+                alone = True
+                submit([suspects.pop(0)], 1)
     finally:
         for future in awaited:
             future.release()
 
 
-@contextmanager
-def _connected(scheduler: Any) -> Iterator[Client]:
-    if isinstance(scheduler, Client):
-        yield scheduler
-        return
+def _connected(scheduler: Any) -> AbstractContextManager[Client]:
     try:
-        client = Client(scheduler, set_as_default=False)
+        return nullcontext(scheduler) if isinstance(scheduler, Client) else Client(scheduler, set_as_default=False)
     except (OSError, ValueError, TypeError) as problem:
         raise InputError(
             f"scheduler: cannot reach {scheduler!r:.60} ({problem}). Give a running scheduler's address."
         ) from None
-    with client:
-        yield client
 
 
 @contextmanager

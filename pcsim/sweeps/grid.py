@@ -1,11 +1,8 @@
 """The combinations of values that a sweep runs, and what each name changes."""
 
 import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from pcsim.data.export import to_json
 from pcsim.errors import InputError
@@ -16,24 +13,19 @@ Grid = dict[str, list[Any]]
 OWN_COLUMNS = ("run", "seed", "status", "failure")
 
 
-class Choices(NamedTuple):
-    """One combination: changes to the model that draws the data, to the one that infers, and to `infer`."""
+def sort_choices(model: Model, point: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Changes to the "world" that draws the data, to the model "assumed" in inference, and to a "setting" of `infer`.
 
-    world: dict[str, Any]
-    assumed: dict[str, Any]
-    setting: dict[str, Any]
-
-
-def sort_choices(model: Model, point: Mapping[str, Any]) -> Choices:
-    """A bare name is the model's if it can be, and then changes both models. A prefix says otherwise."""
-    choices = Choices({}, {}, {})
+    A bare name is the model's if it can be, and then changes both models. A prefix says otherwise.
+    """
+    choices: dict[str, dict[str, Any]] = {"world": {}, "assumed": {}, "setting": {}}
     for name, value in sorted(point.items(), key=lambda item: ":" in item[0]):
         prefix, colon, key = name.rpartition(":")
-        if colon and prefix not in Choices._fields:
+        if colon and prefix not in choices:
             raise InputError(f'over: "{name}" has an unknown prefix. Use world:, assumed: or setting:.')
         of_model = "." in key or key in model.parameters or key in ModelTable.model_fields
         for target in [prefix] if colon else ["world", "assumed"] if of_model else ["setting"]:
-            getattr(choices, target)[key] = value
+            choices[target][key] = value
     return choices
 
 
@@ -66,17 +58,3 @@ def _axis(name: str, values: Any) -> list[Any]:
     if not listed:
         raise InputError(f'over: "{name}" has no values. Give at least one.')
     return plain(f'over: "{name}"', listed)
-
-
-def size(grid: Grid) -> int:
-    return math.prod(map(len, grid.values()))
-
-
-def point(grids: Sequence[Grid], index: int) -> dict[str, Any]:
-    """The values of one combination, counting through each grid in turn, last name fastest."""
-    for grid in grids:
-        if index < size(grid):
-            break
-        index -= size(grid)
-    places = np.unravel_index(index, [len(values) for values in grid.values()])
-    return {name: values[int(place)] for (name, values), place in zip(grid.items(), places)}

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any
 
 import xarray as xr
@@ -45,7 +46,12 @@ class Specification:
     score: Score | None = None
 
     def __len__(self) -> int:
-        return sum(map(grid.size, self.grids)) * len(self.seeds)
+        return len(self._combinations) * len(self.seeds)
+
+    @cached_property
+    def _combinations(self) -> list[dict[str, Any]]:
+        """Each grid's in turn, last name fastest."""
+        return [dict(zip(each, values)) for each in self.grids for values in product(*each.values())]
 
     @property
     def names(self) -> list[str]:
@@ -54,7 +60,7 @@ class Specification:
 
     def labels(self, run: int) -> dict[str, Any]:
         combination, seed = divmod(run, len(self.seeds))
-        return grid.point(self.grids, combination) | {"seed": self.seeds[seed]}
+        return self._combinations[combination] | {"seed": self.seeds[seed]}
 
     @cached_property
     def data_digest(self) -> str:
@@ -85,15 +91,15 @@ class Specification:
         self.check_release()
         labels = self.labels(run)
         seed = labels.pop("seed")
-        choices = grid.sort_choices(_changed(self.model, {}), labels)
+        choices = grid.sort_choices(_model(self.model, "{}"), labels)
         data = self.data
         if self.simulated:
-            world = _changed(self.model, choices.world)
+            world = _model(self.model, to_json(choices["world"]))
             data = simulate(world, self.samples or data["time"].values, seed, data or None)
-        settings: dict[str, Any] = {"record": record} | self.settings | choices.setting
+        settings: dict[str, Any] = {"record": record} | self.settings | choices["setting"]
         if str(settings.get("solver")).lower() == "spiking":
             settings["seed"] = seed
-        return infer(_changed(self.model, choices.assumed), data, **settings), data
+        return infer(_model(self.model, to_json(choices["assumed"])), data, **settings), data
 
     def outcome(self, run: int) -> Outcome:
         """A run's scores, or why it has none. One thread does the algebra, so that sums keep their order."""
@@ -108,13 +114,10 @@ class Specification:
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(to_json(value).encode()).hexdigest()[:32]
+    return hashlib.sha256(to_json(value).encode()).hexdigest()[:32]  # 128 bits, too many to collide
 
 
-def _changed(text: str, changes: dict[str, Any]) -> Model:
-    return _model(text, to_json(changes))
-
-
-@lru_cache(4)
+@lru_cache(4)  # room for the model as given, and a run's two changed ones
 def _model(text: str, changes: str) -> Model:
+    """The model with these changes, which are JSON so that they can be hashed."""
     return Model.from_toml(text) if changes == "{}" else _model(text, "{}").updated(json.loads(changes))

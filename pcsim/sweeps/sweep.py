@@ -1,8 +1,14 @@
-"""Specifying a sweep, running what is left of it, and gathering its table."""
+"""Specifying a sweep, running what is left of it, and gathering its table.
 
+Its folder holds its specification, its data, and a small file for each run that has ended.
+"""
+
+import json
+import math
 import warnings
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +19,24 @@ from numpy.typing import ArrayLike
 
 from pcsim import __version__
 from pcsim.data.export import to_json, write_table
+from pcsim.data.netcdf import read_netcdf, write_netcdf
 from pcsim.data.recording import read_data
 from pcsim.data.trials import as_dataset, as_time, input_values
-from pcsim.errors import InputError, within_memory
+from pcsim.errors import DataError, InputError, within_memory
 from pcsim.model.model import Model, check_model
 from pcsim.result.result import Result
 from pcsim.support import limits
 from pcsim.support.checks import whole_number
 from pcsim.support.extras import require
-from pcsim.support.files import PathLike
+from pcsim.support.files import PathLike, replacing
 from pcsim.support.progress import track
-from pcsim.sweeps import folder as disk
 from pcsim.sweeps import grid
 from pcsim.sweeps.scores import Score, fingerprint
 from pcsim.sweeps.specification import Outcome, Specification
 
 Runs = int | Iterable[int] | None
+FORMAT = 1
+_PLAIN = [field.name for field in fields(Specification) if field.name not in ("data", "score")]  # kept as JSON
 
 
 class FailedRunsWarning(UserWarning):
@@ -66,29 +74,6 @@ def sweep(
         only: the number or numbers of the runs to do, as in a task of a job array.
         settings: those of `infer` that are the same in every run.
     """
-    specified = specify(model, data, over, seeds, time, inputs, score, settings)
-    return Sweep(specified, out).save().run(only, workers=workers, scheduler=scheduler)
-
-
-@within_memory
-def load_sweep(folder: PathLike, score: Score | None = None) -> "Sweep":
-    """The sweep saved in a folder. To do more of its runs, give it the `score` that it was specified with."""
-    specification = disk.load_specification(Path(folder))
-    specification.score = score
-    return Sweep(specification, folder)
-
-
-def specify(
-    model: Model,
-    data: Any,
-    over: Any,
-    seeds: int | Iterable[int],
-    time: ArrayLike | None,
-    inputs: Any,
-    score: Score | None,
-    settings: dict[str, Any],
-) -> Specification:
-    """A checked specification, from the arguments of `sweep`."""
     check_model(model)
     if (data is None) == (time is None) or (data is not None and inputs is not None):
         raise InputError("data: a sweep needs one source. Give data, or else the time and inputs to simulate.")
@@ -98,11 +83,11 @@ def specify(
     if not isinstance(seeds, Iterable):
         seeds = range(whole_number("seeds", seeds, 1, limits.SWEEP_RUNS))
     seeds = [whole_number("seeds", seed) for seed in seeds]
-    if not 0 < (count := sum(map(grid.size, grids)) * len(seeds)) <= limits.SWEEP_RUNS:
+    count = len(seeds) * sum(math.prod(map(len, each.values())) for each in grids)
+    if not 0 < count <= limits.SWEEP_RUNS:
         raise InputError(f"over, seeds: they make {count:,} runs. Ask for 1 to {limits.SWEEP_RUNS:,}.")
     for each in grids:
-        choices = grid.sort_choices(model, each)
-        for name in choices.setting.keys() & settings.keys():
+        for name in grid.sort_choices(model, each)["setting"].keys() & settings.keys():
             raise InputError(f"{name}: it is both fixed and varied. Keep one.")
         if data is not None and any(name.startswith("world:") for name in each):
             raise InputError('over: "world:" changes simulated data, but data were given. Remove one.')
@@ -115,9 +100,31 @@ def specify(
         times = as_time(time if np.ndim(time) else np.arange(whole_number("time", time, 1)) * (model.dt or 1))
         dataset = as_dataset(model, times, input_values(model, times, inputs))
     fixed = {name: grid.plain(name, value) for name, value in settings.items()}
-    return Specification(
+    specification = Specification(
         model.to_toml(), grids, seeds, fixed, data is None, samples, fingerprint(score), __version__, dataset, score
     )
+    if out is not None:
+        # The data go first, under a name of their own, so that a specification always finds its data.
+        name = f"data-{specification.data_digest[:16]}.nc"
+        write_netcdf(Path(out, name), "data", dataset)
+        _write(Path(out, "sweep.json"), {key: getattr(specification, key) for key in _PLAIN} | {"data": name})
+    return Sweep(specification, out).run(only, workers=workers, scheduler=scheduler)
+
+
+@within_memory
+def load_sweep(folder: PathLike, score: Score | None = None) -> "Sweep":
+    """The sweep saved in a folder. To do more of its runs, give it the `score` that it was specified with."""
+    path = Path(folder, "sweep.json")
+    if not path.is_file():
+        raise DataError(f"{folder}: it holds no sweep.json. Give the folder of a sweep.")
+    try:
+        saved = json.loads(path.read_bytes())
+        if (version := saved["format"]) <= FORMAT:
+            data = read_netcdf(path.parent / Path(saved["data"]).name)[""]
+            return Sweep(Specification(**{key: saved[key] for key in _PLAIN}, data=data, score=score), folder)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        raise DataError(f"{path}: it is cut short or damaged. Specify the sweep again.") from None
+    raise DataError(f"{path}: it has format version {version}, and this pcsim reads {FORMAT}. Upgrade pcsim.")
 
 
 class Sweep:
@@ -133,23 +140,16 @@ class Sweep:
     def __repr__(self) -> str:
         return f"<Sweep of {len(self):,} runs over {', '.join([*self.specification.names, 'seed'])}>"
 
-    def save(self) -> "Sweep":
-        if self.folder:
-            disk.save_specification(self.folder, self.specification)
-        return self
-
     def run(self, only: Runs = None, *, workers: int | None = None, scheduler: Any = None) -> pd.DataFrame:
         """Do the runs that are not done, failed ones included, and return their table. See `sweep`."""
-        specification, chosen = self.specification, self._chosen(only)
+        chosen = self._chosen(only)
         if workers is not None and scheduler is not None:
             raise InputError("workers: a scheduler brings its own. Give workers or scheduler, not both.")
         workers = None if workers is None else whole_number("workers", workers)
         left = [run for run in chosen if "scores" not in self._outcome(run)]
         with track("Sweep", len(left)) as advance, closing(self._work(left, workers, scheduler)) as ending:
             for run, outcome in ending:
-                self._done[run] = outcome
-                if self.folder:
-                    disk.save_outcome(self.folder, specification.key(run), specification.labels(run), outcome)
+                self._keep(run, outcome)
                 advance()
         failed = [(run, self._done[run]) for run in left if "failure" in self._done[run]]
         if sum(outcome.get("refused", False) for _, outcome in failed) == len(self):
@@ -185,10 +185,23 @@ class Sweep:
         runs = range(len(self)) if only is None else only if isinstance(only, Iterable) else [only]
         return sorted({whole_number("run", run, 0, len(self) - 1) for run in runs})
 
+    def _keep(self, run: int, outcome: Outcome) -> None:
+        self._done[run] = outcome
+        if path := self._file(run):
+            _write(path, {"labels": self.specification.labels(run)} | outcome)
+
     def _outcome(self, run: int) -> Outcome:
-        if self.folder and "scores" not in self._done.get(run, {}):
-            self._done[run] = disk.load_outcome(self.folder, self.specification.key(run))
+        """Empty if the run has not ended, or its file is damaged, so that it is run again."""
+        if "scores" not in self._done.get(run, {}) and (path := self._file(run)):
+            try:
+                saved = json.loads(path.read_bytes())
+            except (FileNotFoundError, ValueError):
+                saved = None
+            self._done[run] = saved if isinstance(saved, dict) and saved.get("format") == FORMAT else {}
         return self._done.get(run, {})
+
+    def _file(self, run: int) -> Path | None:
+        return self.folder and self.folder / "runs" / f"{self.specification.key(run)}.json"
 
     def _work(self, runs: list[int], workers: int | None, scheduler: Any) -> Generator[tuple[int, Outcome], None, None]:
         specification = self.specification
@@ -212,3 +225,8 @@ class Sweep:
 def describe_failures(table: pd.DataFrame) -> str:
     failures = table["failure"][table["status"] == "failed"]
     return f"{len(failures):,} of {len(table):,} runs failed. Run {failures.index[0]}: {failures.iloc[0]}"
+
+
+def _write(path: Path, contents: dict[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(to_json({"format": FORMAT} | contents), encoding="utf-8")

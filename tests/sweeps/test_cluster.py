@@ -15,9 +15,8 @@ from distributed import Client, Security
 from distributed.core import rpc
 
 import pcsim
-from pcsim.sweeps import folder
 from pcsim.sweeps.cluster import local_client
-from pcsim.sweeps.sweep import FailedRunsWarning
+from pcsim.sweeps.sweep import FailedRunsWarning, Sweep
 
 MODEL = pcsim.load_model("convolution")
 ARGUMENTS = {"over": {"y.noise": [0.02, 0.1], "lookahead": [0, 2]}, "seeds": 6, "time": np.arange(16)}
@@ -36,7 +35,7 @@ def test_killing_a_worker_changes_no_result(tmp_path, monkeypatch):
         with pytest.raises(urllib.error.HTTPError, match="404"):
             direct.open(f"http://127.0.0.1:{scheduler.http_server.port}/info/main/workers.html")
 
-        save, killed = folder.save_outcome, []
+        save, killed = Sweep._keep, []
 
         def save_and_kill(*arguments):
             save(*arguments)
@@ -45,7 +44,7 @@ def test_killing_a_worker_changes_no_result(tmp_path, monkeypatch):
                 killed.append(busy[0])
                 os.kill(workers[busy[0]], signal.SIGKILL)
 
-        monkeypatch.setattr(folder, "save_outcome", save_and_kill)
+        monkeypatch.setattr(Sweep, "_keep", save_and_kill)
         certificate, key = client.security.tls_client_cert, client.security.tls_client_key
         credentials = {"ca-file": certificate, "client.cert": certificate, "client.key": key}
         with dask.config.set({f"distributed.comm.tls.{name}": text for name, text in credentials.items()}):

@@ -5,13 +5,14 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
 import pcsim
 from pcsim.cli import main
-from pcsim.sweeps import grid, specification
+from pcsim.sweeps import specification
 from pcsim.sweeps.sweep import FailedRunsWarning
 
 MODEL = pcsim.Model(
@@ -68,7 +69,8 @@ def test_evidence_on_given_data_is_the_closed_form():
 def test_runs_count_through_every_combination_once(shapes):
     grids = [{f"a{k}": list(range(n)) for k, n in enumerate(shape)} for shape in shapes]
     expected = [index for shape in shapes for index in np.ndindex(*shape)]
-    assert [tuple(grid.point(grids, k).values()) for k in range(len(expected))] == expected
+    runs = specification.Specification("", grids, [7], {}, True, 1, "", "", xr.Dataset())
+    assert [tuple(runs.labels(k).values()) for k in range(len(runs))] == [(*index, 7) for index in expected]
 
 
 def test_only_what_is_new_or_changed_is_run(tmp_path, solved):
