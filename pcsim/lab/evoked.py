@@ -10,10 +10,9 @@ import xarray as xr
 
 from pcsim.errors import InputError, within_memory
 from pcsim.interventions.spells import rounding
-from pcsim.lab.stimuli import as_table
+from pcsim.lab.stimuli import as_table, check_size
 from pcsim.result.learnt import Learnt
 from pcsim.result.result import Result
-from pcsim.support import limits
 from pcsim.support.checks import chosen, number
 
 _DIMS = ("event", "latency", "unit")
@@ -22,7 +21,7 @@ _OF_UNITS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     "mean": ("Mean of ", lambda trace: trace.mean(1)),
     "units": ("", lambda trace: trace),
 }
-_SLACK = 1e-5  # ms
+_SLACK = 1e-5  # ms: above the rounding of neural time, and far below any step
 
 
 @within_memory
@@ -59,18 +58,15 @@ def epochs(
         raise result.lacks("neural time", "Run a circuit")
     spiking = chosen("signal", signal, [*_OF_UNITS, "spikes"]) == "spikes"
     edges = _edges(window, 20 if spiking and bin_ms is None else bin_ms)
-    (table, trial), period = _placed(result, events), 1000 * result.facts["sample_seconds"]
+    (table, trial, onsets), period = _placed(result, events), 1000 * result.facts["sample_seconds"]
     if spiking:
-        latency, values = _spike_rates(result, population, table["time"].to_numpy(), trial, edges)
+        latency, values = _spike_rates(result, population, trial, onsets, edges)
         recorded = [0.0, period]
         name, units = f"Firing of {population}", "Hz"
     else:
         prefix, reduce = _OF_UNITS[signal]
         chosen("population", population, [name for name in result.traces if name != "free_energy"])
-        within = _common_steps(result, period)
-        latency, values = _traces(result, population, reduce, table["time"].to_numpy(), trial, edges, within)
-        unbroken = len(within) > 1 and within[0] + period - within[-1] <= np.diff(within).max() + _SLACK
-        recorded = [0.0, period] if unbroken else within[[0, -1]].tolist()
+        latency, values, recorded = _traces(result, population, reduce, trial, onsets, edges)
         if bin_ms is not None:
             latency, values = _binned(latency, values, edges)
         name, units = prefix + population, "s.d." if population.endswith(".error") else ""
@@ -90,70 +86,57 @@ def _edges(window: Any, width: float | None) -> np.ndarray:
     return ends[0] + width * np.arange(math.floor(length / width + 1e-9) + 1)
 
 
-def _placed(result: Result, events: Any) -> tuple[pd.DataFrame, np.ndarray]:
-    """The events, and the position of each one's trial."""
+def _placed(result: Result, events: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The events, the position of each one's trial, and the neural ms at which the circuit starts on its sample."""
     table, labels = as_table(events, "time"), result.labels or [0]
     if "time" not in table or table["time"].dtype.kind not in "fiu":
         raise InputError('events: they have no numbers under "time". Give the time of each, as in the data.')
     for name in set(_DIMS) & set(table):
         raise InputError(f'events: "{name}" names a dimension of the epochs. Rename that column.')
-    if "trial" not in table:
-        if not result.labels:
-            return table, np.zeros(len(table), int)
+    if "trial" not in table and result.labels:
         table = pd.DataFrame({"trial": labels}).merge(table, "cross")
-    places = {label: labels.index(chosen("trial", label, labels)) for label in table["trial"].unique()}
-    return table, table["trial"].map(places).to_numpy(int)
-
-
-def _onsets(result: Result, trial: int, times: np.ndarray) -> np.ndarray:
-    """The neural milliseconds at which the circuit starts on these events' samples."""
-    time, estimate = result.trials[trial].time, result.estimates[trial]
-    slack = rounding(time)
-    for stray in times[~((times >= time[0] - slack) & (times <= time[-1] + slack))]:
-        raise InputError(f"events: one is at {stray:g}. Give times of the data, {time[0]:g} to {time[-1]:g}.")
-    ends = estimate.series["neural_end"][np.searchsorted(time, times - slack)]
-    return 1000 * (ends - result.facts["sample_seconds"])
+    named = table.get("trial", pd.Series(0, table.index))
+    trial = named.map({label: labels.index(chosen("trial", label, labels)) for label in named.unique()}).to_numpy(int)
+    ends = np.empty(len(table))
+    for index in np.unique(trial):
+        time, times = result.trials[index].time, table["time"].to_numpy()[trial == index]
+        slack = rounding(time)
+        for stray in times[~((times >= time[0] - slack) & (times <= time[-1] + slack))]:
+            raise InputError(f"events: one is at {stray:g}. Give times of the data, {time[0]:g} to {time[-1]:g}.")
+        ends[trial == index] = result.estimates[index].series["neural_end"][np.searchsorted(time, times - slack)]
+    return table, trial, 1000 * (ends - result.facts["sample_seconds"])
 
 
 def _common_steps(result: Result, period: float) -> np.ndarray:
-    """The milliseconds into a sample that every trial recorded: long ones may be thinned differently."""
-    firsts = (np.asarray(e.neural_time)[: np.count_nonzero(e.held_sample == 0)] for e in result.estimates)
-    recorded = [set(_within(1000 * steps, period).tolist()) for steps in firsts]
+    """The ms into a sample, above 0 and up to `period`, that every trial recorded: each may be thinned differently."""
+    firsts = (1000 * np.asarray(e.neural_time)[: np.count_nonzero(e.held_sample == 0)] for e in result.estimates)
+    recorded = [set(np.round((steps - _SLACK) % period + _SLACK, 6).tolist()) for steps in firsts]
     return np.array(sorted(set.intersection(*recorded)))
 
 
 def _traces(
-    result: Result,
-    population: str,
-    reduce: Callable,
-    times: np.ndarray,
-    trial: np.ndarray,
-    edges: np.ndarray,
-    within: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    result: Result, population: str, reduce: Callable, trial: np.ndarray, onsets: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[float]]:
+    """The latencies, each event's values at them, and the part of each sample that was recorded."""
     period = 1000 * result.facts["sample_seconds"]
+    within = _common_steps(result, period)
     first, last = math.floor(edges[0] / period) - 1, math.ceil(edges[-1] / period)
     tail = reduce(result.estimates[0].traces[population][:1]).shape[1:]
-    _check_size(len(times) * (last - first) * len(within) * math.prod(tail))
+    check_size("epochs", len(onsets) * (last - first) * len(within) * math.prod(tail), "Shorten the window")
     latency = (period * np.arange(first, last)[:, None] + within).ravel()
     latency = latency[(latency > edges[0] + _SLACK) & (latency <= edges[-1] + _SLACK)]
     if not len(latency):
         raise InputError(f"window: nothing was recorded in it. Widen it; each sample takes {period:g} ms.")
-    values = np.empty((len(times), len(latency), *tail))
+    values = np.empty((len(onsets), len(latency), *tail))
     for index in np.unique(trial):
         estimate, own = result.estimates[index], trial == index
-        steps = 1000 * np.asarray(estimate.neural_time)
-        wanted = _onsets(result, index, times[own])[:, None] + latency
+        steps, wanted = 1000 * np.asarray(estimate.neural_time), onsets[own, None] + latency
         nearest = np.minimum(np.searchsorted(steps, wanted - _SLACK), len(steps) - 1)
         taken = reduce(estimate.traces[population])[nearest]
         taken[np.abs(steps[nearest] - wanted) > _SLACK] = np.nan
         values[own] = taken
-    return latency, values
-
-
-def _within(steps: np.ndarray, period: float) -> np.ndarray:
-    """The distinct milliseconds into a sample, above 0 and up to `period`."""
-    return np.unique(np.round((steps - _SLACK) % period + _SLACK, 6))
+    unbroken = len(within) > 1 and within[0] + period - within[-1] <= np.diff(within).max() + _SLACK
+    return latency, values, [0.0, period] if unbroken else within[[0, -1]].tolist()
 
 
 def _binned(latency: np.ndarray, values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -165,26 +148,21 @@ def _binned(latency: np.ndarray, values: np.ndarray, edges: np.ndarray) -> tuple
 
 
 def _spike_rates(
-    result: Result, population: str, times: np.ndarray, trial: np.ndarray, edges: np.ndarray
+    result: Result, population: str, trial: np.ndarray, onsets: np.ndarray, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     sizes = {each["name"]: each["size"] for each in result.facts["wiring"]["populations"]}
     spikes = result.spikes
     spikes = spikes[spikes["population"] == chosen("population", population, sizes)]
-    _check_size(len(times) * len(edges))
-    rates = np.empty((len(times), len(edges) - 1))
+    check_size("epochs", len(onsets) * len(edges), "Shorten the window")
+    rates = np.empty((len(onsets), len(edges) - 1))
     for index in np.unique(trial):
         own = spikes[spikes["trial"] == result.labels[index]] if result.labels else spikes
-        bounds = _onsets(result, index, times[trial == index])[:, None] + edges
+        bounds = onsets[trial == index, None] + edges
         counts = np.diff(np.searchsorted(np.sort(1000 * own["time"].to_numpy()), bounds + _SLACK))
         end = 1000 * result.estimates[index].series["neural_end"][-1]
         inside = (bounds[:, :-1] > -_SLACK) & (bounds[:, 1:] < end + _SLACK)
         rates[trial == index] = np.where(inside, 1000 * counts / (sizes[population] * np.diff(edges)), np.nan)
     return (edges[:-1] + edges[1:]) / 2, rates
-
-
-def _check_size(values: int) -> None:
-    if 8 * values > limits.RECORDING_BYTES:
-        raise InputError(f"window: these epochs are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Shorten it.")
 
 
 @within_memory
@@ -199,16 +177,10 @@ def average(epochs: xr.DataArray, by: str | Sequence[str] = "condition") -> xr.D
     names = [chosen("by", name, labels) for name in (by if isinstance(by, list | tuple) else [by])]
     for name in {"mean", "sem", "count"}.intersection(names):
         raise InputError(f'by: "{name}" names a part of the averages. Rename that column of the events.')
-    # About the grand mean, a steady offset costs the variance no digits.
-    centre = epochs.sum("event") / epochs.count("event").clip(1)
-    about = epochs.drop_vars(set(labels) - set(names)) - centre
-    values = xr.Dataset({"count": about.notnull(), "mean": about, "sem": about**2})
-    sums = (values.groupby(names) if names else values).sum("event").fillna(0)
-    count = sums["count"].astype(int)
-    shift = sums["mean"] / count.where(count > 0)
-    mean = centre + shift
-    variance = (sums["sem"] - count * shift**2).clip(0) / (count - 1).where(count > 1)
-    found = xr.Dataset({"mean": mean, "sem": (variance / count) ** 0.5, "count": count}, attrs=epochs.attrs)
+    groups = epochs.groupby(names) if names else epochs
+    count = groups.count("event").fillna(0).astype(int)
+    sem = groups.std("event", ddof=1) / np.sqrt(count)
+    found = xr.Dataset({"mean": groups.mean("event"), "sem": sem, "count": count}, attrs=epochs.attrs)
     return found.transpose(*names, ...)
 
 

@@ -15,7 +15,7 @@ from pcsim.interventions.spells import check_covers, during, window
 from pcsim.support import limits
 from pcsim.support.checks import chosen, number, whole_number
 
-_MOST_EVENTS = 10_000_000
+_MOST_EVENTS = 10_000_000  # their table takes some hundreds of MB
 
 
 class Train(NamedTuple):
@@ -109,7 +109,7 @@ def tuning(tones: ArrayLike, channels: int = 12, width: float = 1.5) -> np.ndarr
     """(tone, channel): each tone as a Gaussian bump of height 1 and s.d. `width`, over channels 0, 1, ..."""
     centres = _numbers("tones", tones, 1)
     places = np.arange(whole_number("channels", channels, 1, limits.CHANNELS))
-    _check_size("tones", len(centres) * len(places))
+    check_size("tones", len(centres) * len(places))
     return np.exp(-0.5 * ((places - centres[:, None]) / number("width", width, 1e-9, 1e9)) ** 2)
 
 
@@ -129,7 +129,7 @@ def train(
     heights, shape = _numbers("patterns", patterns, 2), _numbers("envelope", envelope, 1)
     if len(heights) != len(table):
         raise InputError(f"patterns: there are {len(heights)}, for {len(table)} events. Give one for each.")
-    _check_size("events", heights.size * len(shape))
+    check_size("events", heights.size * len(shape))
     signal = np.kron(heights.reshape(len(table), -1), shape[:, None])
     random = np.random.default_rng(whole_number("seed", seed))
     signal += random.normal(0, number("noise", noise, 0, 1e100), signal.shape)
@@ -191,6 +191,6 @@ def _numbers(place: str, given: ArrayLike, most_dims: int) -> np.ndarray:
     return array
 
 
-def _check_size(place: str, values: int) -> None:
+def check_size(place: str, values: int, remedy: str = "Use fewer") -> None:
     if 8 * values > limits.RECORDING_BYTES:
-        raise InputError(f"{place}: they are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. Use fewer.")
+        raise InputError(f"{place}: they are past the limit of {limits.RECORDING_BYTES / 1e9:g} GB. {remedy}.")
