@@ -110,6 +110,7 @@ def check_increasing(source: Source, key: Any, time: np.ndarray) -> None:
 def _broken(steps: np.ndarray, if_regular: bool = True) -> bool:
     """Whether times in any unit skip or go back. `if_regular` spares those that are mostly uneven, and so no clock."""
     usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 0
+    # Most steps are within a quarter of the usual one. One of over 1.5 is nearer to two, so a sample was skipped.
     regular = 2 * (4 * np.abs(steps - usual) < usual).sum() >= len(steps)
     return bool((regular or not if_regular) and np.any((steps > 1.5 * usual) | (steps < 0)))
 
@@ -122,10 +123,10 @@ def on_grid(source: Source, key: Any, stamps: np.ndarray, dt: float) -> np.ndarr
     steps = np.diff(stamps) / dt
     whole = steps.round()
     slips = steps - whole  # a quarter of a step leaves no doubt which whole step was meant
-    if np.abs(slips).max(initial=0) > 0.25 or abs(slips.sum()) > 0.25 + 1e-3 * whole.sum():
+    if np.abs(slips).max(initial=0) > 0.25 or abs(slips.sum()) > 0.25 + 1e-3 * whole.sum():  # a clock may drift 0.1%
         whole = _rounded_steps(stamps, dt)
     if not len(whole) or whole.min() == 1:
-        exact = not source.tabular and np.abs(slips).max(initial=0) < 1e-6
+        exact = not source.tabular and np.abs(slips).max(initial=0) < 1e-6  # off by rounding alone
         return stamps if exact else np.append(0, whole.cumsum()) * dt + (0 if source.tabular else stamps[0])
     usual = steps[steps <= 1 + max(0.5, _last_digit(stamps) / dt)]
     near_dt = len(steps) / 2 < len(usual) < len(steps) and abs(usual.mean() - 1) < 0.25

@@ -17,7 +17,6 @@ from pandas.api.types import is_scalar
 from pcsim.data.binding import Binding
 from pcsim.data.cells import folded
 from pcsim.data.labels import TRIAL_TIME
-from pcsim.data.mne import from_mne
 from pcsim.data.netcdf import read_netcdf
 from pcsim.data.source import Source
 from pcsim.data.table import read_table
@@ -41,8 +40,8 @@ def open_sources(data: Any, binding: Binding) -> list[Source]:
         return _from_dataset(data, binding)
     if isinstance(data, Mapping):
         return [Source(data)]
-    if hasattr(data, "ch_names") and hasattr(data, "get_data"):
-        return from_mne(data, binding)
+    if hasattr(data, "ch_names") and hasattr(data, "get_data"):  # known by these, so MNE need not be installed
+        return _from_mne(data, binding)
     if isinstance(data, pd.Series | xr.DataArray):
         name = data.name if str(data.name) in binding.names else binding.model.having("output")[0].name
         return open_sources(data.to_frame(name) if isinstance(data, pd.Series) else data.to_dataset(name=name), binding)
@@ -128,6 +127,24 @@ def _one_trial(dataset: xr.Dataset, binding: Binding, k: int) -> Source:
     stop = max((rows[-1] + 1 for rows in filled if len(rows)), default=None)
     label = dataset[binding.trial].values[k : k + 1].tolist()[0]
     return replace(source, arrays={name: array[:stop] for name, array in source.arrays.items()}, trial=label)
+
+
+def _from_mne(data: Any, binding: Binding) -> list[Source]:
+    """The named channels of a Raw, Epochs or Evoked, in MNE's units, over seconds. Each epoch is a trial."""
+    if hasattr(data, "freqs"):
+        raise DataError("data: pcsim does not read MNE's spectra. Give a Raw, Epochs or Evoked object.")
+    data = data if getattr(data, "preload", True) else data.copy()  # reading drops bad epochs in place
+    sought = {folded(name) for name in binding.names}
+    picks = [k for k, name in enumerate(data.ch_names) if folded(name) in sought] or [0]
+    names, values = [data.ch_names[k] for k in picks], data.get_data(picks=picks)
+    if values.ndim == 2 and len(getattr(data, "annotations", ())):
+        observed = {folded(name) for output in binding.model.having("output") for name in binding.columns[output.name]}
+        cleaned = data.get_data(picks=picks, reject_by_annotation="NaN")
+        values = np.where([[folded(name) in observed] for name in names], cleaned, values)
+    labels = np.asarray(getattr(data, "selection", range(len(values)))).tolist() if values.ndim == 3 else [None]
+    parts = [dict(zip(names, part)) for part in values.reshape(len(labels), len(names), len(data.times))]
+    rest = dict.fromkeys(data.ch_names) | {"time": xr.Variable("time", data.times, {"units": "s"})}
+    return [Source(rest | part, trial=label) for label, part in zip(labels, parts)]
 
 
 def _from_array(data: Any, binding: Binding) -> Source:

@@ -1,31 +1,36 @@
 """What `fit`, `wake` and `sleep` return."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
 from pcsim.bmr import Gaussian
 from pcsim.bmr.tables import Tabulated
 from pcsim.data.export import checked_suffix, write_table
+from pcsim.data.trial import Trial
 from pcsim.errors import InputError
 from pcsim.model.model import Model
-from pcsim.result.learnt_storage import LearntContents, write_learnt
+from pcsim.model.unknowns import Unknowns
+from pcsim.result.contents import current_versions
+from pcsim.result.learnt_storage import write_learnt
 from pcsim.result.result import NotGivenError, Result
+from pcsim.result.whiteness import Whiteness
 from pcsim.support.checks import number
 from pcsim.support.files import PathLike
 
-_UNIDENTIFIED = 0.8  # the share of an entry's posterior variance that only the prior restrains
+_UNIDENTIFIED = 0.8  # of an entry's posterior variance; past it, the prior restrains 4 times as much as the data
 _DENSE_ENTRIES = 5000  # whose covariance takes 200 MB
 
 
 @dataclass(eq=False, repr=False)
-class Learnt(LearntContents, Tabulated):
+class Learnt(Tabulated):
     """A Gaussian posterior over everything learnt. `dataclasses.replace` makes a changed copy.
 
     `mean`, `sd`, `kept`, `evidence` and `fate` give arrays by name, as "A", "x.lateral" or "y.noise".
@@ -45,6 +50,24 @@ class Learnt(LearntContents, Tabulated):
         carried: any further arrays that learning goes on from.
     """
 
+    unknowns: Unknowns
+    vector: np.ndarray
+    blocks: list[np.ndarray]
+    covariances: list[np.ndarray]
+    log_likelihood: float
+    log_evidence: float
+    trials: Sequence[Trial]
+    trial_weights: np.ndarray
+    whiteness: Whiteness
+    settings: dict[str, Any]
+    entry_evidence: np.ndarray | None = None
+    present_before: np.ndarray | None = None
+    history: xr.Dataset | None = None
+    errors: xr.Dataset | None = None
+    innovations: xr.Dataset | None = None
+    carried: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds: float = math.nan
+    versions: dict[str, str] = field(default_factory=current_versions)
     activity: Result | None = None
 
     @property
@@ -206,6 +229,6 @@ class Learnt(LearntContents, Tabulated):
     def save(self, path: PathLike) -> None:
         """Write everything to a netCDF file for `pcsim.load_result`, or the printed table to a CSV file."""
         if checked_suffix(path) == ".nc":
-            write_learnt(self, self.entry_sd, path)
+            write_learnt(vars(self), self.entry_sd, path)
         else:
             write_table(pd.DataFrame(self.columns()), path, fixed_header=True)

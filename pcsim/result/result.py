@@ -13,15 +13,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pcsim.data.export import as_frame, checked_suffix, write_table
-from pcsim.data.labels import labelled, padded
+from pcsim.data.labels import padded
 from pcsim.data.netcdf import write_netcdf
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError, within_memory
 from pcsim.model.model import Model
-from pcsim.result.contents import ResultContents, trace_fields, variable_fields
+from pcsim.result.contents import ResultContents, variable_fields
 from pcsim.result.estimate import PROBABILITIES, Estimate
-from pcsim.result.signals import exported
-from pcsim.result.storage import to_dataset
 from pcsim.support.checks import chosen
 from pcsim.support.extras import require
 from pcsim.support.files import PathLike
@@ -46,13 +44,14 @@ class Result(ResultContents):
     @cached_property
     def mean(self) -> xr.Dataset:
         """The posterior mean of each state, cause and noiseless output, one row per sample."""
-        return self._by_variable([estimate.mean for estimate in self.estimates])
+        return self._by_variable("mean")
 
     @cached_property
     def sd(self) -> xr.Dataset:
         """The posterior standard deviations, laid out as `mean`."""
-        return self._by_variable([estimate.sd for estimate in self.estimates])
+        return self._by_variable("sd")
 
+    @within_memory
     def interval(self, variable: str, level: float = 0.9) -> tuple[xr.DataArray, xr.DataArray]:
         """The low and high ends of the central interval that holds `level` of the belief, each shaped as its mean.
 
@@ -63,23 +62,21 @@ class Result(ResultContents):
             raise InputError(f"level: it is {level!r:.40}. Give a probability between 0 and 1, such as 0.9.")
         spans = {name: self.model.dynamics.reported[name]}
         low, high = zip(*(estimate.interval(float(level)) for estimate in self.estimates))
-        return self._by_variable(low, spans)[name], self._by_variable(high, spans)[name]
+        return self._labelled(variable_fields(low, spans))[name], self._labelled(variable_fields(high, spans))[name]
 
     @cached_property
     def quantiles(self) -> xr.Dataset:
         """The quantiles (time, probability, channel) that a reference of particles keeps of its belief."""
         if self.estimates[0].quantiles is None:
             raise self.lacks("quantiles", "Its belief is Gaussian, so use interval, or mean and sd")
-        arrays = [np.asarray(estimate.quantiles) for estimate in self.estimates]
-        return self._by_variable(arrays, dims=("probability",)).assign_coords(probability=PROBABILITIES)
+        return self._by_variable("quantiles").assign_coords(probability=PROBABILITIES)
 
     @cached_property
     def standard_error(self) -> xr.Dataset:
         """How far the reference's own means may be from the true posterior's, laid out as `mean`. 0 if it is exact."""
         if self.estimates[0].standard_error is None and self.facts.get("posterior") != "exact":
             raise self.lacks("standard error", 'Use solver="reference" with its default method')
-        errors = [np.zeros_like(e.sd) if e.standard_error is None else e.standard_error for e in self.estimates]
-        return self._by_variable(errors)
+        return self._by_variable("standard_error")
 
     @property
     def evidence_error(self) -> float:
@@ -91,14 +88,14 @@ class Result(ResultContents):
     @cached_property
     def observed(self) -> xr.Dataset:
         """The outputs as the solver saw them, after any transform."""
-        return self._by_variable([trial.observed for trial in self.trials], self.model.dynamics.observed)
+        return self._by_variable("observed")
 
     @cached_property
     def motion(self) -> xr.Dataset:
         """Generalised coordinates (time, order, channel): the derivatives in time held at each sample."""
         if self.estimates[0].motion is None:
             raise self.lacks("generalised coordinates", "Run a rate circuit, or forecast with pcsim.predict")
-        return self._by_variable([np.asarray(estimate.motion) for estimate in self.estimates], dims=("order",))
+        return self._by_variable("motion")
 
     def extrapolate(self, ahead: ArrayLike, sample: int | None = None) -> xr.Dataset:
         """The Taylor series of `motion`, `ahead` units of time after each sample, or after that row alone.
@@ -128,10 +125,9 @@ class Result(ResultContents):
         """Every recorded population, over seconds of neural time. "time" is that of the sample being held."""
         if not self.estimates[0].traces:
             raise self.lacks("unit traces", "Run a circuit, and record its populations")
-        steps = [np.asarray(estimate.neural_time) for estimate in self.estimates]
         held = [t.time.take(np.asarray(e.held_sample), mode="clip") for t, e in zip(self.trials, self.estimates)]
         time = (("neural_time", "trial"), padded(held)) if self.labels else ("neural_time", held[0])
-        return labelled(trace_fields(self.estimates), steps, self.labels, "neural_time").assign_coords(time=time)
+        return self._labelled(self._fields("trace"), "neural_time").assign_coords(time=time)
 
     @cached_property
     def errors(self) -> xr.Dataset:
@@ -212,8 +208,8 @@ class Result(ResultContents):
     def save(self, path: PathLike) -> None:
         """Write all of it to netCDF (.nc), or its means and s.d. to a table (.csv, .tsv)."""
         if checked_suffix(path) == ".nc":
-            groups = {} if self.converted is None else {"rate": to_dataset(self.converted)}
-            write_netcdf(path, "inference", to_dataset(self), groups)
+            groups = {} if self.converted is None else {"rate": self.converted._stored()}
+            write_netcdf(path, "inference", self._stored(), groups)
         else:
             write_table(self.to_frame(), path)
 
@@ -227,9 +223,9 @@ class Result(ResultContents):
             units: variables' physical units, as in {"y": "mV"}.
         """
         require("neo", "neo", "Export to Neo")
-        from pcsim.export.neo_block import to_neo
+        from pcsim.result.neo_block import to_neo
 
-        return to_neo(exported(self, time_unit, units))
+        return to_neo(self, time_unit, units)
 
     @within_memory
     def to_nwb(
@@ -237,10 +233,10 @@ class Result(ResultContents):
     ) -> None:
         """Write the same to an .nwb file. `metadata` go to `pynwb.NWBFile`, such as `experimenter`."""
         require("pynwb", "nwb", "Export to NWB")
-        from pcsim.export.nwb_file import write_nwb
+        from pcsim.result.nwb_file import write_nwb
 
         checked_suffix(path, (".nwb",))
-        write_nwb(exported(self, time_unit, units), path, metadata)
+        write_nwb(self, path, time_unit, units, metadata)
 
     def __repr__(self) -> str:
         trials = f" in {len(self.trials)} trials" if self.labels else ""
@@ -248,16 +244,11 @@ class Result(ResultContents):
         return f"<Result, {self.name}: {variables} at {sum(map(len, self.trials))} samples{trials}>"
 
     @within_memory
-    def _by_variable(
-        self, arrays: Sequence[np.ndarray], spans: dict[str, slice] | None = None, dims: tuple[str, ...] = ()
-    ) -> xr.Dataset:
-        fields = variable_fields(arrays, spans or self.model.dynamics.reported, dims)
-        return labelled(fields, [trial.time for trial in self.trials], self.labels)
+    def _by_variable(self, group: str) -> xr.Dataset:
+        return self._labelled(self._fields(group))
 
     def _populations(self, role: str) -> xr.Dataset:
-        names = {
-            str(name): str(name).removesuffix(f".{role}") for name in self.traces if str(name).endswith(f".{role}")
-        }
+        names = {name: name.removesuffix(f".{role}") for name in map(str, self.traces) if name.endswith(f".{role}")}
         if not names:
             raise self.lacks(f"{role} traces", f"Record its {role} populations")
         return self.traces[list(names)].rename_vars(names)
@@ -265,9 +256,7 @@ class Result(ResultContents):
     def _series(self, name: str, remedy: str) -> xr.DataArray:
         if name not in self.estimates[0].series:
             raise self.lacks(name, remedy)
-        fields = {name: ((), [estimate.series[name] for estimate in self.estimates])}
-        series = labelled(fields, [trial.time for trial in self.trials], self.labels)[name]
-        return series.assign_attrs(units="nats")
+        return self._labelled({name: self._fields("series")[name]})[name].assign_attrs(units="nats")
 
     def _total(self, name: str, remedy: str) -> float:
         if name not in self.estimates[0].totals:

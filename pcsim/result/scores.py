@@ -52,7 +52,7 @@ def compare(result: Result, reference: Result, data: Any = None) -> pd.DataFrame
             known = ~np.isnan(actual) & np.isfinite(scale)
             for prefix, misses, each in (("", mean - actual, result), ("reference_", centre - actual, reference)):
                 low, high = intervals[each][..., spans[each]]
-                rounding = 1e-12 * np.abs(actual)
+                rounding = 1e-12 * np.abs(actual)  # so that an interval of no width holds its truth
                 inside = (low - rounding <= actual) & (actual <= high + rounding)
                 rows[name][f"{prefix}error"] = _rms(misses[known])
                 rows[name][f"{prefix}coverage"] = inside[known].mean() if known.any() else np.nan

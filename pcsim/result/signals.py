@@ -1,6 +1,7 @@
-"""A result as signals and spike trains, for export."""
+"""What Neo and NWB are given: a result as named signals and spike trains on one clock, in seconds."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from pcsim.data.clock import SECONDS
 from pcsim.data.export import to_json
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
-from pcsim.export.signals import NATS, Export, NeuronSpikes, TimeSignal, TrialSignals
 from pcsim.result.contents import ResultContents
 from pcsim.result.estimate import Estimate
 from pcsim.support.checks import number, one_of
@@ -17,26 +17,61 @@ TimeUnit = str | float | None
 Units = Mapping[str, str] | None
 
 FORMAT = 1
+NATS = "nats"
 _SECONDS = SECONDS | {"month": 365.25 * SECONDS["day"] / 12, "year": 365.25 * SECONDS["day"]}
 
 
-def exported(result: ResultContents, time_unit: TimeUnit, units: Units) -> Export:
+class TimeSignal(NamedTuple):
+    """`values` (time, channel) at `seconds`. The unit is "" if there is none, or it is not known."""
+
+    name: str
+    group: str
+    description: str
+    unit: str
+    channels: list[str]
+    seconds: np.ndarray
+    values: np.ndarray
+
+
+class NeuronSpikes(NamedTuple):
+    population: str
+    neuron: int
+    seconds: np.ndarray
+
+
+class TrialSignals(NamedTuple):
+    """One trial, from `start` to `stop` seconds. Every trial has the same signals and neurons."""
+
+    label: Any
+    start: float
+    stop: float
+    signals: list[TimeSignal]
+    trains: list[NeuronSpikes]
+
+
+def exported(result: ResultContents, time_unit: TimeUnit, units: Units) -> list[TrialSignals]:
     """On the circuit's neural clock; or on the data's, if `time_unit` says how long its unit is."""
-    known, found, estimates = _checked_units(result, units), [], result.estimates
-    for label, trial, estimate in zip(result.labels or [0], result.trials, estimates):
+    known, found = _checked_units(result, units), []
+    for label, trial, estimate in zip(result.labels or [0], result.trials, result.estimates):
         samples, start, convert = _clock(result, trial, estimate, time_unit)
         signals = _sampled(result, trial, estimate, samples, known) + _traced(estimate, convert, known)
         found.append(TrialSignals(label, start, float(samples[-1]), signals, _trains(estimate, convert)))
-    totals = [name for name in estimates[0].totals if name in ("log_evidence", "free_action")]
-    provenance = {
-        "format_version": str(FORMAT),
-        "clock": "neural" if time_unit is None else "data",
-        "model": result.model.to_toml(),
-        "settings": to_json(result.settings),
-        "totals": to_json({name: float(sum(estimate.totals[name] for estimate in estimates)) for name in totals}),
-        "versions": to_json(result.versions),
-    }
-    return Export(result.name, result.model.table.description, provenance, found)
+    return found
+
+
+def provenance(result: ResultContents, time_unit: TimeUnit) -> dict[str, str]:
+    names = [name for name in result.estimates[0].totals if name in ("log_evidence", "free_action")]
+    totals = to_json({name: float(sum(estimate.totals[name] for estimate in result.estimates)) for name in names})
+    clock = "neural" if time_unit is None else "data"
+    return {"format_version": str(FORMAT), "clock": clock, "totals": totals} | result.provenance
+
+
+def even_interval(seconds: np.ndarray) -> float | None:
+    """The interval of times that are evenly spaced, to a millionth of it."""
+    if len(seconds) < 2:
+        return None
+    even, interval = np.linspace(seconds[0], seconds[-1], len(seconds), retstep=True)
+    return float(interval) if np.abs(seconds - even).max() < 1e-6 * interval else None
 
 
 def _checked_units(result: ResultContents, units: Units) -> dict[str, str]:

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from pcsim.model.model import Model
 
-LEVEL = 0.01
+LEVEL = 0.01  # how often a right model may be called not white
 
 
 class Whiteness(NamedTuple):
@@ -43,7 +43,7 @@ class Whiteness(NamedTuple):
 
 def whiteness(model: Model, errors: Sequence[np.ndarray]) -> Whiteness:
     """`errors` holds each trial's (sample, channel), NaN where missing."""
-    lags = int(np.clip(max(map(len, errors)) // 5, 1, 10))
+    lags = int(np.clip(max(map(len, errors)) // 5, 1, 10))  # few beside the length, for the chi-squared law to hold
     gap = np.full((lags, errors[0].shape[1]), np.nan)
     joined = np.concatenate([part for trial in errors for part in (trial, gap)])
     seen, joined = np.isfinite(joined), np.nan_to_num(joined)

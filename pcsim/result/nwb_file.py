@@ -1,6 +1,5 @@
 """A result as an NWB file. Its trials follow one another on a single timeline."""
 
-import io
 import uuid
 from datetime import datetime
 from typing import Any
@@ -13,9 +12,11 @@ from pynwb.epoch import TimeIntervals
 from pynwb.misc import Units
 
 from pcsim.data.export import to_json
+from pcsim.data.netcdf import in_memory
 from pcsim.errors import InputError
-from pcsim.export.signals import Export, TimeSignal, TrialSignals, even_interval
-from pcsim.support.files import PathLike, replacing
+from pcsim.result.contents import ResultContents
+from pcsim.result.signals import TimeSignal, TimeUnit, TrialSignals, even_interval, exported, provenance
+from pcsim.support.files import PathLike
 
 _GROUPS = {
     "data": "The data as the solver saw them.",
@@ -24,12 +25,14 @@ _GROUPS = {
 }
 
 
-def write_nwb(export: Export, path: PathLike, metadata: dict[str, Any]) -> None:
-    trials = export.trials
+def write_nwb(
+    result: ResultContents, path: PathLike, time_unit: TimeUnit, units: dict[str, str] | None, metadata: dict[str, Any]
+) -> None:
+    trials = exported(result, time_unit, units)
     starts, stops = np.array([(trial.start, trial.stop) for trial in trials]).T
     # NWB counts from the start of the session, so nothing may come before 0.
     shifts = np.cumsum(np.append(max(0, -starts[0]), stops[:-1] - starts[1:]))
-    file = _described(export, metadata)
+    file = _described(result, time_unit, metadata)
     file.trials = TimeIntervals(
         name="trials",
         description="The trials, one after another.",
@@ -45,22 +48,18 @@ def write_nwb(export: Export, path: PathLike, metadata: dict[str, Any]) -> None:
         file.processing[group].add(_series(parts, shifts))
     if trials[0].trains:
         file.units = _neurons(trials, shifts, (starts[0] + shifts[0], stops[-1] + shifts[-1]))
-    # HDF5 cannot recover from a failed write, as on a full disk, so it writes to memory.
-    image = io.BytesIO()
-    with h5py.File(image, "w") as target, NWBHDF5IO(file=target, mode="w") as writer:
+    with in_memory(path) as image, h5py.File(image, "w") as target, NWBHDF5IO(file=target, mode="w") as writer:
         writer.write(file)
-    with replacing(path) as scratch:
-        scratch.write_bytes(image.getbuffer())
 
 
-def _described(export: Export, metadata: dict[str, Any]) -> NWBFile:
+def _described(result: ResultContents, time_unit: TimeUnit, metadata: dict[str, Any]) -> NWBFile:
     defaults = {
-        "session_description": f"pcsim ({export.name}). {export.description}".strip(),
+        "session_description": f"pcsim ({result.name}). {result.model.table.description}".strip(),
         "identifier": str(uuid.uuid4()),
         "session_start_time": datetime.now().astimezone(),
     }
     try:
-        return NWBFile(**defaults | metadata, data_collection=to_json(export.provenance))
+        return NWBFile(**defaults | metadata, data_collection=to_json(provenance(result, time_unit)))
     except (TypeError, ValueError) as problem:
         raise InputError(f"metadata: {problem}. Give arguments of pynwb.NWBFile.") from None
 

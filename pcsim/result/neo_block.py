@@ -7,12 +7,13 @@ import numpy as np
 import quantities as pq
 
 from pcsim.errors import InputError
-from pcsim.export.signals import NATS, Export, TimeSignal, even_interval
+from pcsim.result.contents import ResultContents
+from pcsim.result.signals import NATS, TimeSignal, TimeUnit, Units, even_interval, exported, provenance
 
 
-def to_neo(export: Export) -> neo.Block:
-    block = neo.Block(f"pcsim {export.name}", export.description, **export.provenance)
-    for k, (label, start, stop, signals, trains) in enumerate(export.trials):
+def to_neo(result: ResultContents, time_unit: TimeUnit, units: Units) -> neo.Block:
+    block = neo.Block(f"pcsim {result.name}", result.model.table.description, **provenance(result, time_unit))
+    for k, (label, start, stop, signals, trains) in enumerate(exported(result, time_unit, units)):
         segment = neo.Segment(f"trial {label}", index=k, trial=label)
         for signal in signals:
             segment.add(_signal(signal))

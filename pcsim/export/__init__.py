@@ -1,1 +1,0 @@
-"""Results in the formats of electrophysiology: Neo and NWB."""
