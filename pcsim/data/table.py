@@ -209,7 +209,7 @@ def _decimal_mark(path: Path, text: str, separator: str, lines: np.ndarray) -> s
 def _refuse_summary(path: Path, table: pd.DataFrame, levels: Collection[Any]) -> None:
     """A spreadsheet's closing totals would pass for a sample if their label stood in an unused column."""
     for _, cells in table.select_dtypes(exclude="number").items():
-        for line, cell in cells.iloc[1:].tail(3).items():  # a total and a mean may stand above a last note
+        for line, cell in cells.iloc[1:].tail(3).items():  # room for a total, a mean and a note
             if _SUMMARY.fullmatch(folded(cell)) and cell not in levels and (cells == cell).sum() == 1:
                 fact = f'"{cell}" looks like a summary of the rows above, not a sample.'
                 raise DataError(f"{path.name}, line {line}: {fact} Remove that row, or rename the label.")

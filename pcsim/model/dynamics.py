@@ -106,29 +106,31 @@ class Dynamics:
                 names[canonical(name)] = value + noises[name] if noises and name in noises else value
         return sides
 
-    def _degree(self, functions: list[Function], last_part: str) -> float:
-        outputs = [item for function in functions for item in function.outputs]
-        return self.graph.degree(outputs, self.arguments[: self.parts[last_part].stop])
+    def _degree(self, sums: list[Sum], *parts: str) -> float:
+        return self.graph.degree(sums, [symbol for part in parts for symbol in self.arguments[self.parts[part]]])
+
+    def _operands(self, function: Function, operations: tuple[str, ...] = _JUMPING) -> list[Sum]:
+        return [side for _, node in function.nodes if node.operation in operations for side in (node.a, node.b)]
 
     @cached_property
     def linear(self) -> bool:
         """Whether it is linear in states and noises, so that the posterior is Gaussian."""
-        return self._degree([self.flow, self.readout], "noises") <= 1
+        return self._degree(self.flow.outputs + self.readout.outputs, "states", "noises") <= 1
 
     @cached_property
     def invariant(self) -> bool:
         """Whether it is linear in states, noises, inputs and time together."""
-        return self._degree([self.flow, self.readout], "time") <= 1
+        return self._degree(self.flow.outputs + self.readout.outputs, "states", "noises", "inputs", "time") <= 1
 
     @cached_property
     def linear_flow(self) -> bool:
         """Whether the states' rates are linear in states and noises."""
-        return self._degree([self.flow], "noises") <= 1
+        return self._degree(self.flow.outputs, "states", "noises") <= 1
 
     @cached_property
     def linear_outputs(self) -> bool:
         """Whether the outputs are linear in states and noises."""
-        return self._degree([self.observe], "noises") <= 1
+        return self._degree(self.observe.outputs, "states", "noises") <= 1
 
     @cached_property
     def felt(self) -> np.ndarray:
@@ -139,12 +141,12 @@ class Dynamics:
     @cached_property
     def jumps_with_states(self) -> bool:
         """Whether the flow jumps as a state or a noise changes, at moments that no step can be made to end on."""
-        return self._applies(_JUMPING, self.flow.outputs, [*self.arguments[: self.parts["noises"].stop]])
+        return self._degree(self._operands(self.flow), "states", "noises") > 0
 
     @cached_property
     def jumps_with_weights(self) -> bool:
         """Whether the flow jumps as a learnt weight changes, if only by moving the time of a switch."""
-        return self._applies(_JUMPING, self.flow.outputs, [*self.arguments[self.parts["weights"]]])
+        return self._degree(self._operands(self.flow), "weights") > 0
 
     @cached_property
     def jumps(self) -> bool:
@@ -152,21 +154,15 @@ class Dynamics:
 
         A weight that only moves the time of a switch in the flow does not count, since the states follow it smoothly.
         """
-        weights, time = [*self.arguments[self.parts["weights"]]], self.arguments[self.parts["time"]]
-        switches = [[n.a, n.b] for _, n in self.graph.needed(self.flow.outputs) if n.operation in _JUMPING]
-        untimed = [side for sides in switches if not self.graph.degree(sides, time) for side in sides]
-        varied = [*self.arguments[: self.parts["noises"].stop], *weights]
-        in_outputs = self._applies(_JUMPING, self.observe.outputs, varied)
-        return self.jumps_with_states or in_outputs or self.graph.degree(untimed, weights) > 0
+        switches = [[node.a, node.b] for _, node in self.flow.nodes if node.operation in _JUMPING]
+        untimed = [side for sides in switches if not self._degree(sides, "time") for side in sides]
+        in_outputs = self._degree(self._operands(self.observe), "states", "noises", "weights") > 0
+        return self.jumps_with_states or in_outputs or self._degree(untimed, "weights") > 0
 
     @cached_property
     def kinked_outputs(self) -> bool:
         """Whether the outputs have a corner or a jump in the states or noises."""
-        return self._applies(_JUMPING + _KINKED, self.observe.outputs, [*self.arguments[: self.parts["noises"].stop]])
-
-    def _applies(self, operations: tuple[str, ...], sums: list[Sum], symbols: list[Sum]) -> bool:
-        nodes = [node for _, node in self.graph.needed(sums) if node.operation in operations]
-        return bool(nodes) and self.graph.degree([side for node in nodes for side in (node.a, node.b)], symbols) > 0
+        return self._degree(self._operands(self.observe, _JUMPING + _KINKED), "states", "noises") > 0
 
     @cached_property
     def parents(self) -> dict[str, set[str]]:

@@ -30,7 +30,7 @@ class Expander:
         self.graph, self.names = graph, names
 
     def expand(self, node: ast.expr, depth: int = 0) -> np.ndarray:
-        if depth > 2 * limits.NESTING:
+        if depth > 2 * limits.NESTING:  # a bracket may hold both a call and an operator
             raise too_deep()
         depth += 1
         match node:

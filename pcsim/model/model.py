@@ -36,12 +36,18 @@ class Model:
     @classmethod
     def from_toml(cls, text: str, folder: Path | None = None) -> "Model":
         """The model in a model file's text. Arrays in files are read from `folder`."""
-        model = cls.__new__(cls)
-        if "hmm" in (keys := parse_toml(text)):
+        try:
+            keys = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as problem:
+            raise ModelError(f"it is not valid TOML: {problem}. Correct that line.") from None
+        except RecursionError:
+            raise ModelError("its brackets are nested too deeply. Arrays have at most two levels.") from None
+        if "hmm" in keys:
             raise ModelError(
                 "it is a hidden Markov model, which has no equations. Read it with pcsim.discrete.load_hmm, "
                 "or give it to the commands pcsim compare and pcsim learn."
             )
+        model = cls.__new__(cls)
         model._build(check_keys(keys, folder))
         return model
 
@@ -172,15 +178,6 @@ class Model:
 def check_model(model: object) -> None:
     if not isinstance(model, Model):
         raise InputError(f"model: it is {model!r:.40}, not a Model. Use pcsim.load_model or pcsim.Model.")
-
-
-def parse_toml(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as problem:
-        raise ModelError(f"it is not valid TOML: {problem}. Correct that line.") from None
-    except RecursionError:
-        raise ModelError("its brackets are nested too deeply. Arrays have at most two levels.") from None
 
 
 def _check_names(table: ModelTable, equations: dict[str, Equation]) -> None:

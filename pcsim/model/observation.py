@@ -4,7 +4,6 @@ A `sample` and what is `predicted` are (row, channel). A sample's missing channe
 """
 
 import math
-from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -15,29 +14,7 @@ from pcsim.support.rows import distinct_rows
 _KEPT_BYTES = 50_000_000  # of whiteners, since every row may miss other channels
 
 
-class Observation(ABC):
-    """A family of likelihoods over so many `channels`."""
-
-    channels: int
-
-    @abstractmethod
-    def log_density(self, sample: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """(row,), in nats."""
-
-    @abstractmethod
-    def score(self, sample: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """(row, channel), the log density's slope in the prediction."""
-
-    @abstractmethod
-    def curvature(self, sample: np.ndarray, predicted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """(row, any, any), minus its Hessian in whatever moves the prediction by `slopes` (row, channel, any)."""
-
-    @abstractmethod
-    def draw(self, predicted: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """A sample for each row."""
-
-
-class GaussianObservation(Observation):
+class GaussianObservation:
     """`sample = predicted + root @ standard normals`, where `root` is square and lower triangular."""
 
     def __init__(self, root: np.ndarray) -> None:
@@ -45,18 +22,22 @@ class GaussianObservation(Observation):
         self._whiteners: dict[bytes, np.ndarray] = {}
 
     def log_density(self, sample: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """(row,), in nats."""
         seen = ~np.isnan(sample)
         return -0.5 * (self.whiten(sample - predicted, seen) ** 2).sum(1) - self.normaliser(seen)
 
     def score(self, sample: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """(row, channel), the log density's slope in the prediction."""
         seen = ~np.isnan(sample)
         return self.whiten(self.whiten(sample - predicted, seen), seen, transposed=True)
 
     def curvature(self, sample: np.ndarray, predicted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """(row, any, any), minus its Hessian in whatever moves the prediction by `slopes` (row, channel, any)."""
         whitened = self.whiten(slopes.swapaxes(1, 2), ~np.isnan(sample))
         return whitened @ whitened.swapaxes(1, 2)
 
     def draw(self, predicted: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """A sample for each row."""
         return predicted + random.standard_normal(predicted.shape) @ self.root.T
 
     @cached_property

@@ -12,6 +12,7 @@ from pcsim.support import limits
 
 Role = Literal["state", "cause", "output", "input"]
 
+_CALLED = {"state": "a state", "cause": "a cause", "output": "an output", "input": "a known input"}
 _NOISE_KEYS = {"noise", "smoothness", "kernel", "lateral"}
 _KEYS: dict[Role, set[str]] = {
     "state": {"size", "start", "start_sd", *_NOISE_KEYS},
@@ -99,7 +100,7 @@ def make_variable(name: str, given: VariableTable, equation: Equation | None, mo
     place = f"variables.{name}"
     role = _role(place, given, equation)
     for key in sorted({key for key, value in given if value is not None} - _KEYS[role]):
-        raise ModelError(f'{place}.{key}: "{name}" is {_a(role)}, which has no {key}. Remove the key.')
+        raise ModelError(f'{place}.{key}: "{name}" is {_CALLED[role]}, which has no {key}. Remove the key.')
     size = _size(place, given)
 
     def per_channel(key: str, value: np.ndarray | None) -> np.ndarray | None:
@@ -129,7 +130,7 @@ def make_variable(name: str, given: VariableTable, equation: Equation | None, mo
         noise=noise,
         smoothness=0.0 if role == "input" else smoothness,
         kernel=given.kernel or model.kernel,
-        floor=given.floor or 0.01,
+        floor=given.floor or 0.01,  # adds 0.01% to the variance, and keeps close samples from being singular
         lateral=None if given.lateral is None else _lateral(f"{place}.lateral", given.lateral, size),
         start=per_channel("start", given.start),
         start_sd=per_channel("start_sd", given.start_sd),
@@ -137,10 +138,6 @@ def make_variable(name: str, given: VariableTable, equation: Equation | None, mo
         hold=bool(given.hold or given.levels),
         levels=tuple(given.levels) if given.levels else None,
     )
-
-
-def _a(role: Role) -> str:
-    return {"state": "a state", "cause": "a cause", "output": "an output", "input": "a known input"}[role]
 
 
 def _role(place: str, given: VariableTable, equation: Equation | None) -> Role:

@@ -93,7 +93,7 @@ class LogNormal(Table):
     """A learnt noise level or smoothness: `factor` is one s.d. of its logarithm."""
 
     about: Spread
-    factor: Annotated[float, Field(gt=1, allow_inf_nan=True)] = 10.0
+    factor: Annotated[float, Field(gt=1, allow_inf_nan=True)] = 10.0  # a guess that is right to an order of magnitude
     shared: bool = False
 
     @model_validator(mode="after")

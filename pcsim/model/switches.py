@@ -25,7 +25,6 @@ HAIR = 2.0**-_DEPTH
 # Zones to an interval. The fewest steps sample it five times, so they see any slower wave or wider pulse.
 _STEEP_WAVE, _STEEP = 6.0, 16.0
 _SATURATED = 5.5  # zones, or an argument of 44, whose exponential is lost in rounding
-_NONE = np.zeros(0)
 
 
 class Switches:
@@ -45,14 +44,12 @@ class Switches:
 
         A jump has one on either side, a hair apart, so that the flow is smooth on every other closed stretch.
         """
-        if not self.possible:
-            return _NONE
         return self.each(start[None], end[None])[0]
 
     def each(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `cuts` of many intervals laid end to end, and where those of each begin (interval + 1,)."""
         if not self.possible:
-            return _NONE, np.zeros(len(starts) + 1, np.int64)
+            return np.zeros(0), np.zeros(len(starts) + 1, np.int64)
         search = self._watched.slopes, self._kinds, self._probes
         cuts, firsts = _search_each(*search, starts, ends, self._weights, limits.SWITCHES)
         if (k := len(firsts) - 1) < len(starts):
@@ -78,7 +75,7 @@ def _watched(dynamics: Dynamics) -> tuple[Function, np.ndarray, int]:
     driven = parts["time"].stop - parts["inputs"].start
     known, moving = {ONE, *map(register_of, arguments)}, set(map(register_of, arguments[:driven]))
     watched: list[tuple[int, Sum]] = []
-    for register, node in graph.needed(dynamics.flow.outputs):
+    for register, node in dynamics.flow.nodes:
         used = node.a.terms.keys() | node.b.terms.keys()
         if used <= known:
             known.add(register)
@@ -174,7 +171,7 @@ def _search(
     at, levels = np.empty(_DEPTH + 3), np.empty((_DEPTH + 3, count))
     rising = np.empty((_DEPTH + 3, count), np.bool_)
     cuts, top, probed, fraction = [0.0], 0, 0, 0.0
-    for _ in range(4 * _DEPTH * most):
+    for _ in range(4 * _DEPTH * most):  # a few bisections to the full depth for each cut
         for i in range(len(start)):
             registers[1 + i] = start[i] + fraction * (end[i] - start[i])
         run(slopes.tape, registers, values)
@@ -182,7 +179,7 @@ def _search(
         for k in range(len(slopes.rows)):
             rates[slopes.rows[k]] += values[count + k] * (end[slopes.columns[k]] - start[slopes.columns[k]])
         at[top] = fraction
-        for k in range(count):
+        for k in range(count):  # a rate below 1e-9 of its value may be rounding, which must not pass for a turn
             levels[top, k], rising[top, k] = _level(kinds[k], values[k]), rates[k] > 1e-9 * abs(values[k])
         while top:
             width, halve, jumps, ends = at[top] - at[0], False, False, False

@@ -59,20 +59,6 @@ def _run_rows(tape: Tape, points: np.ndarray, out: np.ndarray) -> None:
         run(tape, registers, out[row])
 
 
-def compile_tape(graph: Graph, arguments: Sequence[Sum], outputs: Sequence[Sum]) -> Tape:
-    nodes = graph.needed(outputs)
-    order = [ONE, *map(register_of, arguments), *(register for register, _ in nodes)]
-    place = {register: k for k, register in enumerate(order)}
-    rows = [side for _, node in nodes for side in (node.a, node.b)] + list(outputs)
-    return Tape(
-        len(arguments),
-        np.array([NAMES.index(node.operation) for _, node in nodes], np.int64),
-        np.cumsum([0] + [len(row.terms) for row in rows]).astype(np.uint64),
-        np.array([place[register] for row in rows for register in row.terms], np.uint64),
-        np.array([weight for row in rows for weight in row.terms.values()], float),
-    )
-
-
 class SlopeTape(NamedTuple):
     """A tape whose outputs are a function's values, then its Jacobian's entries at (rows, columns)."""
 
@@ -92,59 +78,69 @@ class Function:
 
     @cached_property
     def tape(self) -> Tape:
-        return compile_tape(self.graph, self.arguments, self.outputs)
+        order = [ONE, *map(register_of, self.arguments), *(register for register, _ in self.nodes)]
+        place = {register: k for k, register in enumerate(order)}
+        rows = [side for _, node in self.nodes for side in (node.a, node.b)] + self.outputs
+        return Tape(
+            len(self.arguments),
+            np.array([NAMES.index(node.operation) for _, node in self.nodes], np.int64),
+            np.cumsum([0] + [len(row.terms) for row in rows]).astype(np.uint64),
+            np.array([place[register] for row in rows for register in row.terms], np.uint64),
+            np.array([weight for row in rows for weight in row.terms.values()], float),
+        )
 
     @cached_property
-    def _entries(self) -> list[tuple[int, int, Sum]]:
+    def _derived(self) -> tuple["Function", np.ndarray, np.ndarray]:
+        """The function that gives these values and then the Jacobian's entries, and the rows and columns of those."""
         gradients = self.graph.gradients(self.outputs, self.arguments[: self.varied])
-        return [(row, *entry) for row, gradient in enumerate(gradients) for entry in gradient.items()]
+        entries = [(row, *entry) for row, gradient in enumerate(gradients) for entry in gradient.items()]
+        rows, columns = (np.array([entry[k] for entry in entries], np.int64) for k in (0, 1))
+        return Function(self.graph, self.arguments, self.outputs + [entry[2] for entry in entries]), rows, columns
 
     @cached_property
     def slopes(self) -> SlopeTape:
-        rows, columns = (np.array([entry[k] for entry in self._entries], np.int64) for k in (0, 1))
-        outputs = self.outputs + [entry[2] for entry in self._entries]
-        return SlopeTape(compile_tape(self.graph, self.arguments, outputs), rows, columns)
+        both, rows, columns = self._derived
+        return SlopeTape(both.tape, rows, columns)
 
     def fixed(self, last: np.ndarray) -> "Function":
         """With these numbers folded in for its last arguments, which it then ignores. It has fewer nodes to run."""
         graph, free = Graph(), len(self.arguments) - len(last)
         symbols = list(graph.symbols(len(self.arguments)))
-        known: dict[int, Sum | float] = {
-            ONE: 1.0,
-            **dict(zip(map(register_of, self.arguments), symbols[:free] + last.tolist())),
-        }
+        known = dict(zip([ONE, *map(register_of, self.arguments)], [1.0, *symbols[:free], *last.tolist()]))
 
         def copied(item: Sum) -> Sum:
             return graph.total([known[register] for register in item.terms], list(item.terms.values()))
 
-        for register, node in self._nodes:
+        for register, node in self.nodes:
             known[register] = graph.apply(node.operation, copied(node.a), copied(node.b))
         return Function(graph, symbols, list(map(copied, self.outputs)), self.varied)
 
     @cached_property
-    def _nodes(self) -> list[tuple[int, Node]]:
+    def nodes(self) -> list[tuple[int, Node]]:
         return self.graph.needed(self.outputs)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values (..., output) at points (..., argument)."""
-        return _evaluate(self.tape, points, len(self.outputs))
+        points = np.ascontiguousarray(points, float)
+        count, size = math.prod(points.shape[:-1]), len(self.outputs)
+        out = np.empty((count, size))
+        _run_rows(self.tape, points.reshape(count, len(self.arguments)), out)
+        return out.reshape(*points.shape[:-1], size)
 
     def linearise(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values (..., output) and Jacobians (..., output, varied) at points (..., argument)."""
-        tape, rows, columns = self.slopes
-        size = len(self.outputs)
-        both = _evaluate(tape, points, size + len(rows))
+        function, rows, columns = self._derived
+        both, size = function(points), len(self.outputs)
         jacobian = np.zeros((*both.shape[:-1], size, self.varied))
         jacobian[..., rows, columns] = both[..., size:]
         return both[..., :size], jacobian
 
     def fault(self, point: np.ndarray) -> str | None:
         """The first operation that leaves its domain at `point`, in words, with its equation."""
-        tape = self.slopes.tape
+        tape, nodes = self.slopes.tape, self._derived[0].nodes
         registers = new_registers(tape)
         registers[1 : 1 + tape.arguments] = point
         run(tape, registers, np.empty(0))
-        nodes = self.graph.needed(self.outputs + [entry[2] for entry in self._entries])
         for k in np.flatnonzero(~np.isfinite(registers[1 + tape.arguments :]))[:1]:
             node = nodes[k][1]
             sides = [_row(tape, 2 * k + side, registers) for side in range(1 + (node.operation in BINARY))]
@@ -152,11 +148,3 @@ class Function:
                 shown = ", ".join(f"{side:.4g}" for side in sides)
                 return f'the equation of "{node.label}" needs {node.operation}({shown}), which is not finite'
         return None
-
-
-def _evaluate(tape: Tape, points: np.ndarray, outputs: int) -> np.ndarray:
-    points = np.ascontiguousarray(points, float)
-    count = math.prod(points.shape[:-1])
-    out = np.empty((count, outputs))
-    _run_rows(tape, points.reshape(count, tape.arguments), out)
-    return out.reshape(*points.shape[:-1], outputs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+# Closer together in the tails, where quantiles change fastest and intervals end.
 _TAILS = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45])
 PROBABILITIES = np.concatenate([_TAILS, [0.5], 1 - _TAILS[::-1]])  # of the quantiles that are kept
 
