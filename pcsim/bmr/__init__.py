@@ -2,9 +2,8 @@
 
 from pcsim.bmr.empirical_bayes import Group, peb
 from pcsim.bmr.families import Beta, Categorical, Dirichlet, Gamma, Multinomial
-from pcsim.bmr.gaussian import Gaussian
+from pcsim.bmr.gaussian import Gaussian, Likelihood
 from pcsim.bmr.hypotheses import Comparison, compare
-from pcsim.bmr.likelihood import Likelihood
 from pcsim.bmr.reduction import Reduction, reduce, savage_dickey
 from pcsim.bmr.searching import search
 from pcsim.bmr.selection import Models, Selection

@@ -10,21 +10,14 @@ from pcsim.bmr.hierarchy import GroupFit, Hierarchy
 from pcsim.errors import InputError, NumericalError
 from pcsim.support.line_search import backtrack
 
-LOG_FLOOR = -8.0  # the precision is the expected one times e^LOG_FLOOR + e^γ
-MOST_STEPS = 200
+LOG_FLOOR = -8.0  # the precision is the expected one times e^LOG_FLOOR + e^γ, which bounds the spread
+MOST_STEPS = 200  # only a guard; after half of them a rough optimum will do
 LONGEST_STEP = 2.0  # in any γ; a flat curvature would otherwise send Newton's step far away
 
-
-class Hyperprior(NamedTuple):
-    """The normal prior of each log precision γ."""
-
-    mean: float
-    variance: float
-
-
-USUAL = Hyperprior(0.0, 1 / 16)  # SPM's
+# The mean and variance of the normal prior of each log precision γ.
+USUAL = (0.0, 1 / 16)  # SPM's
 # Centred on 16 times the expected spread, which offsets the narrowing that comes of holding an uncertain γ at its mode.
-BROAD = Hyperprior(-float(np.log(16)), 4.0)
+BROAD = (-float(np.log(16)), 4.0)
 
 
 class Between(NamedTuple):
@@ -33,30 +26,30 @@ class Between(NamedTuple):
     fit: GroupFit
     log_precision: Gaussian
     evidence: float
-    hyperprior: Hyperprior
+    widened: bool = False
 
 
 def best_supported(hierarchy: Hierarchy, expected: np.ndarray, members: np.ndarray) -> Between:
     """Learn under the usual hyperprior, unless the broad one has more evidence."""
-    usual = learn_between(hierarchy, expected, members, USUAL)
+    usual = learn_between(hierarchy, expected, members, *USUAL)
     try:
-        broad = learn_between(hierarchy, expected, members, BROAD, usual.log_precision.mean)
+        broad = learn_between(hierarchy, expected, members, *BROAD, usual.log_precision.mean)
     except NumericalError:
         if hierarchy.broadened:  # a wide spread makes such subjects improper, and the evidence has no peak
             return usual
         raise
-    return broad if broad.evidence > usual.evidence else usual
+    return broad._replace(widened=True) if broad.evidence > usual.evidence else usual
 
 
 def learn_between(
     hierarchy: Hierarchy,
     expected: np.ndarray,
     members: np.ndarray,
-    hyperprior: Hyperprior,
+    centre: float,
+    variance: float,
     start: np.ndarray | None = None,
 ) -> Between:
     """`members` (free parameters, components) marks the γ of each parameter. The search begins at `start`, or 0."""
-    centre, variance = hyperprior
 
     def fit_at(log_precision: np.ndarray) -> tuple[GroupFit, float]:
         scale = np.exp(-np.logaddexp(LOG_FLOOR, members @ log_precision) / 2)
@@ -80,7 +73,7 @@ def learn_between(
         curvature = np.diag(1 / variance - gradient * (1 - share)) - slope.T @ hessian @ slope
         gradient = gradient - (log_precision - centre) / variance
         values, directions = np.linalg.eigh(curvature)
-        # Where the objective is not concave, the step still climbs.
+        # Where the objective is not concave, the step still climbs; the floor keeps it finite where that is flat.
         values = np.maximum(np.abs(values), 0.01 / variance)
         cov = directions / values @ directions.T
         step = cov @ gradient
@@ -99,4 +92,4 @@ def learn_between(
             'or give between_cov with components="fixed".'
         )
     evidence = objective - np.log(values * variance).sum() / 2
-    return Between(fit, Gaussian.computed(log_precision, (cov + cov.T) / 2, None), float(evidence), hyperprior)
+    return Between(fit, Gaussian.computed(log_precision, (cov + cov.T) / 2, None), float(evidence))

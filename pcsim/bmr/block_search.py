@@ -1,29 +1,18 @@
 """The search within one block of Gaussian parameters."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import expit
 
-from pcsim.bmr.enumeration import eliminate, marginals
+from pcsim.bmr.enumeration import eliminate, in_order, marginals
 from pcsim.bmr.selection import Enumeration
 from pcsim.bmr.switches import TIE, SearchSettings
 from pcsim.bmr.tableau import Tableau, ill_conditioned
 
-MOST_ENTRIES = 2**24  # held at once by an enumeration; large groups make it take fewer switches
+MOST_ENTRIES = 2**24  # 128 MB, held at once by an enumeration; large groups make it take fewer switches
 MOST_WANDERING = 64  # parameters in a walk; each move costs their square
-ALL_WANDERING = 256 * MOST_WANDERING  # shared among the blocks
+ALL_WANDERING = 256 * MOST_WANDERING  # shared among the blocks, so that the walks of a large stack take a bounded time
+DEEPEST = 6.0  # nats below the best model at which a walk gives up: odds of 1 to 400
 CERTAIN = 1e6  # nats; enumerating a switch beyond this would only round off the others' scores
-
-
-class Neighbourhood(NamedTuple):
-    """The models near a block's best. `table` and `opens` describe the doubtful `members` to `eliminate`."""
-
-    enumeration: Enumeration
-    inclusion: np.ndarray
-    members: np.ndarray
-    table: np.ndarray
-    opens: np.ndarray
 
 
 class BlockSearch:
@@ -36,9 +25,9 @@ class BlockSearch:
         self.groups = [
             np.flatnonzero(movable & (self.of == number)) for number in set(self.of[self.sizes > 1].tolist())
         ]
-        self.leaders = np.array([*np.flatnonzero(self.single), *(group[0] for group in self.groups)], int)
+        self.leaders = np.array([*np.flatnonzero(self.single).tolist(), *(group[0] for group in self.groups)], int)
         self.wandering = min(MOST_WANDERING, ALL_WANDERING // len(switches.start))
-        self.most_moves = 100 + 20 * len(movable)
+        self.most_moves = 100 + 20 * len(movable)  # only a guard against cycles that rounding can cause
 
     def _with_groups(self, gains: np.ndarray, odds: float) -> np.ndarray:
         for group in self.groups:
@@ -52,15 +41,15 @@ class BlockSearch:
     def descend(self, odds: float) -> None:
         """Move one switch at a time until none gains."""
         for _ in range(self.most_moves):
-            self.tableau.descend(self.single, odds)
+            self.tableau.walk(self.single, odds)
             gains = self._with_groups(np.zeros(len(self.of)), odds)
             if gains.max() <= TIE:
                 return
             self.tableau.switch(np.flatnonzero(self.movable & (self.of == self.of[gains.argmax()])))
         raise ill_conditioned()
 
-    def settle(self, odds: float) -> Neighbourhood:
-        """Make moves of every kind until none gains."""
+    def settle(self, odds: float) -> tuple[Enumeration, np.ndarray]:
+        """Make moves of every kind until none gains. Returns the models near the best, and each inclusion."""
         tableau, visited = self.tableau, set()
         for _ in range(self.most_moves):
             self.descend(odds)
@@ -76,10 +65,23 @@ class BlockSearch:
             if tie < np.inf and len(members := self._wander(gains, odds)):
                 tableau.switch(members)
                 continue
-            outcome = self._enumerate(self._with_groups(gains, odds), odds, tie)
-            if isinstance(outcome, Neighbourhood):
-                return outcome
-            tableau.switch(outcome)
+            gains = self._with_groups(gains, odds)
+            leaders = self._most_doubtful(gains)
+            inclusion = expit(np.where(tableau.on, -gains, gains))
+            if not len(leaders):
+                return Enumeration(np.full(len(gains), -1), np.array([tableau.log_bayes_factor])), inclusion
+            position, scores = self._enumerate(leaders, odds)
+            members = np.flatnonzero(position >= 0)
+            best, bits = scores.argmax(), position[members]
+            if not np.isfinite(scores[best]):
+                raise ill_conditioned()
+            if scores[best] > tie:
+                tableau.switch(members[((best >> bits) & 1) != tableau.on[members]])
+                continue
+            inclusion[members] = marginals(np.exp(scores - scores[best]), len(leaders))[bits]
+            if odds:
+                scores -= odds * (np.bitwise_count(np.arange(len(scores))) - float(tableau.on[leaders].sum()))
+            return Enumeration(position, scores + tableau.log_bayes_factor), inclusion
         raise ill_conditioned()
 
     def _wander(self, gains: np.ndarray, odds: float) -> np.ndarray:
@@ -87,7 +89,8 @@ class BlockSearch:
         near = np.flatnonzero(self.single & (gains > -CERTAIN))
         if min(len(near), self.wandering) <= self.doubtful:  # enumeration will see as much
             return near[:0]
-        return self.tableau.wander(near[np.argsort(-gains[near])[: self.wandering]], odds)
+        near = near[np.argsort(-gains[near])[: self.wandering]]
+        return near[self.tableau.part(near).walk(self.single[near], odds, DEEPEST) != self.tableau.on[near]]
 
     def _most_doubtful(self, gains: np.ndarray) -> np.ndarray:
         """The first parameters of the switches to enumerate, large groups first since that is cheaper."""
@@ -101,36 +104,15 @@ class BlockSearch:
             leaders = leaders[:-1]
         return leaders
 
-    def _enumerate(self, gains: np.ndarray, odds: float, tie: float) -> Neighbourhood | np.ndarray:
-        """The survey if the present model is the best of those enumerated; else the parameters to switch."""
-        tableau, leaders = self.tableau, self._most_doubtful(gains)
-        inclusion = expit(np.where(tableau.on, -gains, gains))
+    def _enumerate(self, leaders: np.ndarray, odds: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each parameter's `position` among these switches, and each setting's log odds over the present one."""
         position = np.full(len(self.of), -1)
         position[self.of[leaders]] = np.arange(len(leaders))
         position = np.where(self.movable, position[self.of], -1)
-        members = np.argsort(position, kind="stable")[np.count_nonzero(position < 0) :]
-        if not len(members):
-            alone = Enumeration(position, np.array([tableau.log_bayes_factor]))
-            return Neighbourhood(alone, inclusion, members, np.zeros((1, 1)), np.zeros(0, bool))
-        bits, on = position[members], tableau.on[members]
-        opens = bits != np.append(-1, bits[:-1])
-
-        rows = np.append(members, -1)
-        part = Tableau(np.ascontiguousarray(tableau.table[:, rows[:, None], rows]), tableau.cost[members], on.copy())
-        part.switch(np.flatnonzero(on))
+        members, opens = in_order(position)
+        part = self.tableau.part(members)
+        part.switch(np.flatnonzero(part.on))
         scores = eliminate(part.table[0], opens, part.cost - odds * opens)[0]
         for prior_layer in part.table[1:]:
             scores -= eliminate(prior_layer, opens, np.zeros(len(members)))[0]
-        scores -= scores[(2 ** bits[opens & on]).sum()]
-        best = scores.argmax()
-        if not np.isfinite(scores[best]):
-            raise ill_conditioned()
-        if scores[best] > tie:
-            return members[((best >> bits) & 1) != on]
-
-        inclusion[members] = marginals(np.exp(scores - scores[best]), len(leaders))[bits]
-        if odds:
-            scores -= odds * (np.bitwise_count(np.arange(len(scores))) - float((opens & on).sum()))
-        return Neighbourhood(
-            Enumeration(position, scores + tableau.log_bayes_factor), inclusion, members, part.table[0], opens
-        )
+        return position, scores - scores[(2 ** np.flatnonzero(self.tableau.on[leaders])).sum()]

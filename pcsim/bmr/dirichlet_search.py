@@ -5,7 +5,6 @@ function is a maximum of linear ones, so the best model keeps the switches whose
 threshold, or else a single switch. One sort lists all of those.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from pcsim.bmr.checks import Names, refuse
 from pcsim.bmr.families import Dirichlet, log_gamma_change
 from pcsim.bmr.reduction import reduce
 from pcsim.bmr.selection import Enumeration, Selection
-from pcsim.bmr.switches import MOST_ROUNDS, TIE, SearchSettings, learnt_rate, patterns
+from pcsim.bmr.switches import TIE, SearchSettings, patterns
 from pcsim.errors import InputError
 
 
@@ -31,38 +30,37 @@ class _RowEvidence:
         self.movable = self.candidate & (switches.total(data) < seen)
         self.present = switches.total(full) > 0
         gain = log_gamma_change(full, full + data, data) - log_gamma_change(small, small + data, data)
-        self.gain = switches.total(gain) * self.movable
-        self.counts = switches.total(full - small) * self.movable
+        # What a switch that is on adds to a model's sums: its gain, its prior counts, and 1.
+        self.terms = np.array([switches.total(gain), switches.total(full - small), self.movable]) * self.movable
         self.floor = np.where(self.movable[:, switches.of], small, full).sum(1, keepdims=True)
         self.anchored = (self.present & ~self.movable).any(1, keepdims=True)
 
-    def score(self, sums: Sequence[np.ndarray], rows: slice = slice(None)) -> np.ndarray:
+    def score(self, sums: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """Models' log evidence, up to a constant per row, from their sums of gain, counts and switches on."""
         gain, counts, on = sums
         total, observed = self.floor[rows] + np.maximum(counts, 0), self.observed[rows]
         score = gain - log_gamma_change(total, total + observed, observed)
         return np.where(self.anchored[rows] | (on > 0), score, -np.inf)
 
-    def sums(self, on: np.ndarray) -> list[np.ndarray]:
-        return [(terms * on).sum(1, keepdims=True) for terms in (self.gain, self.counts, self.movable)]
+    def sums(self, on: np.ndarray) -> np.ndarray:
+        return (self.terms * on).sum(2, keepdims=True)
 
     def best(self, odds: float) -> np.ndarray:
         """The most probable setting of the movable switches."""
-        gain = (self.gain + odds + TIE) * self.movable
-        ratio = np.divide(gain, self.counts, out=np.full(gain.shape, -np.inf), where=self.movable)
+        terms = self.terms.copy()
+        terms[0] += (odds + TIE) * self.movable
+        ratio = np.divide(terms[0], terms[1], out=np.full(self.movable.shape, -np.inf), where=self.movable)
         order = np.argsort(-ratio, axis=1, kind="stable")
-        terms = gain, self.counts, self.movable
-        leading = [np.pad(np.take_along_axis(each, order, 1).cumsum(1), ((0, 0), (1, 0))) for each in terms]
+        leading = np.pad(np.take_along_axis(terms, order[None], 2).cumsum(2), ((0, 0), (0, 0), (1, 0)))
         scores = np.hstack([self.score(leading), self.score(terms)])
-        choice, width = scores.argmax(1)[:, None], gain.shape[1]
+        choice, width = scores.argmax(1)[:, None], order.shape[1]
         on = np.where(choice <= width, order.argsort(1) < choice, np.arange(width) == choice - width - 1)
         return on & self.movable
 
     def evidence(self, on: np.ndarray) -> np.ndarray:
         """Each switch's log Bayes factor, on over off, with the others as they are."""
         sign, sums = np.where(on, -1, 1), self.sums(on)
-        flipped = [total + sign * terms for total, terms in zip(sums, (self.gain, self.counts, self.movable))]
-        change = sign * (self.score(flipped) - self.score(sums))
+        change = sign * (self.score(sums + sign * self.terms) - self.score(sums))
         return np.where(self.movable, change, np.where(self.present, np.inf, -np.inf))
 
 
@@ -73,7 +71,7 @@ def search_dirichlet(
     reduce(posterior, prior, prior)  # checks that the posterior can have come from the prior
     data = posterior.counts - prior.counts
     refuse(
-        data < -1e-12 * prior.counts,
+        data < -1e-12 * prior.counts,  # beyond rounding
         data,
         "search: posterior less prior counts",
         "Give the prior that the posterior was fitted under.",
@@ -83,15 +81,13 @@ def search_dirichlet(
     small = shrink * full
     rows = _RowEvidence(data, full, small, seen, switches)
 
-    rate = switches.inclusion_rate or 0.5
-    on = rows.best(logit(rate))
-    for _ in range(MOST_ROUNDS if switches.inclusion_rate is None else 0):
-        rate = learnt_rate(rows.evidence(on)[rows.candidate])
-        previous, on = on, rows.best(logit(rate))
-        if (on == previous).all():
-            break
+    def descend(odds: float) -> tuple[np.ndarray, np.ndarray]:
+        on = rows.best(odds)
+        return on, rows.evidence(on)[rows.candidate]
 
-    evidence, odds = rows.evidence(on), logit(rate)
+    rate = switches.rate(descend)
+    on = rows.best(odds := logit(rate))
+    evidence = rows.evidence(on)
     if odds <= np.log(shrink) and seen == np.inf:
         raise InputError(
             f"search: at inclusion rate {rate:.2g}, shrink {shrink:.2g} would prune even the outcomes that "
@@ -102,20 +98,15 @@ def search_dirichlet(
     reduced_prior = np.where(kept, full, small)
     full_score = rows.score(rows.sums(rows.movable))
     average, enumerations = np.empty_like(data), []
+    # The clip sorts a movable switch of infinite evidence before those that cannot move.
     doubt = np.where(rows.movable, np.abs(evidence + odds).clip(max=1e300), np.inf).argsort(1, kind="stable")
     doubtful = [order[: min(switches.doubtful, count)] for order, count in zip(doubt, rows.movable.sum(1))]
-    settled = on.copy()
-    for row, chosen in enumerate(doubtful):
-        settled[row, chosen] = False
-    base = rows.sums(settled)
     settings = {width: 1.0 * patterns(np.arange(2**width), width) for width in set(map(len, doubtful))}
     for row, chosen in enumerate(doubtful):
-        models = settings[len(chosen)]
-        gain, counts, count = (
-            total[row] + models @ terms[row, chosen]
-            for total, terms in zip(base, (rows.gain, rows.counts, rows.movable))
-        )
-        scores = rows.score((gain, counts, count), slice(row, row + 1))[0] - full_score[row]
+        models, terms, settled = settings[len(chosen)], rows.terms[:, row], on[row].copy()
+        settled[chosen] = False
+        _, counts, count = sums = (terms @ settled)[:, None] + terms[:, chosen] @ models.T
+        scores = rows.score(sums, slice(row, row + 1))[0] - full_score[row]
         weights = softmax(scores + odds * count)
         inclusion[row, chosen] = np.minimum(weights @ models, 1)
         position = np.full(on.shape[1], -1)

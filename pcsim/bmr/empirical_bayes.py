@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcsim.bmr.between_subjects import BROAD, Hyperprior, best_supported, learn_between
+from pcsim.bmr.between_subjects import best_supported, learn_between
 from pcsim.bmr.checks import checked_names, label, real_array, refuse
 from pcsim.bmr.distribution import shared_names
 from pcsim.bmr.gaussian import Gaussian
@@ -120,33 +120,31 @@ def peb(
             "covariate by covariate."
         )
     effect_names = effects_prior.names or effect_names
-    hierarchy = Hierarchy(subjects, priors, support, design, effects_prior)
+    hierarchy = Hierarchy(subjects, distinct, support, design, effects_prior)
 
     try:
         expected = pooled.cov / 16 if between_cov is None else Gaussian(pooled.mean, between_cov).cov
     except InputError as error:
         raise InputError(f"peb: between_cov: {error}") from None
-    members, hyperprior = _components(components, support), None
+    members, expected = _components(components, support), hierarchy.matrix(expected)
     if members is None:
-        fit = GroupFit(hierarchy, hierarchy.matrix(expected))
-        log_precision, evidence = None, fit.log_bayes_factor
+        fit = GroupFit(hierarchy, expected)
+        log_precision, evidence, widened = None, fit.log_bayes_factor, False
     elif log_precision_variance is None:
-        fit, log_precision, evidence, hyperprior = best_supported(hierarchy, hierarchy.matrix(expected), members)
+        fit, log_precision, evidence, widened = best_supported(hierarchy, expected, members)
     else:
         variance = real_array(log_precision_variance, "peb: log_precision_variance")
         if variance.ndim or variance <= 0:
             raise InputError(f"peb: log_precision_variance is {variance}. Give one positive number.")
-        hyperprior = Hyperprior(0.0, float(variance))
-        fit, log_precision, evidence, _ = learn_between(hierarchy, hierarchy.matrix(expected), members, hyperprior)
-    basis = support.basis * hierarchy.unit
+        fit, log_precision, evidence, widened = learn_between(hierarchy, expected, members, 0.0, float(variance))
     return Group(
         Gaussian.computed(fit.effects_mean, fit.effects_root @ fit.effects_root.T, effect_names),
         Gaussian.stacked([effects_prior], effects_prior.mean.shape, effect_names),
-        basis @ fit.between @ basis.T,
+        hierarchy.basis @ fit.between @ hierarchy.basis.T,
         log_precision,
         evidence,
         fit,
-        widened=hyperprior == BROAD,
+        widened,
     )
 
 

@@ -10,6 +10,13 @@ import numpy as np
 from pcsim.support.compiling import compiled
 
 
+def in_order(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parameters that follow a switch (`position` is not -1), switch by switch, and which is the first of each."""
+    members = np.argsort(position, kind="stable")[np.count_nonzero(position < 0) :]
+    bits = position[members]
+    return members, bits != np.append(-1, bits[:-1])
+
+
 @compiled(error_model="numpy", fastmath={"contract"})
 def eliminate(table: np.ndarray, opens: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each model's log partition function less `cost` per parameter, and the conditionals for `average`.

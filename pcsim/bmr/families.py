@@ -91,7 +91,9 @@ class Gamma(ExponentialFamily):
         return shapes - step[..., 0] * np.log(end[..., 1]) - start[..., 0] * log_ratio
 
 
-class _Draws(ExponentialFamily):
+class Multinomial(ExponentialFamily):
+    """Beliefs about the counts of `n` draws, with probabilities along the last axis of `p`."""
+
     impossible = -np.inf
 
     def __init__(self, n: int, p: ArrayLike, names: Iterable[str] | None = None) -> None:
@@ -102,6 +104,7 @@ class _Draws(ExponentialFamily):
         self.n, self.p = int(draws), np.atleast_1d(real_array(p, f"{place}: p"))
         refuse(self.p < 0, self.p, f"{place}: p", "Give probabilities of 0 or more.")
         total = self.p.sum(-1)
+        # The tolerance admits single-precision input.
         refuse(np.abs(total - 1) > 1e-6, total, f"{place}: the sum of p", "Make the last axis sum to 1.")
         self.names = checked_names(names, self.p.shape[-1], place, axis_labels(p, -1))
         self.mean, self.variance = self.n * self.p, self.n * self.p * np.maximum(1 - self.p, 0)
@@ -111,15 +114,11 @@ class _Draws(ExponentialFamily):
     def log_partition_change(self, start: np.ndarray, end: np.ndarray, step: np.ndarray) -> np.ndarray:
         return self.n * (logsumexp(end, axis=-1) - logsumexp(start, axis=-1))
 
-
-class Multinomial(_Draws):
-    """Beliefs about the counts of `n` draws, with probabilities along the last axis of `p`."""
-
     def with_natural(self, natural: np.ndarray, names: Names) -> Self:
         return type(self)(self.n, softmax(natural, axis=-1), names)
 
 
-class Categorical(_Draws):
+class Categorical(Multinomial):
     """Beliefs about one outcome, with probabilities along the last axis of `p`."""
 
     def __init__(self, p: ArrayLike, names: Iterable[str] | None = None) -> None:

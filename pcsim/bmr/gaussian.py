@@ -1,4 +1,4 @@
-"""The Gaussian family."""
+"""The Gaussian family, and a Gaussian likelihood in information form."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from pcsim.bmr.checks import Names, Parameters, axis_labels, broadcast, checked_names, chosen, real_array, refuse
 from pcsim.bmr.distribution import Distribution
-from pcsim.bmr.matrices import checked_covariance, is_regular, square_root
+from pcsim.bmr.matrices import checked_covariance, is_regular, square_root, symmetrised
 from pcsim.errors import InputError
 
 
@@ -98,6 +98,30 @@ class Gaussian(Distribution):
         return self.stacked(list(blocks), shape, self.names)
 
 
+class Likelihood:
+    """ln p(data | θ) = information · θ − ½ θᵀ precision θ + constant, without the prior.
+
+    `information` is (size,) or (blocks, size); `precision` has one more axis and may be singular. For a
+    regression they are Xᵀy / σ² and XᵀX / σ². For a log likelihood with gradient g and curvature Λ at θ₀,
+    they are g + Λθ₀ and Λ.
+    """
+
+    def __init__(self, precision: ArrayLike, information: ArrayLike) -> None:
+        self.information = real_array(information, "Likelihood: information")
+        self.precision = real_array(precision, "Likelihood: precision")
+        shape = self.information.shape
+        if len(shape) not in (1, 2) or self.precision.shape != (*shape, shape[-1]):
+            raise InputError(
+                f"Likelihood: precision has shape {self.precision.shape} and information has shape {shape}. "
+                "Give (size, size) and (size,), or (blocks, size, size) and (blocks, size)."
+            )
+        self.precision.flags.writeable = True
+        for index in np.ndindex(shape[:-1]):
+            place = f"Likelihood: precision{list(index) or ''}"
+            self.precision[index] = symmetrised(self.precision[index], place)
+        self.precision.flags.writeable = False
+
+
 def _conditioned(gaussian: Gaussian, off: np.ndarray, value: np.ndarray) -> Gaussian:
     """Conditioning on a square root, which keeps the covariance positive semi-definite."""
     root = square_root(gaussian.cov)[0]
@@ -107,5 +131,5 @@ def _conditioned(gaussian: Gaussian, off: np.ndarray, value: np.ndarray) -> Gaus
     step = np.linalg.solve(triangle[: len(given)].T, (value - gaussian.mean)[given])
     mean = gaussian.mean + root @ basis[:, : len(given)] @ step
     root = root @ basis[:, len(given) :]
-    root[off | (np.linalg.norm(root, axis=1) < 1e-12 * gaussian.sd)] = 0
+    root[off | (np.linalg.norm(root, axis=1) < 1e-12 * gaussian.sd)] = 0  # so little is left only by rounding
     return Gaussian.computed(np.where(off, value, mean), root @ root.T, gaussian.names)

@@ -60,7 +60,7 @@ def reduce_gaussian(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> 
     reach = np.column_stack([removed @ spread, removed_target - removed @ mode])
     reach = solve_triangular(support.factor, reach, lower=True, trans="T") * prior.sd[support.free, None]
     rounding = EPSILON * np.square(reach).sum()
-    if rounding > max(MOST_ROUNDING, 1e-6 * abs(log_bayes_factor)):
+    if rounding > max(MOST_ROUNDING, 1e-6 * abs(log_bayes_factor)):  # a huge answer keeps six digits
         raise NumericalError(
             f"reduce: rounding in the posterior leaves the answer uncertain by about {rounding:.1g} nats, as "
             "the reduced prior lies far outside the full one. Fit the full model under a broader prior."

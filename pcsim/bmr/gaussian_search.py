@@ -5,13 +5,12 @@ from functools import partial
 import numpy as np
 from scipy.special import logit, softmax
 
-from pcsim.bmr.block_search import BlockSearch, Neighbourhood
+from pcsim.bmr.block_search import BlockSearch
 from pcsim.bmr.checks import Names, first, label
-from pcsim.bmr.enumeration import average, eliminate
-from pcsim.bmr.gaussian import Gaussian
-from pcsim.bmr.likelihood import Likelihood
-from pcsim.bmr.selection import Selection
-from pcsim.bmr.switches import MOST_ROUNDS, SearchSettings, learnt_rate
+from pcsim.bmr.enumeration import average, eliminate, in_order
+from pcsim.bmr.gaussian import Gaussian, Likelihood
+from pcsim.bmr.selection import Enumeration, Selection
+from pcsim.bmr.switches import SearchSettings
 from pcsim.bmr.tableau import Tableau, sweep
 from pcsim.errors import InputError, NumericalError
 
@@ -25,16 +24,13 @@ def search_gaussian(
             "search: the prior's covariance is singular: it ties parameters together, so they cannot be "
             "switched one by one. Search over the free parameters, or score reduced priors with compare."
         )
-    origin, prior_mean, variance = (
-        np.broadcast_to(array, shape).reshape(flat) for array in (off_value, prior.mean, prior.variance)
-    )
-    free = variance > 0
+    origin, free = off_value.reshape(flat), np.broadcast_to(prior.variance > 0, flat)
     movable = switches.movable(free)[:, switches.of] & free
     start = (switches.total(switches.start) > 0)[:, switches.of] | ~movable
     # Parameters are measured from their value when off, and fixed ones from their own value.
-    present = prior_mean != origin
-    origin = np.where(free, origin, prior_mean)
-    centre, variance = prior_mean - origin, np.where(free, variance, 1)
+    present = prior.mean != origin
+    origin = np.where(free, origin, prior.mean)
+    centre, variance = prior.mean - origin, np.where(free, prior.variance, 1)
     cost = (centre**2 / variance + np.log(variance)) / 2 if prior.independent else np.zeros(flat)
 
     tables = np.empty((flat[0], 1 if prior.independent else 2, flat[1] + 1, flat[1] + 1))
@@ -52,13 +48,19 @@ def search_gaussian(
         tableau.switch(np.flatnonzero(tableau.on != wanted))
 
     blocks = [BlockSearch(tableau, switches, each) for tableau, each in zip(tableaux, movable)]
-    rate = switches.inclusion_rate or _learn_rate(blocks)
-    surveys = [block.settle(logit(rate)) for block in blocks]
+
+    def descend(odds: float) -> tuple[np.ndarray, np.ndarray]:
+        for block in blocks:
+            block.descend(odds)
+        evidence = [block.evidence()[block.leaders] for block in blocks]
+        return np.array([tableau.on for tableau in tableaux]), np.concatenate(evidence)
+
+    rate = switches.rate(descend)
+    enumerations, inclusion = zip(*(block.settle(logit(rate)) for block in blocks))
 
     on = np.array([tableau.on for tableau in tableaux]) & free
     kept = np.where(free, on, present)
     evidence = np.where(movable, [block.evidence() for block in blocks], np.where(kept, np.inf, -np.inf))
-    inclusion = np.where(movable, [survey.inclusion for survey in surveys], kept)
     if prior.independent:
         reduced = origin + centre * on, variance * on
     else:
@@ -72,10 +74,10 @@ def search_gaussian(
         _shaped(*_moments(tables[:, 0], on, origin), shape, names),
         _shaped(*reduced, shape, names),
         evidence.reshape(shape),
-        inclusion.reshape(shape),
+        np.where(movable, inclusion, kept).reshape(shape),
         rate,
-        [survey.enumeration for survey in surveys],
-        partial(_model_average, tables[:, 0], on, free, origin, surveys, rate, shape, names),
+        list(enumerations),
+        partial(_model_average, tables[:, 0], on, origin, enumerations, rate, shape, names),
     )
 
 
@@ -85,7 +87,7 @@ def _shaped(mean: np.ndarray, cov: np.ndarray, shape: tuple[int, ...], names: Na
 
 def _require_same_freedom(posterior: Gaussian, prior: Gaussian, names: Names) -> None:
     free = prior.variance > 0
-    rounding = 1e-12 * np.maximum(prior.sd.max(), np.abs(prior.mean))
+    rounding = 1e-12 * np.maximum(prior.sd.max(), np.abs(prior.mean))  # a few thousand times the last digit
     strays = np.maximum(posterior.sd, np.abs(posterior.mean - prior.mean)) > rounding
     differs = np.where(free, posterior.variance == 0, strays)
     remedy = "Give the posterior of the full model, with the prior that it was fitted under."
@@ -113,7 +115,7 @@ def _add_prior(table: np.ndarray, cost: np.ndarray, centre: np.ndarray, variance
     """The tableau of the empty model, from a table whose first layer holds the likelihood."""
     everything = np.arange(len(cost))
     if len(table) == 2:
-        sweep(table[1], everything, np.linalg.cholesky(-table[1, :-1, :-1]), -1)
+        sweep(table[1], everything, -1)
         table[0] += table[1]
     else:
         table[0, everything, everything] += 1 / variance
@@ -129,20 +131,6 @@ def _add_prior(table: np.ndarray, cost: np.ndarray, centre: np.ndarray, variance
     return tableau
 
 
-def _learn_rate(blocks: list[BlockSearch]) -> float:
-    """Alternate descent with estimating the rate, until a model recurs."""
-    rate, seen = 0.5, set()
-    for _ in range(MOST_ROUNDS):
-        for block in blocks:
-            block.descend(logit(rate))
-        model = b"".join(block.tableau.on.tobytes() for block in blocks)
-        if model in seen:
-            break
-        seen.add(model)
-        rate = learnt_rate(np.concatenate([block.evidence()[block.leaders] for block in blocks]))
-    return rate
-
-
 def _moments(layers: np.ndarray, on: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cov = np.zeros((*on.shape, on.shape[1]))
     for layer, kept, out in zip(layers, map(np.flatnonzero, on), cov):
@@ -154,42 +142,28 @@ def _moments(layers: np.ndarray, on: np.ndarray, origin: np.ndarray) -> tuple[np
 def _model_average(
     layers: np.ndarray,
     on: np.ndarray,
-    free: np.ndarray,
     origin: np.ndarray,
-    surveys: list[Neighbourhood],
+    enumerations: tuple[Enumeration, ...],
     rate: float,
     shape: tuple[int, ...],
     names: Names,
 ) -> Gaussian:
-    mean, cov = origin.copy(), np.empty((*on.shape, on.shape[1]))
-    for index, survey in enumerate(surveys):
-        shift, cov[index] = _block_average(layers[index], on[index], free[index], survey, rate)
-        mean[index] += shift
+    """Given a block's doubtful parameters, its other kept ones have the same Gaussian in every model."""
+    mean, cov = origin.copy(), np.zeros((*on.shape, on.shape[1]))
+    for block, enumeration in enumerate(enumerations):
+        members, opens = in_order(enumeration.position)
+        order, count = np.append(members, np.flatnonzero(on[block] & (enumeration.position < 0))), len(members)
+        rows = np.append(order, -1)
+        part = layers[block].take(rows, 0).take(rows, 1)
+        if len(kept := np.flatnonzero(on[block, members])):
+            sweep(part, kept, -1)
+        doubtful = np.append(np.arange(count), -1)
+        conditionals = eliminate(part[doubtful[:, None], doubtful], opens, np.zeros(count))[1]
+        centre, scatter = average(conditionals, opens, softmax(enumeration.log_weights(rate)))
+        slope = np.vstack([np.eye(count), -part[count:-1, :count]])
+        spread = slope @ scatter @ slope.T
+        spread[count:, count:] -= part[count:-1, count:-1]
+        mean[block, order] += slope @ centre
+        mean[block, order[count:]] += part[-1, count:-1]
+        cov[block, order[:, None], order] = 0.5 * (spread + spread.T)
     return _shaped(mean, cov, shape, names)
-
-
-def _block_average(
-    layer: np.ndarray, on: np.ndarray, free: np.ndarray, survey: Neighbourhood, rate: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance over the surveyed models.
-
-    Given the doubtful parameters, the other kept ones have the same Gaussian in every model.
-    """
-    members, size = survey.members, len(on)
-    conditionals = eliminate(survey.table, survey.opens, np.zeros(len(members)))[1]
-    centre, scatter = average(conditionals, survey.opens, softmax(survey.enumeration.log_weights(rate)))
-    settled = on & free
-    settled[members] = False
-    order = np.concatenate([members, np.flatnonzero(settled), [size]])
-    part, count = layer[order[:, None], order], len(members)
-    kept = np.flatnonzero(on[members])
-    if len(kept):
-        sweep(part, kept, np.linalg.cholesky(-part[kept[:, None], kept]), -1)
-    slope = np.vstack([np.eye(count), -part[count:-1, :count]])
-    spread = slope @ scatter @ slope.T
-    spread[count:, count:] -= part[count:-1, count:-1]
-    mean, cov, order = np.zeros(size), np.zeros((size, size)), order[:-1]
-    mean[order] = slope @ centre
-    mean[order[count:]] += part[-1, count:-1]
-    cov[order[:, None], order] = 0.5 * (spread + spread.T)
-    return mean, cov

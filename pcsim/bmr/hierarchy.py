@@ -24,7 +24,10 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 class Hierarchy:
-    """Subjects and group effects, over the parameters that the prior leaves free, in units of its s.d."""
+    """Subjects and group effects, over the parameters that the prior leaves free, in units of its s.d.
+
+    There is one prior for each subject, or one for all.
+    """
 
     def __init__(
         self,
@@ -36,32 +39,31 @@ class Hierarchy:
     ) -> None:
         self.support, self.design, self.effects_prior = support, design, effects_prior
         self.unit = support.prior.sd[support.free]
+        self.basis = support.basis * self.unit  # back to all the parameters, in their own units
         self.prior_means = np.array([prior.mean for prior in priors])
         self.mean = self.vectors(np.array([each.mean for each in posteriors]) - self.prior_means)
         self.cov = np.array([self.matrix(each.cov) for each in posteriors])
         self.identity = np.eye(len(self.unit))
 
-        precisions, self.prior_volume, self.broadened = [], 0.0, {}
-        inverted: dict[int, tuple[np.ndarray, float]] = {}
-        for index, (posterior, prior) in enumerate(zip(posteriors, priors)):
+        for index, posterior in enumerate(posteriors):
             support.posterior_factor(posterior, f"peb: the posterior of subject {index}")
-            cov = self.matrix(prior.cov)
-            if id(prior) not in inverted:
-                factor = cholesky(cov)
-                if factor is None:
-                    raise InputError(
-                        f"peb: the prior of subject {index} fixes a parameter that another's leaves free. "
-                        "Fit every subject with the same free parameters."
-                    )
-                inverted[id(prior)] = cho_solve((factor, True), self.identity), log_determinant(factor)
-            precision, volume = inverted[id(prior)]
-            precisions.append(precision)
-            self.prior_volume += volume
-            # Only a posterior that is somewhere broader than its prior can become improper.
-            if cholesky((1 + 1e-9) * cov - self.cov[index]) is None:
-                self.broadened[index] = np.linalg.inv(self.cov[index]) - precision
-        self.explained = self.identity - self.cov @ np.array(precisions)
-        self.pull = times(np.array(precisions), self.mean)
+        prior_covs, precisions, self.prior_volume = np.array([self.matrix(each.cov) for each in priors]), [], 0.0
+        for index, factor in enumerate(map(cholesky, prior_covs)):
+            if factor is None:
+                raise InputError(
+                    f"peb: the prior of subject {index} fixes a parameter that another's leaves free. "
+                    "Fit every subject with the same free parameters."
+                )
+            precisions.append(cho_solve((factor, True), self.identity))
+            self.prior_volume += log_determinant(factor) * len(posteriors) / len(priors)
+        precision = np.broadcast_to(precisions, self.cov.shape)
+        # Only a posterior that is somewhere broader than its prior, beyond rounding, can become improper.
+        self.broadened = {
+            index: np.linalg.inv(self.cov[index]) - precision[index]
+            for index, room in enumerate((1 + 1e-9) * prior_covs - self.cov)
+            if cholesky(room) is None
+        }
+        self.explained, self.pull = self.identity - self.cov @ precision, times(precision, self.mean)
         self.effects_root = square_root(effects_prior.cov)[0]
         self.free_root = self.effect_rows(self.effects_root).reshape(design.shape[1] * len(self.unit), -1)
 
@@ -168,9 +170,8 @@ class GroupFit:
         follows = hierarchy.identity - between @ self.weight
         cov = between @ self.inverse @ hierarchy.cov
         cov += follows @ hierarchy.predicted_cov(square_root(effects.cov)[0]) @ follows.mT
-        basis = hierarchy.support.basis * hierarchy.unit
-        cov = basis @ cov @ basis.T
+        cov = hierarchy.basis @ cov @ hierarchy.basis.T
         return [
             Gaussian.computed(centre, (spread + spread.T) / 2, hierarchy.support.prior.names)
-            for centre, spread in zip(hierarchy.prior_means + mean @ basis.T, cov)
+            for centre, spread in zip(hierarchy.prior_means + mean @ hierarchy.basis.T, cov)
         ]

@@ -11,11 +11,10 @@ from pcsim.bmr.checks import Parameters, broadcast, real_array
 from pcsim.bmr.dirichlet_search import search_dirichlet
 from pcsim.bmr.distribution import shared_names
 from pcsim.bmr.families import Dirichlet
-from pcsim.bmr.gaussian import Gaussian
+from pcsim.bmr.gaussian import Gaussian, Likelihood
 from pcsim.bmr.gaussian_search import search_gaussian
-from pcsim.bmr.likelihood import Likelihood
 from pcsim.bmr.selection import Selection
-from pcsim.bmr.switches import checked_switches
+from pcsim.bmr.switches import SearchSettings
 from pcsim.errors import InputError, within_memory
 
 
@@ -59,7 +58,7 @@ def search(
     )
     names = shared_names("search", {"posterior": like, "prior": prior})
     shape = like.mean.shape
-    switches = checked_switches(np.shape(like.mean) or (1,), names, protect, groups, start, inclusion_rate, doubtful)
+    switches = SearchSettings(np.shape(like.mean) or (1,), names, protect, groups, start, inclusion_rate, doubtful)
     if isinstance(posterior, Dirichlet) and isinstance(prior, Dirichlet):
         if not (isinstance(shrink, float | np.floating) and 0 < shrink < 1):
             raise InputError(f"search: shrink is {shrink!r}. Give a number between 0 and 1.")

@@ -18,8 +18,8 @@ from pcsim.errors import NumericalError
 from pcsim.support.compiling import compiled
 
 PANEL = 64  # rank-one updates wait, and reach the table together in one matrix product
-PATIENCE = 150  # moves that a walk makes without finding a better model
-DEEPEST = 6.0  # nats below the best model at which a walk gives up
+PATIENCE = 150  # moves that a walk makes without finding a better model; bounds the cost of a fruitless one
+LEAST_FIND = 1e-6  # nats; more than the rounding that a long walk gathers
 
 
 def ill_conditioned() -> NumericalError:
@@ -36,60 +36,70 @@ class Tableau:
         self.table, self.cost, self.on = table, cost, on
         self.log_bayes_factor = 0.0
 
+    def part(self, members: np.ndarray) -> "Tableau":
+        """A copy that can switch only `members`, with the others held as they are."""
+        rows = np.concatenate([members, [-1]])
+        return Tableau(self.table.take(rows, 1).take(rows, 2), self.cost[members], self.on[members])
+
     def gains(self) -> np.ndarray:
         """The change in log evidence from switching each parameter alone."""
-        gains = _gains(self.table, self.cost, self.on)
+        gains = _gains(self.table.diagonal(0, 1, 2).copy(), self.table[:, -1].copy(), self.cost, self.on)
         if np.isnan(gains).any():
             raise ill_conditioned()
         return gains
 
-    def _pivot(self, layer: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, float]:
-        """The Cholesky factor of the members' block, and their change in its log partition function."""
-        sign = -1 if self.on[members[0]] else 1
-        factor = cholesky(sign * layer[members[:, None], members])
-        if factor is None:
-            raise ill_conditioned()
-        whitened = lapack.dtrtrs(factor, layer[-1, members], lower=True)[0]
-        return factor, (sign * whitened @ whitened - log_determinant(factor)) / 2
-
     def gain(self, members: np.ndarray) -> float:
         """The change in log evidence from switching `members`, which are all on or all off."""
-        changes = [self._pivot(layer, members)[1] for layer in self.table]
-        return changes[0] - sum(changes[1:]) + (1 if self.on[members[0]] else -1) * self.cost[members].sum()
+        sign = -1 if self.on[members[0]] else 1
+        changes = [_pivot(layer, members, sign)[1] for layer in self.table]
+        return changes[0] - sum(changes[1:]) - sign * self.cost[members].sum()
 
     def switch(self, members: np.ndarray) -> None:
         """Switch any set of parameters."""
         for sign, part in ((1, members[~self.on[members]]), (-1, members[self.on[members]])):
             if len(part):
-                self.log_bayes_factor += self.gain(part)
-                for layer in self.table:
-                    sweep(layer, part, self._pivot(layer, part)[0], sign)
+                changes = [sweep(layer, part, sign) for layer in self.table]
+                self.log_bayes_factor += changes[0] - sum(changes[1:]) - sign * self.cost[part].sum()
                 self.on[part] = sign > 0
 
-    def descend(self, single: np.ndarray, odds: float) -> None:
-        """Take the best move among the `single` parameters until none gains; `odds` favours being on."""
-        shape = (len(self.table), PANEL, self.table.shape[1])
-        columns, scaled = np.empty(shape), np.empty(shape)
+    def walk(self, single: np.ndarray, odds: float, deepest: float = 0.0) -> np.ndarray:
+        """Move the `single` parameters one at a time, and return the best model's `on`; `odds` favours being on.
+
+        The walk goes at most `deepest` nats below the best model so far, so by default it is a greedy descent.
+        """
+        waiting = np.empty((2, len(self.table), PANEL, self.table.shape[1]))
+        best, resting, progress = self.on.copy(), np.zeros(len(self.on), np.int64), (0, 0, 0.0)
         for _ in range(len(self.on)):
-            moves, gain = _descend(self.table, self.cost, self.on, single, odds, columns, scaled)
+            moves, gain, progress = _panel(
+                self.table, self.cost, self.on, single, odds, deepest, waiting, best, resting, *progress
+            )
             self.log_bayes_factor += gain
-            for layer, left, right in zip(self.table, columns[:, :moves], scaled[:, :moves]) if moves else ():
-                blas.dgemm(-1.0, right.T, left.T, 1.0, layer.T, trans_b=True, overwrite_c=True)  # layer −= leftᵀ right
+            for layer in range(len(self.table) if moves else 0):  # in place, table −= columnsᵀ scaled
+                columns, scaled = waiting[0, layer, :moves], waiting[1, layer, :moves]
+                blas.dgemm(-1.0, scaled.T, columns.T, 1.0, self.table[layer].T, trans_b=True, overwrite_c=True)
             if moves < PANEL:
-                return
+                return best
+        if deepest:  # only cut short, whereas a descent this long is going round in circles
+            return best
         raise ill_conditioned()
 
     def rivals(self, single: np.ndarray, odds: float) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter's best gain from switching alone or with one other, and that other or -1."""
         return _rivals(self.table, self.gains() + np.where(self.on, -odds, odds), np.flatnonzero(single))
 
-    def wander(self, members: np.ndarray, odds: float) -> np.ndarray:
-        """Those of `members` to switch for the best model on a walk that may go downhill; maybe none."""
-        return members[_wander(self.table, self.cost, self.on, members, odds)]
+
+def _pivot(layer: np.ndarray, members: np.ndarray, sign: int) -> tuple[np.ndarray, float]:
+    """The Cholesky factor of sign times the members' block, and their change in the log partition function."""
+    factor = cholesky(sign * layer[members[:, None], members])
+    if factor is None:
+        raise ill_conditioned()
+    whitened = lapack.dtrtrs(factor, layer[-1, members], lower=True)[0]
+    return factor, (sign * whitened @ whitened - log_determinant(factor)) / 2
 
 
-def sweep(layer: np.ndarray, members: np.ndarray, factor: np.ndarray, sign: int) -> None:
-    """Switch `members` on (sign 1) or off (−1), given the Cholesky factor of sign times their block."""
+def sweep(layer: np.ndarray, members: np.ndarray, sign: int) -> float:
+    """Switch `members` on (sign 1) or off (−1), and return the change in the log partition function."""
+    factor, change = _pivot(layer, members, sign)
     inverse = lapack.dtrtri(factor, lower=True)[0]
     others = np.delete(np.arange(len(layer)), members)
     whitened = inverse @ layer[members[:, None], others]
@@ -97,120 +107,87 @@ def sweep(layer: np.ndarray, members: np.ndarray, factor: np.ndarray, sign: int)
     rows = np.empty((len(members), len(layer)))
     rows[:, others], rows[:, members] = inverse.T @ whitened, -sign * (inverse.T @ inverse)
     layer[members], layer[:, members] = rows, rows.T
+    return change
 
 
 @compiled(error_model="numpy")
-def _gain(pivot: float, last: float, on: bool) -> float:
-    """NaN when rounding has given the pivot the wrong sign."""
-    return 0.5 * (last * last / pivot - np.log(-pivot if on else pivot))
-
-
-@compiled(error_model="numpy")
-def _gains(table: np.ndarray, cost: np.ndarray, on: np.ndarray) -> np.ndarray:
+def _gains(pivots: np.ndarray, lasts: np.ndarray, cost: np.ndarray, on: np.ndarray) -> np.ndarray:
+    """From each layer's diagonal and last row. NaN where rounding has given a pivot the wrong sign."""
     gains = np.empty(len(on))
     for j in range(len(on)):
         gains[j] = cost[j] if on[j] else -cost[j]
-        for layer in range(len(table)):
-            gains[j] += (1 - 2 * layer) * _gain(table[layer, j, j], table[layer, -1, j], on[j])
+        for layer in range(len(pivots)):
+            pivot, last = pivots[layer, j], lasts[layer, j]
+            gains[j] += (0.5 - layer) * (last * last / pivot - np.log(-pivot if on[j] else pivot))
     return gains
 
 
 @compiled(error_model="numpy", fastmath={"contract"})
-def _descend(
+def _panel(
     table: np.ndarray,
     cost: np.ndarray,
     on: np.ndarray,
     single: np.ndarray,
     odds: float,
-    columns: np.ndarray,
-    scaled: np.ndarray,
-) -> tuple[int, float]:
-    """Make up to a panel of greedy moves, leaving table − columnsᵀ scaled as the true table."""
-    layers, width = table.shape[:2]
+    deepest: float,
+    waiting: np.ndarray,
+    best: np.ndarray,
+    resting: np.ndarray,
+    first: int,
+    found: int,
+    depth: float,
+) -> tuple[int, float, tuple[int, int, float]]:
+    """Up to a panel of tabu search: always make the best move, but leave what has just moved `resting` a while.
+
+    It goes on from move `first`, `depth` nats below the `best` model, which move `found` reached. It returns the
+    moves made, their gain, and those three for the next panel. The true table is left as table − columnsᵀ scaled,
+    the two halves of `waiting`.
+    """
+    (layers, width), columns, scaled = table.shape[:2], waiting[0], waiting[1]
     pivots, lasts = np.empty((layers, width)), np.empty((layers, width))
     for layer in range(layers):
         for j in range(width):
             pivots[layer, j], lasts[layer, j] = table[layer, j, j], table[layer, -1, j]
-    total = 0.0
-    for move in range(PANEL):
-        best, best_gain = -1, TIE
-        for j in range(width - 1):
-            if single[j]:
-                gain = cost[j] - odds if on[j] else odds - cost[j]
-                for layer in range(layers):
-                    gain += (1 - 2 * layer) * _gain(pivots[layer, j], lasts[layer, j], on[j])
-                if gain > best_gain:
-                    best, best_gain = j, gain
-        if best < 0:
-            return move, total
-        sign = -1.0 if on[best] else 1.0
-        total += best_gain - sign * odds
-        on[best] = not on[best]
+    total, tie = 0.0, LEAST_FIND if deepest else TIE
+    for made in range(PANEL):
+        gains, move = _gains(pivots, lasts, cost, on), first + made
+        chosen, chosen_gain = -1, depth - deepest + tie
+        for j in range(len(on)):
+            gain = gains[j] + (-odds if on[j] else odds)
+            if single[j] and gain > chosen_gain and (resting[j] <= move or gain > depth + tie):
+                chosen, chosen_gain = j, gain
+        if chosen < 0 or move - found > PATIENCE:
+            return made, total, (move, found, depth)
+        sign = -1.0 if on[chosen] else 1.0
         for layer in range(layers):
-            column, ratio, row = columns[layer, move], scaled[layer, move], table[layer, best]
+            column, ratio, row = columns[layer, made], scaled[layer, made], table[layer, chosen]
             for j in range(width):
                 column[j] = row[j]
-            for earlier in range(move):
-                weight, other = scaled[layer, earlier, best], columns[layer, earlier]
-                for j in range(width):
-                    column[j] -= weight * other[j]
-                other[best] = scaled[layer, earlier, best] = 0.0
-            pivot, last = column[best], column[-1]
+            for earlier in range(made):
+                weight = scaled[layer, earlier, chosen]
+                if weight != 0:
+                    for j in range(width):
+                        column[j] -= weight * columns[layer, earlier, j]
+                    columns[layer, earlier, chosen] = scaled[layer, earlier, chosen] = 0.0
+            pivot, last = column[chosen], column[-1]
             for j in range(width):
                 ratio[j] = column[j] / pivot
                 pivots[layer, j] -= ratio[j] * column[j]
                 lasts[layer, j] -= ratio[j] * last
             # The switched row and column are written at once, so no waiting update may touch them.
             for j in range(width):
-                row[j] = table[layer, j, best] = sign * ratio[j]
-            row[best] = pivots[layer, best] = -1 / pivot
-            lasts[layer, best] = row[-1]
-            column[best] = ratio[best] = 0.0
-    return PANEL, total
-
-
-@compiled(error_model="numpy", fastmath={"contract"})
-def _wander(table: np.ndarray, cost: np.ndarray, on: np.ndarray, members: np.ndarray, odds: float) -> np.ndarray:
-    """Tabu search: always make the best move, but leave what has just moved alone for a few more."""
-    layers, size = len(table), len(members)
-    work, row = np.empty((layers, size + 1, size + 1)), np.empty(size + 1)
-    for layer in range(layers):
-        for i in range(size + 1):
-            source = table[layer, members[i] if i < size else -1]
-            for j in range(size):
-                work[layer, i, j] = source[members[j]]
-            work[layer, i, size] = source[-1]
-    moved, best, resting = np.zeros(size, np.bool_), np.zeros(size, np.bool_), np.zeros(size, np.int64)
-    depth, found = 0.0, 0
-    for move in range(20 * PATIENCE):
-        chosen, chosen_gain = -1, depth - DEEPEST
-        for j in range(size):
-            now = on[members[j]] != moved[j]
-            gain = cost[members[j]] - odds if now else odds - cost[members[j]]
-            for layer in range(layers):
-                gain += (1 - 2 * layer) * _gain(work[layer, j, j], work[layer, size, j], now)
-            if gain > chosen_gain and (resting[j] <= move or gain > depth + 1e-6):
-                chosen, chosen_gain = j, gain
-        if chosen < 0 or move - found > PATIENCE:
-            break
-        sign = -1.0 if on[members[chosen]] != moved[chosen] else 1.0
-        for layer in range(layers):
-            for j in range(size + 1):
-                row[j] = work[layer, chosen, j]
-            for i in range(size + 1):
-                ratio, target = row[i] / row[chosen], work[layer, i]
-                for j in range(len(target)):
-                    target[j] -= ratio * row[j]
-                target[chosen] = sign * ratio
-            for j in range(size + 1):
-                work[layer, chosen, j] = sign * row[j] / row[chosen]
-            work[layer, chosen, chosen] = -1 / row[chosen]
+                row[j] = table[layer, j, chosen] = sign * ratio[j]
+            row[chosen] = pivots[layer, chosen] = -1 / pivot
+            lasts[layer, chosen] = row[-1]
+            column[chosen] = ratio[chosen] = 0.0
         # Rests of uneven length keep the walk out of cycles.
-        moved[chosen], resting[chosen] = not moved[chosen], move + 4 + move * move % 11
-        depth -= chosen_gain
-        if depth < -1e-6:  # more than the rounding that a long walk gathers
-            depth, found, best = 0.0, move, moved.copy()
-    return best
+        on[chosen], resting[chosen] = not on[chosen], move + 4 + move * move % 11
+        total, depth = total + gains[chosen], depth - chosen_gain
+        if depth < -tie:
+            depth, found = 0.0, move
+            for j in range(len(on)):
+                best[j] = on[j]
+    return PANEL, total, (first + PANEL, found, depth)
 
 
 @compiled(error_model="numpy")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-SHOWN_ROWS = 40
+SHOWN_ROWS = 40  # about a screenful
 
 
 class Tabulated:
