@@ -124,7 +124,7 @@ def run_circuit(hmm: HMM, symbols: Symbols, *, engine: str = "native", traces: b
 
 def _check_floor(hmm: HMM, observations: Observations, beliefs: Floats) -> None:
     """Follow the share of each recorded belief that stems from the floor, and refuse once it matters."""
-    if min(part.min() for part in hmm.parts) > FLOOR**0.25:
+    if min(part.min() for part in hmm.parts) > FLOOR**0.25:  # then every prior and likelihood is far above the floor
         return
     floored = np.isneginf(observations.log_likelihoods(np.where(hmm.emission < FLOOR, 0, hmm.emission)))
     for span in observations.spans:

@@ -1,21 +1,25 @@
-"""Dirichlet beliefs about the parameters, by variational Bayes."""
+"""Dirichlet priors on the parameters, and their posteriors by variational Bayes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import digamma
 
+from pcsim.bmr.checks import refuse
 from pcsim.bmr.families import log_gamma_change
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import TINY, Floats, Parts
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Observations, Symbols, encode
-from pcsim.discrete.priors import Concentration, concentrations
-from pcsim.errors import within_memory
+from pcsim.errors import InputError, within_memory
 from pcsim.support.checks import number, whole_number
 
-ITERATIONS = 2000
-TOLERANCE = 1e-8
+ITERATIONS = 2000  # only a guard; reaching it is reported as not converged
+TOLERANCE = 1e-8  # nats a symbol: a gain of 0.01 nats over a million symbols
+
+Concentration = float | Mapping[str, ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,25 @@ def fit_dirichlet(
     observations = encode(symbols, hmm.symbols)
     counts = exact.smooth(hmm.parts, observations).counts
     return settle(hmm, observations, concentrations(hmm, concentration), counts, iterations, tolerance)
+
+
+def concentrations(hmm: HMM, concentration: Concentration) -> Parts:
+    """Each entry's prior count, from one number or a mapping of parts; 0 where the model has a zero."""
+    given = concentration if isinstance(concentration, Mapping) else dict.fromkeys(Parts._fields, concentration)
+    for name in set(given) - set(Parts._fields):
+        raise InputError(f"concentration has the unknown key {name!r}. Use {', '.join(Parts._fields)}.")
+    prior = []
+    for name, part in zip(Parts._fields, hmm.parts):
+        try:
+            counts = np.broadcast_to(np.asarray(given.get(name, 1.0), dtype=float), part.shape)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"concentration of {name} does not fit. Give one number, or an array shaped {part.shape}."
+            ) from None
+        remedy = "Give a finite number above 0; to rule an entry out, make its probability 0."
+        refuse((part > 0) & ~((counts > 0) & np.isfinite(counts)), counts, f"concentration of {name}", remedy)
+        prior.append(np.where(part > 0, counts, 0.0))
+    return Parts(*prior)
 
 
 def settle(

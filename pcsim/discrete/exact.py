@@ -35,9 +35,8 @@ class ForwardPass:
             self.log_scales = np.log(self._scales)
             self.log_scales += peaks[observations.codes]
         else:
-            step = recursions.forward_logs(
-                log(weights.initial), log(weights.transition.copy()), log_likelihoods, *shared
-            )
+            logs = log(weights.initial), log(weights.transition.copy()), log_likelihoods
+            step = recursions.forward_logs(*logs, *shared, np.empty((1, states, states)))
             if step >= 0:
                 raise observations.impossible(step)
             self.log_scales = self._scales

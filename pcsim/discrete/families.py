@@ -1,18 +1,17 @@
 """Optimising each variational family, and comparing them by their gaps to the evidence."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
 
-from pcsim.discrete import exact, recursions
+from pcsim.discrete import exact
 from pcsim.discrete.arrays import Floats, check_size
 from pcsim.discrete.factors import Factorised, Factors, Forward, Pairwise, Potentials, Reversed, potentials
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
-from pcsim.discrete.recursions import log_normalise, look_back
+from pcsim.discrete.recursions import forward_logs, log_normalise
 from pcsim.errors import DataError, within_memory
 from pcsim.support.checks import one_of
 from pcsim.support.compiling import compiled
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 FAMILIES = ("factorised", "forward", "reversed", "pairwise")
 MOST_KERNEL_NUMBERS = 100_000_000  # 800 MB
-MOST_SWEEPS = 10_000
+MOST_SWEEPS = 10_000  # only a guard; reaching it is reported as not converged
 SETTLED = 1e-11  # a change in probability too small to disturb a step's neighbours
 
 
@@ -71,7 +70,7 @@ def infer(hmm: HMM, symbols: Symbols, family: str = "reversed") -> Approximation
             member, settled = _best_factorised(terms, np.eye(states)[path[span]], smoothed.marginals[span])
             converged &= settled
         else:
-            member = _CLOSED_FORMS[family](terms)
+            member = _closed_form(family, terms)
         marginals[span], share = member.evaluate(terms)
         bound += share
         members.append(member)
@@ -118,39 +117,19 @@ def total_variation(beliefs: Any, others: Any) -> Floats:
     return np.abs(first - second).sum(axis=1) / 2
 
 
-def _look_back_everywhere(terms: Potentials) -> tuple[Floats, Floats]:
-    """Logs of the filtered beliefs and of the backward kernels that, one after another, maximise V."""
+def _closed_form(family: str, terms: Potentials) -> Factors:
+    """From the filtered beliefs and the backward kernels that, one after another, maximise V."""
+    if family == "forward":  # the reversed family of the mirrored sequence
+        terms = terms.backwards()
     steps, states = terms.log_local.shape
     log_beliefs, log_kernels = np.empty((steps, states)), np.empty((steps - 1, states, states))
-    recursions.forward_logs(
-        np.zeros(states), *terms, np.arange(steps), np.array([0, steps]), log_beliefs, np.empty(steps)
-    )
-    _fill_kernels(log_beliefs, terms.log_transition, log_kernels)
-    return log_beliefs, log_kernels
-
-
-def _best_reversed(terms: Potentials) -> Reversed:
-    log_beliefs, log_kernels = _look_back_everywhere(terms)
-    return Reversed(np.exp(log_beliefs[-1]), np.exp(log_kernels, out=log_kernels))
-
-
-def _best_forward(terms: Potentials) -> Forward:
-    mirrored = _best_reversed(terms.backwards())
-    return Forward(mirrored.last, mirrored.kernels[::-1].copy())
-
-
-def _best_pairs(terms: Potentials) -> Pairwise:
-    """Each pair is optimised as its symbol arrives, and then left."""
-    log_beliefs, log_kernels = _look_back_everywhere(terms)
-    log_kernels += log_beliefs[1:, :, None]
-    return Pairwise(log_beliefs[0], log_kernels.transpose(0, 2, 1))
-
-
-_CLOSED_FORMS: dict[str, Callable[[Potentials], Factors]] = {
-    "forward": _best_forward,
-    "reversed": _best_reversed,
-    "pairwise": _best_pairs,
-}
+    one_sequence = np.arange(steps), np.array([0, steps])
+    forward_logs(np.zeros(states), *terms, *one_sequence, log_beliefs, np.empty(steps), log_kernels)
+    if family == "pairwise":  # each pair is optimised as its symbol arrives, and then left
+        log_kernels += log_beliefs[1:, :, None]
+        return Pairwise(log_beliefs[0], log_kernels.transpose(0, 2, 1))
+    last, kernels = np.exp(log_beliefs[-1]), np.exp(log_kernels, out=log_kernels)
+    return Reversed(last, kernels) if family == "reversed" else Forward(last, kernels[::-1].copy())
 
 
 def _best_factorised(terms: Potentials, *starts: Floats) -> tuple[Factorised, bool]:
@@ -161,15 +140,6 @@ def _best_factorised(terms: Potentials, *starts: Floats) -> tuple[Factorised, bo
         settled = _ascend_coordinates(*terms, member.beliefs)
         tries.append((member.evaluate(terms)[1], member, settled))
     return max(tries, key=lambda attempt: attempt[0])[1:]
-
-
-@compiled()
-def _fill_kernels(log_beliefs: Floats, log_transition: Floats, log_kernels: Floats) -> None:
-    states = len(log_transition)
-    for step in range(len(log_kernels)):
-        for state in range(states):
-            if look_back(log_beliefs[step], log_transition, state, log_kernels[step, state]) == -np.inf:
-                log_kernels[step, state].fill(-np.log(states))  # never used, but still a distribution
 
 
 @compiled()

@@ -61,12 +61,13 @@ def fit_gaussian(hmm: HMM, symbols: Symbols, *, sd: float = 3.0) -> GaussianEsti
         return float(free @ pull / 2 - log_likelihood), pull - gradient
 
     start = layout.logits(layout.entries(hmm.parts))[layout.free]
+    # The curvature holds only at the mode, so the climb goes on until rounding stops it.
     mode = minimize(energy, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-15, "maxcor": 40}).x
     nudges = DIFFERENCE_STEP * np.eye(len(rows))
     differences = np.array([energy(mode + nudge)[1] - energy(mode - nudge)[1] for nudge in nudges])
     curvatures, axes = np.linalg.eigh((differences + differences.T) / (4 * DIFFERENCE_STEP))
     least_energy, slope = energy(mode)
-    if curvatures[0] <= 0 or ((slope @ axes) ** 2 / curvatures).sum() > 1e-3:
+    if curvatures[0] <= 0 or ((slope @ axes) ** 2 / curvatures).sum() > 1e-3:  # over 0.03 s.d. from the mode
         raise NumericalError(
             "fit_gaussian stopped short of a mode of the posterior, as it does when two states start "
             "alike. Start from states that differ, such as those of fit(HMM.random(...), symbols).hmm."

@@ -11,9 +11,9 @@ import numpy as np
 import tomli_w
 
 from pcsim.discrete.arrays import Integers, Parts
+from pcsim.discrete.dirichlet import Concentration, concentrations
 from pcsim.discrete.hmm import HMM
 from pcsim.discrete.observations import MISSING, encode
-from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.errors import DataError, InputError, ModelError
 from pcsim.model.library import read_model_file
 from pcsim.support.files import PathLike, replacing

@@ -7,9 +7,9 @@ from scipy.special import xlogy
 
 from pcsim.discrete import exact
 from pcsim.discrete.arrays import Floats, Parts
+from pcsim.discrete.dirichlet import Concentration, concentrations
 from pcsim.discrete.hmm import HMM, as_hmm
 from pcsim.discrete.observations import Symbols, encode
-from pcsim.discrete.priors import Concentration, concentrations
 from pcsim.discrete.stationary import start_as_moves, stationary_distribution
 from pcsim.errors import InputError, within_memory
 from pcsim.support.checks import number, whole_number
@@ -74,7 +74,7 @@ def find_start(hmm: HMM, symbols: Symbols, *, tries: int = 8, seed: int = 0) -> 
         starts.append(
             hmm.with_parts(Parts(*(_proportions(new * (old > 0), old) for new, old in zip(drawn.parts, hmm.parts))))
         )
-    climbs = (fit(start, symbols, iterations=50) for start in starts)
+    climbs = (fit(start, symbols, iterations=50) for start in starts)  # short, since they only rank the starts
     return max(climbs, key=lambda climb: climb.log_likelihood).hmm
 
 
@@ -104,5 +104,5 @@ def _improve_tied(transition: Floats, counts: Parts) -> Floats:
 
     target = _proportions(counts.transition + start_as_moves(transition, counts.initial), transition)
     current = objective(transition)
-    found = backtrack(attempt, 0.0, 0.0, lengths=[0.5**k for k in range(30)])
+    found = backtrack(attempt, 0.0, 0.0, lengths=[0.5**k for k in range(30)])  # down to a billionth of the step
     return found[0] if found else transition

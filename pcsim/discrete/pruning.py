@@ -21,7 +21,7 @@ from pcsim.support.checks import number, one_of
 if TYPE_CHECKING:
     import pandas as pd
 
-SHRINK = 1 / 32  # the share of its prior count that a removed entry is scored at
+SHRINK = 1 / 32  # the share of its prior count that a removed entry is scored at, as in bmr.search
 UNUSED = 0.01  # an expected count, below which an entry has fallen out of use
 TRIAL = {"iterations": 300, "tolerance": 1e-6}  # a short refit, whose ELBO is still a bound
 COLUMNS = ["part", "state", "to", "count", "log_bayes_factor", "elbo_change", "removed"]
@@ -69,8 +69,7 @@ def sleep(
         awake = fit_dirichlet(start, symbols)
     else:
         awake = settle(start.hmm, observations, start.prior, start.counts)
-    parts = [index for index, name in enumerate(Parts._fields) if index and name not in protect]
-    night = _Night(awake, observations, threshold, parts, "states" not in protect)
+    night = _Night(awake, observations, threshold, protect)
     # States go first: once entries are gone, a redundant state costs too little to be noticed.
     while night.remove_a_state() or night.remove_entries():
         pass
@@ -86,15 +85,14 @@ class _Night:
     best: DirichletEstimate
     observations: Observations
     threshold: float
-    parts: list[int]  # that may lose entries
-    may_lose_states: bool
+    protect: tuple[str, ...]
     decisions: list[tuple] = field(default_factory=list)
 
     def remove_a_state(self) -> bool:
         """Try all, the least supported first: reduction cannot see that a twin would take over."""
         hmm, prior, counts = self.best.hmm, self.best.prior, self.best.counts
         states = np.arange(len(hmm.states))
-        if len(states) == 1 or not self.may_lose_states:
+        if len(states) == 1 or "states" in self.protect:
             return False
         scores = np.array([self._score_state(state) for state in states])
         for state in np.argsort(-scores, kind="stable"):
@@ -109,7 +107,7 @@ class _Night:
     def remove_entries(self) -> bool:
         """Entries that fall out of use under the reduced prior go together, and the others one by one."""
         reduced_prior, scores = list(self.best.prior), {}
-        for part in self.parts:
+        for part in (Parts._fields.index(name) for name in ("transition", "emission") if name not in self.protect):
             prior = self.best.prior[part]
             beliefs = bmr.Dirichlet(self.best.posterior[part]), bmr.Dirichlet(prior)
             # Any rare entry is proposed: its count is only expected, and may move to others in the refit.
@@ -119,6 +117,7 @@ class _Night:
                 scores[part, index] = -selection.evidence[index]
         if not scores:
             return False
+        # A few steps show which entries fall out of use; the refit that follows decides.
         counts = settle(self.best.hmm, self.observations, Parts(*reduced_prior), self.best.counts, 30).counts
         unused = {(part, index): score for (part, index), score in scores.items() if counts[part][index] < UNUSED}
         if unused and self._remove(unused, counts):

@@ -20,7 +20,7 @@ _vectorised = compiled(error_model="numpy", fastmath={"contract"})
 
 def unrolled(states: int) -> tuple[int, ...]:
     """A tuple's length is part of its type, so this gives small models loops of a known length."""
-    return (0,) * states if 2 <= states <= 4 else ()
+    return (0,) * states if 2 <= states <= 4 else ()  # nearly twice as fast at 4; each length compiles anew
 
 
 @njit(inline="always")
@@ -165,17 +165,23 @@ def forward_logs(
     bounds: Integers,
     log_filtered: Floats,
     log_scales: Floats,
+    log_kernels: Floats,
 ) -> int:
-    """Fill `log_filtered` and `log_scales`; return the first impossible step, or -1."""
+    """Fill the last three arrays; return the first impossible step, or -1.
+
+    `log_kernels` is (time - 1, state, previous state). With room for only one step, it is scratch.
+    """
     states = len(log_initial)
-    scratch = np.empty(states)
     for sequence in range(len(bounds) - 1):
         for step in range(bounds[sequence], bounds[sequence + 1]):
             for state in range(states):
                 if step == bounds[sequence]:
                     ahead = log_initial[state]
                 else:
-                    ahead = look_back(log_filtered[step - 1], log_transition, state, scratch)
+                    log_kernel = log_kernels[min(step, len(log_kernels)) - 1, state]
+                    ahead = look_back(log_filtered[step - 1], log_transition, state, log_kernel)
+                    if ahead == -np.inf:
+                        log_kernel.fill(-np.log(states))  # never used, but still a distribution
                 log_filtered[step, state] = ahead + log_likelihoods[codes[step], state]
             log_scales[step] = log_normalise(log_filtered[step])
             if log_scales[step] == -np.inf:

@@ -19,9 +19,9 @@ BELIEF_RATE = 0.25  # of a natural-gradient step on the belief's logits; 1 would
 START_VARIANCE = 0.1
 DRIFT = 0.2
 DELAY = 300
-LARGEST_STEP = 1.0  # in a logit, for one observation
+LARGEST_STEP = 1.0  # in a logit, for one observation, so that a surprising symbol cannot saturate a row
 RECENCY = 4  # the reported model weights the parameters of step t by about t ** (RECENCY - 1)
-RATE_DECAY = 0.6  # the power at which a plain rate falls
+RATE_DECAY = 0.6  # the power at which a plain rate falls; between ½ and 1, as stochastic approximation needs
 
 _vectorised = compiled(error_model="numpy", fastmath={"contract", "reassoc"})
 
