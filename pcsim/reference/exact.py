@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from pcsim.discretisation.steps import Steps
 from pcsim.errors import NumericalError
 from pcsim.gaussian.record import condition
 from pcsim.model.model import Model
-from pcsim.result.estimate import Estimate
+
+
+class Moments(NamedTuple):
+    """Means and s.d.s (sample, channel), and each sample's surprise after the outputs' transforms."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    surprise: np.ndarray
 
 
 @lru_cache(2)
@@ -22,9 +30,9 @@ def _system(model: Model, tick: float) -> InvariantSystem:
     return InvariantSystem(Latents(model, tick, order=None))
 
 
-def exact_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None) -> Estimate:
+def exact_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model]) -> Moments:
     """From each row in `later` on, that model holds instead. It may differ only in the size of its noises."""
-    clock, later = Clock(trial.time), later or {}
+    clock = Clock(trial.time)
     system = _system(model, clock.tick)
     start = system.start(np.append(trial.inputs[0], trial.time[0]))
     width = len(system.readout.constant)
@@ -36,10 +44,7 @@ def exact_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[i
 
     mean, sd, surprise = condition(steps, len(trial), start, width, lookahead, rows)
     _check_finite(model, trial, mean, sd)
-    surprise -= trial.log_jacobian
-    return Estimate(
-        mean, sd, {"surprise": surprise}, {"log_evidence": -float(surprise.sum())}, facts={"posterior": "exact"}
-    )
+    return Moments(mean, sd, surprise)
 
 
 def _check_finite(model: Model, trial: Trial, mean: np.ndarray, sd: np.ndarray) -> None:

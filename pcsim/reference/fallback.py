@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pcsim.data.trial import Trial
+from pcsim.reference.exact import Moments
 from pcsim.reference.particles.runs import Particles
 from pcsim.result.estimate import PROBABILITIES, Estimate
 
@@ -19,13 +20,13 @@ _MOST_BLUR = 8.0  # the same where the runs are far apart, since their jitter al
 _ALIKE = 0.5  # s.d., beyond which the path and the particles differ, however much the runs do
 
 
-def fall_back(estimate: Estimate, path: Estimate, found: Particles, rows: np.ndarray, trial: Trial) -> bool:
+def fall_back(estimate: Estimate, path: Moments, found: Particles, rows: np.ndarray, trial: Trial) -> bool:
     """Mend those `rows` of the particles' `estimate`, and its evidence. Returns whether the path overruled them.
 
     The path's error is taken as its distance from them.
     """
     count, due = len(path.mean), found.due[rows]
-    leads = np.cumsum(np.append(0, estimate.series["surprise"][:count] - path.series["surprise"]))
+    leads = np.cumsum(np.append(0, estimate.series["surprise"][:count] - path.surprise))
     blank = np.isnan(trial.observed).all(1)
     seen = np.cumsum(~blank)
 
@@ -50,11 +51,11 @@ def fall_back(estimate: Estimate, path: Estimate, found: Particles, rows: np.nda
     better = lost[:, None] | (ahead[:, None] & ~wider[rows])
     overruled = _take_rows(estimate, path, rows, np.minimum(3 * doubt, _ALIKE), better)
     likelier = ahead | lost if found.memoryless else ~(leads[due + 1] <= 0)
-    _take_evidence(estimate, path.series["surprise"], found, due[likelier])
+    _take_evidence(estimate, path.surprise, found, due[likelier])
     return overruled
 
 
-def _take_rows(estimate: Estimate, path: Estimate, rows: np.ndarray, slack: np.ndarray, better: np.ndarray) -> bool:
+def _take_rows(estimate: Estimate, path: Moments, rows: np.ndarray, slack: np.ndarray, better: np.ndarray) -> bool:
     """Take the entries that are `better`, or within `slack` s.d. of the particles'. Say if any was not within it."""
     assert estimate.quantiles is not None and estimate.standard_error is not None
     mean, sd, spread = path.mean[rows], path.sd[rows], estimate.sd[rows]

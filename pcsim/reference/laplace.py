@@ -8,42 +8,33 @@ from pcsim.data.trial import Trial
 from pcsim.discretisation.steps import Steps
 from pcsim.gaussian.record import condition, stacked_steps
 from pcsim.model.model import Model
+from pcsim.reference.exact import Moments
 from pcsim.reference.path import Problem
 from pcsim.reference.recovery import RecoveringWindow
 from pcsim.reference.static import static_posterior
-from pcsim.reference.window import not_converged, summarise
-from pcsim.result.estimate import Estimate
+from pcsim.reference.window import not_converged
 from pcsim.support.progress import track
 
-Moments = tuple[np.ndarray, np.ndarray, np.ndarray]  # means and s.d.s (sample, channel), and surprises
-
-_WHOLE_TOLERANCE = 1e-4  # posterior s.d.
+_WHOLE_TOLERANCE = 1e-4  # posterior s.d.; finer than a moving window's, since it is searched for only once
 
 
-def laplace_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model] | None = None) -> Estimate:
+def laplace_posterior(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model]) -> Moments:
     """Each row's posterior given the next `lookahead` samples too, and the evidence.
 
     The mean is the most probable path. The s.d.s and evidence come from the Hessian there, which has the
     exact curvature of the outputs, and leaves out that of the flow. `later` is as for `exact_posterior`.
     """
+    # A linear model's answer is exact but for its integration, which is done once and so can be finer.
+    problem = Problem(model, trial, 1e-9 if model.linear else 1e-6, later)
     if model.linear:
-        mean, sd, surprise = _linear(Problem(model, trial, 1e-9, later), lookahead)
-    else:
-        mean, sd, surprise = _nonlinear(Problem(model, trial, 1e-6, later), lookahead)
-    surprise = surprise - trial.log_jacobian
-    facts = {"posterior": "exact" if model.linear else "laplace"}
-    return Estimate(mean, sd, {"surprise": surprise}, {"log_evidence": -float(surprise.sum())}, facts=facts)
-
-
-def _nonlinear(problem: Problem, lookahead: int) -> Moments:
-    static = problem.latents.model.static
+        return _linear(problem, lookahead)
     with np.errstate(all="ignore"):  # a trial step may overflow; the searches check for that
         # An output that other equations feel is all but a constraint, which only the window can follow.
-        if static and all(source.variable.role == "cause" for source in problem.latents.sources):
+        if model.static and all(source.variable.role == "cause" for source in problem.latents.sources):
             return _static(problem)
-        whole = lookahead >= len(problem.trial) - 1 and not static
-        mean, sd, surprise = _whole(problem) if whole else _moving(problem, 0 if static else lookahead)
-    return mean, sd, surprise - (np.log(problem.sharpness) * ~np.isnan(problem.trial.observed)).sum(1)
+        whole = lookahead >= len(trial) - 1 and not model.static
+        mean, sd, surprise = _whole(problem) if whole else _moving(problem, 0 if model.static else lookahead)
+    return Moments(mean, sd, surprise - (np.log(problem.sharpness) * ~np.isnan(trial.observed)).sum(1))
 
 
 def _static(problem: Problem) -> Moments:
@@ -57,17 +48,16 @@ def _static(problem: Problem) -> Moments:
 
 def _moving(problem: Problem, lookahead: int) -> Moments:
     count, window = len(problem.trial), RecoveringWindow(problem, lookahead)
-    parts, totals = [], [0.0]
+    parts = []
     with track("Reference", count) as advance:
         for row in range(count):
             due = range(max(row - lookahead, 0), count if row == count - 1 else row - lookahead + 1)
             summary = window.add(row, due)
-            parts.append((summary.mean[: len(due)], summary.sd[: len(due)]))
+            parts.append((summary.mean[: len(due)], summary.sd[: len(due)], [summary.total]))
             window.drop_old_visits()
-            totals.append(window.surprise)
             advance(1)
-    mean, sd = map(np.concatenate, zip(*parts))
-    return mean, sd, np.diff(totals)
+    mean, sd, totals = map(np.concatenate, zip(*parts))
+    return Moments(mean, sd, np.diff(totals, prepend=0))
 
 
 def _whole(problem: Problem) -> Moments:
@@ -77,11 +67,10 @@ def _whole(problem: Problem) -> Moments:
         for row in range(count):
             window.add(row, [])
             advance(1)
-    path = window.start.path(problem, list(window.visits.values()))
-    summary = summarise(path, window.start.terms, window.scales[:count], _WHOLE_TOLERANCE, range(count))
+    summary = window.summarise(window.start, list(window.visits.values()), range(count), _WHOLE_TOLERANCE)
     if summary is None:
         raise not_converged(problem.trial.time[-1])
-    return summary.mean, summary.sd, summary.surprise
+    return Moments(summary.mean, summary.sd, summary.surprise)
 
 
 def _linear(problem: Problem, lookahead: int) -> Moments:
@@ -103,4 +92,4 @@ def _linear(problem: Problem, lookahead: int) -> Moments:
 
     width = len(dynamics.readout.outputs)
     breaks = (1 + np.flatnonzero(under[1:] != under[:-1])).tolist()
-    return condition(steps, len(trial), problem.system.start(problem.drives[0]), width, lookahead, breaks)
+    return Moments(*condition(steps, len(trial), problem.system.start(problem.drives[0]), width, lookahead, breaks))

@@ -21,6 +21,9 @@ _MOST_CONDENSED_ROWS, _MOST_CONDENSED_SAMPLES = 400, 96
 _MOST_CONDENSED_VALUES = 50_000_000  # rows times shocks, of which a long gap has many
 _WORST_CANCELLATION = 1e6  # an error's prior s.d. over that given earlier ones; past it, too few digits are left
 
+# Posterior s.d.s (sample, channel), and half the log determinant that the terms add at each sample.
+Deviations = tuple[np.ndarray, np.ndarray]
+
 
 class Solution(NamedTuple):
     """The mode of the linearised stretch.
@@ -65,13 +68,6 @@ def absorb(signs: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, float
     """
     sizes, axes = np.linalg.eigh(np.diag(signs) + covariance)
     return (axes / sizes) @ axes.T, 0.5 * np.log(np.abs(sizes)).sum(), (sizes <= 0).sum() - (signs < 0).sum()
-
-
-class Deviations(NamedTuple):
-    """Posterior s.d.s (sample, channel), and half the log determinant that the terms add at each sample."""
-
-    sd: np.ndarray
-    volumes: np.ndarray
 
 
 class Linearised(ABC):
@@ -202,7 +198,7 @@ class Condensed(Linearised):
                 return None
             shared = shown.T @ added
             variance -= (shared @ weight * shared).sum(1)
-        return Deviations(np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes)
+        return np.sqrt(np.maximum(variance, 0)).reshape(len(wanted), -1), volumes
 
 
 class Recursive(Linearised):
@@ -257,9 +253,9 @@ class Recursive(Linearised):
 
         start = 0 * stretch.mean, stretch.root, np.zeros((len(stretch.mean), 0))
         if not terms.signs.size:
-            return Deviations(condition(steps, count, start, width, count)[1][wanted], np.zeros(count))
+            return condition(steps, count, start, width, count)[1][wanted], np.zeros(count)
         spread = _with_terms(Blocks(steps, count, start, rows.shape[1]), width, terms.signs, earlier)
-        return spread and spread._replace(sd=spread.sd[wanted])
+        return spread and (spread[0][wanted], spread[1])
 
 
 def _with_terms(blocks: Blocks, width: int, signs: np.ndarray, earlier: HessianTerms) -> Deviations | None:
@@ -291,4 +287,4 @@ def _with_terms(blocks: Blocks, width: int, signs: np.ndarray, earlier: HessianT
         variance[k] -= (shared @ information * shared).sum(1)
         information -= information @ gain @ added
         information += added.T @ (weight @ added - gain.T @ information)
-    return Deviations(np.sqrt(np.maximum(variance, 0)), volumes)
+    return np.sqrt(np.maximum(variance, 0)), volumes

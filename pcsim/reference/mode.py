@@ -1,21 +1,20 @@
 """The most probable path through a stretch, by Gauss-Newton steps, and the spread about it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.reference.linearised import Deviations, HessianTerms, Linearised, Solution, linearise
+from pcsim.reference.linearised import HessianTerms, Linearised, Solution, linearise
 from pcsim.reference.path import Path, Stretch
 from pcsim.reference.search import ClosedSearch, Search, close
 
 MOST_ITERATIONS, _USUAL_ITERATIONS = 300, 40  # after the usual number, a tethered search is tried
-_FIRST_TETHER, _TETHERS = 1000.0, 16  # its precision over the prior's, and how many are tried
+_FIRST_TETHER, _TETHERS = 1000.0, 16  # its precision over the prior's, at first all but rigid; and how many are tried
 _OPEN_ITERATIONS = 12  # after these, the search keeps to closed paths as soon as it can
-_MEMORY = 12  # of earlier steps, from which the flow's curvature is learnt
-_PATIENCE = 6  # iterations that must gain next to nothing
+_MEMORY = 12  # earlier steps that teach the flow's curvature; few, since it changes as the path moves
+_PATIENCE = 6  # iterations that must gain next to nothing, since one poor step does not show a stall
 _KINK_SLACK = 0.05  # s.d. by which a path that cannot be improved may still disobey the model
-_FASTER = 1.5  # a leg's steps are chosen afresh once its flow is this much faster
+_FASTER = 1.5  # a leg's steps are chosen afresh once its flow is this much faster, and not at every small change
 
 
 class Mode(NamedTuple):
@@ -70,7 +69,7 @@ def _eased(path: Path, scales: np.ndarray) -> Path:
         root[:, states] *= share
         shocks[states] *= share
         tied = Stretch(given.problem, given.mean + given.root[:, states] @ anchor, root, path.stretch.legs)
-        mode = _descend(Path(tied, shocks, path.states), scales, 0.03, _OPEN_ITERATIONS)
+        mode = _descend(Path(tied, shocks, path.states), scales, 0.03, _OPEN_ITERATIONS)  # roughly: it is only a start
         if mode is None:
             tether *= 8
             continue
@@ -78,7 +77,7 @@ def _eased(path: Path, scales: np.ndarray) -> Path:
         shocks[states] = anchor + share * shocks[states]
         path = Path(Stretch(given.problem, given.mean, given.root, mode.path.stretch.legs), shocks, mode.path.states)
         tether /= 4
-        if tether < 0.1:
+        if tether < 0.1:  # it now holds little beside the prior
             break
     return path
 
@@ -92,7 +91,7 @@ def _descend(
     open_for: int = _OPEN_ITERATIONS,
 ) -> Mode | None:
     strain, first, closed = np.zeros(len(scales)), (path.points, path.points), False
-    earlier: list[np.ndarray] = []
+    earlier: list[list[np.ndarray]] = []
     gains: list[float] = []
     scales = scales + 1e-9 * np.abs(path.states).max(0) + 1e-300
     for iteration in range(iterations):
@@ -106,7 +105,7 @@ def _descend(
         stalled = recent < tolerance * max(0.1, iteration / 20)
         slack = _KINK_SLACK if stalled else tolerance
         obeys = np.linalg.norm(search.errors) < slack and (np.abs(path.defects) <= slack * scales).all()
-        if obeys and (stalled or np.linalg.norm(search.step.shocks) < tolerance):
+        if obeys and (stalled or search.inner(search.step, search.step) < tolerance**2):
             # A step that was mostly taken back, as at a kink, strains nothing.
             kept = np.nan_to_num(np.abs((path.points - first[0]) / (first[1] - first[0])), posinf=0).max(1)
             return Mode(search.linear, search.solution, strain * np.minimum(kept, 1) ** 2)
@@ -118,8 +117,9 @@ def _descend(
         path, gain = search.along(way)
         stuck = not gain and way is search.step
         gains += [gain] * (_PATIENCE if stuck else 1)
-        earlier = [*earlier[-_MEMORY:], search.mark] if gain and search.level else []
+        earlier = [*earlier[-_MEMORY:], [search.place, search.step]] if gain and search.level else []
         if not closed and (stuck or iteration >= open_for):
+            # Closing may raise the action, by more the longer the open search has run.
             allowed = np.inf if stuck else path.action + 0.1 * (iteration - open_for + 3) ** 2
             if (shut := close(search.linear, path, path.action)).action < allowed:
                 path, earlier, closed, gains = shut, [], True, []
@@ -153,14 +153,3 @@ def _refined(path: Path) -> Path:
         return path
     shocks = np.concatenate([path.shocks[: len(stretch.mean)], *draws, path.shocks[stretch.sensed]])
     return Path(Stretch(problem, stretch.mean, stretch.root, legs), shocks, path.states)
-
-
-def describe(
-    mode: Mode, wanted: Sequence[int], terms: HessianTerms, earlier: HessianTerms
-) -> tuple[np.ndarray, Deviations | None]:
-    """The reported values (wanted, channel) at the mode, and their spread."""
-    path, problem = mode.path, mode.path.stretch.problem
-    values, slopes = problem.dynamics.readout.linearise(path.points)
-    for k in np.flatnonzero(~np.isfinite(values.sum(1) + slopes.sum((1, 2))))[:1]:
-        raise problem.system.failure(problem.dynamics.readout, path.points[k])
-    return values[wanted], mode.linear.spread(slopes[..., : problem.varied], wanted, terms, earlier)

@@ -59,6 +59,17 @@ class Problem:
     def curvature(self) -> Curvature:
         return Curvature(self.dynamics.observe, self.varied)
 
+    def points(self, values: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+        """The arguments of the model's functions at these `rows`, whose [states, noises] are `values`."""
+        return np.hstack([values, self.drives[rows], np.tile(self.system.weights, (len(values), 1))])
+
+    def reported(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reported values (point, channel), and their slopes in [states, noises]."""
+        values, slopes = self.dynamics.readout.linearise(points)
+        for k in np.flatnonzero(~np.isfinite(values.sum(1) + slopes.sum((1, 2))))[:1]:
+            raise self.system.failure(self.dynamics.readout, points[k])
+        return values, slopes[..., : self.varied]
+
     def interval(self, row: int) -> Interval:
         length = self.clock.lengths[row]
         return Interval(self.clock.ticks[row] - length, length, self._starts[row], self._ends[row])
@@ -101,11 +112,6 @@ class Stretch:
     def quiet(self) -> "Noises":
         return self.noises(np.zeros(self.sensed.stop))
 
-    def points(self, states: np.ndarray, noises: "Noises") -> np.ndarray:
-        """The arguments of the model's functions at each sample."""
-        weights = np.tile(self.problem.system.weights, (len(states), 1))
-        return np.hstack([states, noises.values, self.problem.drives[self.rows], weights])
-
     def in_latents(self, k: int, slope: np.ndarray) -> np.ndarray:
         """Slopes in [states, noises] at sample `k`, as slopes in the latents."""
         states = self.problem.states
@@ -143,7 +149,7 @@ class Path:
             self.before.append(ends[k] if states is None else states[k])
         self.states = np.array(ends) if states is None else states
         self.defects = np.array(ends) - self.states
-        self.points = stretch.points(self.states, self.noises)
+        self.points = problem.points(np.hstack([self.states, self.noises.values]), stretch.rows)
         values, slopes = problem.dynamics.observe.linearise(self.points)
         values, slopes = values * stretch.sharpness, slopes * stretch.sharpness[..., None]
         observation = problem.latents.observation

@@ -35,10 +35,14 @@ def posterior(
     added = _sensor_sd(model) if measured else None
     method = policy.reference_method(model, settings.method)
     if method == "particle":
-        return checked_posterior(model, trial, lookahead, later, settings.seed, settings.effort, added)
-    estimate = (exact_posterior if method == "exact" else laplace_posterior)(model, trial, lookahead, later)
-    if added is not None:
-        estimate.sd = np.hypot(estimate.sd, added)
+        estimate = checked_posterior(model, trial, lookahead, later, settings.seed, settings.effort, added)
+    else:
+        solve = exact_posterior if method == "exact" else laplace_posterior
+        mean, sd, surprise = solve(model, trial, lookahead, later)
+        sd, kind = sd if added is None else np.hypot(sd, added), "exact" if model.linear else "laplace"
+        estimate = Estimate(mean, sd, {"surprise": surprise}, facts={"posterior": kind})
+    estimate.series["surprise"] -= trial.log_jacobian
+    estimate.totals["log_evidence"] = -float(estimate.series["surprise"].sum())
     return estimate
 
 

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.reference.path import Problem
-from pcsim.reference.window import SHORTEST, MovingWindow, Prior, Summary, Visit
+from pcsim.reference.window import SHORTEST, MovingWindow, Summary, Visit
 
-_PAIRS, _RECENT = 3, 10  # pairs of opposite random starts, and how many samples back they lie
+_PAIRS, _RECENT = 3, 10  # pairs of opposite random starts, and samples back: few, since each is filtered
 _SPACING, _KEPT = 16, 12  # of the priors that a search can start from; they bound its reach and the memory
-_REACH = 32  # samples back, at a first attempt
+_REACH = 32  # samples back at a first attempt, which is kept short since its cost grows with it
 
 
 class RecoveringWindow(MovingWindow):
@@ -30,36 +29,33 @@ class RecoveringWindow(MovingWindow):
         while (row := next(iter(self.visits))) < self._priors[0].row:
             del self.visits[row]
 
-    def _choose(self, row: int, wanted: Sequence[int]) -> tuple[Prior, Summary | None]:
-        prior, summary = super()._choose(row, wanted)
+    def _choose(self, row: int, wanted: Sequence[int]) -> Summary | None:
+        prior, summary = self.prior, super()._choose(row, wanted)
         if prior.row >= self._priors[-1].row + _SPACING:
             self._priors.append(prior)
         if not self.problem.states or (summary and (row < self._due or _plausible(summary))):
             self._attempts *= row < self._due + _REACH
-            return prior, summary
+            return summary
         reach = max(_REACH * 2**self._attempts, row - prior.row)
         early = next((p for p in reversed(self._priors) if p.row <= row - reach), self._priors[0])
         self._attempts += 1
         self._due = row + 2**self._attempts
         visits = [self.visits[k] for k in range(early.row, row + 1)]
         for guess in _guesses(self.problem, visits):
-            ceiling = early.path(self.problem, visits).action + _margin(summary)
+            # A restart is pursued only while its action is within the newest squared errors of the present path's.
+            margin = (summary.mode.solution.errors[-1] ** 2).sum() if summary else np.inf
+            ceiling = early.path(self.problem, visits).action + margin
             try:
-                other = self._summarise(early, guess, wanted, ceiling)
+                other = self.summarise(early, guess, wanted, self.tolerance, ceiling)
             except NumericalError:
                 continue
-            if other and (not summary or _total(early, other) < _total(prior, summary) - 1):
-                prior, summary = early, other
+            if other and (not summary or other.total < summary.total - 1):
+                summary = other
                 while self._priors[-1].row > early.row:
                     self._priors.pop()
                 if _plausible(summary):
                     break
-        return prior, summary
-
-
-def _margin(summary: Summary | None) -> float:
-    """How far above the present path's action a restart is still pursued."""
-    return (summary.mode.solution.errors[-1] ** 2).sum() if summary else np.inf
+        return summary
 
 
 def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
@@ -72,20 +68,16 @@ def _guesses(problem: Problem, visits: list[Visit]) -> Iterator[list[Visit]]:
         loose = MovingWindow(_loosened(problem, rows, start, ranges, looseness), 0, tolerance=0.1)
         try:
             for k in range(count):
-                loose.add(k, [])
+                surprise = loose.add(k, []).total
         except NumericalError:
             return np.inf, visits
         tail = [v._replace(draws=0 * v.draws, states=loose.visits[k].states) for k, v in enumerate(visits[-count:])]
-        return loose.surprise, visits[:-count] + tail
+        return surprise, visits[:-count] + tail
 
     count, offsets = min(len(visits), _RECENT), ranges * random.standard_normal((_PAIRS, len(ranges)))
     starts = states.mean(0) + np.concatenate([offsets, -offsets])
     yield min((followed(count, start, 0.01) for start in starts), key=lambda each: each[0])[1]
     yield followed(len(visits), states[0], 0.1)[1]
-
-
-def _total(prior: Prior, summary: Summary) -> float:
-    return prior.surprise + summary.surprise.sum()
 
 
 def _plausible(summary: Summary) -> bool:
@@ -105,4 +97,4 @@ def _loosened(problem: Problem, rows: slice, start: np.ndarray, ranges: np.ndarr
         model.variables[state.name] = replace(
             state, noise=noise, smoothness=0.0, start=start[span], start_sd=ranges[span]
         )
-    return Problem(model, Trial(*(part[rows] for part in vars(problem.trial).values())), 1e-3)
+    return Problem(model, problem.trial.part(rows), 1e-3)

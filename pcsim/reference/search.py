@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,56 +13,45 @@ _SHORTEST_STEP = 1e-5  # posterior s.d.: the finest tolerance that a search is g
 _MENDS = 3  # corrections of one step, each of which integrates the path again
 
 
-class Way(NamedTuple):
-    shocks: np.ndarray
-    states: np.ndarray
-
-
 class Search:
     """A line search from a linearised path, whose merit is an augmented Lagrangian.
 
     It judges defects and misses by the prediction errors that they cause, so neither the model's units nor
-    a precise sensor shortens the steps.
+    a precise sensor shortens the steps. Its `place`, its `step` and any other way are vectors of [shocks, states].
     """
 
     def __init__(self, linear: Linearised, penalty: float) -> None:
         self.linear, self.penalty, self.path = linear, penalty, linear.path
         self.solution, self.errors = linear.solve(), linear.whiten(self.path.defects, self.path.misses)
-        self.step = Way(self.solution.shocks - self.path.shocks, self.solution.states - self.path.states)
+        self.place, self._size = np.append(self.path.shocks, self.path.states), len(self.path.shocks)
+        self.step = np.append(self.solution.shocks, self.solution.states) - self.place
         self._broken = float((self.errors**2).sum())
 
     @cached_property
     def full(self) -> Path:
         return self._moved(self.step, 1)
 
-    @property
-    def mark(self) -> np.ndarray:
-        """Where the path is, and its step, each as one vector."""
-        return np.array([np.append(self.path.shocks, self.path.states), np.append(*self.step)])
+    def inner(self, one: np.ndarray, other: np.ndarray) -> float:
+        """Over the shocks; the states only follow."""
+        return one[: self._size] @ other[: self._size]
 
-    def direction(self, earlier: Sequence[np.ndarray]) -> Way:
-        """The step, corrected by limited-memory BFGS for the curvature seen in `earlier` marks."""
-        marks, size = np.array([*earlier, self.mark]), len(self.path.shocks)
-
-        def inner(one: np.ndarray, other: np.ndarray) -> float:
-            return one[:size] @ other[:size]  # over the shocks; the states only follow
-
-        secants = zip(np.diff(marks[:, 0], axis=0), -np.diff(marks[:, 1], axis=0))
-        convex = [(move, fall) for move, fall in secants if inner(move, fall) > 1e-3 * inner(move, move)]
-        way = lbfgs_step(marks[-1, 1], convex, inner=inner)
-        return Way(way[:size], way[size:].reshape(self.path.states.shape)) if convex else self.step
+    def direction(self, earlier: Sequence[list[np.ndarray]]) -> np.ndarray:
+        """The step, corrected by limited-memory BFGS for the curvature seen in `earlier` pairs of place and step."""
+        secants = np.diff(np.array([*earlier, [self.place, self.step]]), axis=0)
+        convex = [(move, -rise) for move, rise in secants if -self.inner(move, rise) > 1e-3 * self.inner(move, move)]
+        return lbfgs_step(self.step, convex, inner=self.inner) if convex else self.step
 
     @property
     def level(self) -> bool:
         """Whether the path obeys the model so nearly that its step is the action's gradient."""
-        return self._broken < 0.1 * self.step.shocks @ self.step.shocks
+        return self._broken < 0.1 * self.inner(self.step, self.step)
 
-    def along(self, way: Way) -> tuple[Path, float]:
+    def along(self, way: np.ndarray) -> tuple[Path, float]:
         """A path that way, and how much lower its merit is; 0 if none is lower."""
-        slope = self.step.shocks @ way.shocks + self.penalty * self._broken
+        slope = self.inner(self.step, way) + self.penalty * self._broken
         if slope < 1e-12 and self.full.finite:
             return self.full, 1e-12
-        shortest = _SHORTEST_STEP / np.fmax(np.linalg.norm(way.shocks), _SHORTEST_STEP)
+        shortest = _SHORTEST_STEP / np.fmax(self.inner(way, way) ** 0.5, _SHORTEST_STEP)
         if not (found := backtrack(partial(self._attempt, way, slope=slope), slope, 0.1, shortest)):
             return self.path, 0.0
         best, length, rise = found
@@ -73,11 +61,11 @@ class Search:
             best, rise = (other, lower) if lower < rise else (best, rise)
         return best, -rise
 
-    def _moved(self, way: Way, length: float) -> Path:
-        shocks, states = self.path.shocks + length * way.shocks, self.path.states + length * way.states
-        return Path(self.path.stretch, shocks, states)
+    def _moved(self, way: np.ndarray, length: float) -> Path:
+        moved = self.place + length * way
+        return Path(self.path.stretch, moved[: self._size], moved[self._size :].reshape(self.path.states.shape))
 
-    def _attempt(self, way: Way, length: float, slope: float) -> tuple[Path, float]:
+    def _attempt(self, way: np.ndarray, length: float, slope: float) -> tuple[Path, float]:
         """The path at `length`, mended if the constraints' curvature spoils it, and its merit's rise."""
         best = self.full if way is self.step and length == 1 else self._moved(way, length)
         rise, penalised = self._rise(best)
@@ -103,7 +91,7 @@ class Search:
 class ClosedSearch(Search):
     """A search among closed paths. Its merit is the action itself, which never rises, so it cannot cycle."""
 
-    def _attempt(self, way: Way, length: float, slope: float) -> tuple[Path, float]:
+    def _attempt(self, way: np.ndarray, length: float, slope: float) -> tuple[Path, float]:
         best = close(self.linear, self._moved(way, length), self.path.action - 0.3 * length * slope)
         return best, best.action - self.path.action
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from pcsim.reference.exact import Moments
 from pcsim.reference.mode import MOST_ITERATIONS
 from pcsim.reference.path import Problem
 from pcsim.reference.window import not_converged
@@ -13,30 +14,27 @@ _BATCH_ENTRIES = 2_000_000  # of a batch's Hessians, which holds each such array
 _TOLERANCE = 1e-7  # posterior s.d.; its square is about the rounding error of the action
 
 
-def static_posterior(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Means and s.d.s (row, channel), and each row's surprise."""
+def static_posterior(problem: Problem) -> Moments:
     count = len(problem.trial)
     length = max(1, _BATCH_ENTRIES // problem.varied**2)
     parts = []
     with track("Reference", count) as advance:
         for first in range(0, count, length):
             parts.append(_Batch(problem, slice(first, first + length)).posterior())
-            advance(len(parts[-1][0]))
-    mean, sd, surprise = map(np.concatenate, zip(*parts))
-    return mean, sd, surprise
+            advance(len(parts[-1].mean))
+    return Moments(*map(np.concatenate, zip(*parts)))
 
 
 class _Batch:
     """A batch of rows. The unknowns are the causes' noises, as standard normal shocks (row, shock)."""
 
     def __init__(self, problem: Problem, rows: slice) -> None:
-        self.problem, self.drives, self.observed = problem, problem.drives[rows], problem.trial.observed[rows]
+        self.problem, self.first, self.observed = problem, rows.start, problem.trial.observed[rows]
         self.observation, self.mixing = problem.latents.observation, problem.latents.arguments()
         self.constants = -self.observation.log_density(self.observed, self.observed)
 
     def _points(self, rows: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-        weights = np.tile(self.problem.system.weights, (len(rows), 1))
-        return np.hstack([shocks @ self.mixing.T, self.drives[rows], weights])
+        return self.problem.points(shocks @ self.mixing.T, self.first + rows)
 
     def _action(self, rows: np.ndarray, shocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In nats beyond the `constants`, and the predicted outputs."""
@@ -59,7 +57,7 @@ class _Batch:
         hessian = gauss + curved.T @ np.where(np.isfinite(curvature), curvature, 0.0) @ curved
         return action, (slopes * pulls[..., None]).sum(1) - shocks, gauss, hessian
 
-    def posterior(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def posterior(self) -> Moments:
         count, size = len(self.observed), self.mixing.shape[1]
         shocks, roots, actions = np.zeros((count, size)), np.empty((count, size, size)), np.empty(count)
         rows = np.arange(count)
@@ -73,14 +71,11 @@ class _Batch:
             if not len(rows):
                 break
         else:
-            raise not_converged(self.drives[rows[0], -1])
-        points = self._points(np.arange(count), shocks)
-        mean, slopes = self.problem.dynamics.readout.linearise(points)
-        for k in np.flatnonzero(~np.isfinite(mean.sum(1) + slopes.sum((1, 2))))[:1]:
-            raise self.problem.system.failure(self.problem.dynamics.readout, points[k])
-        leans = slopes[..., : self.problem.varied] @ self.mixing
+            raise not_converged(self.problem.trial.time[self.first + rows[0]])
+        mean, slopes = self.problem.reported(self._points(np.arange(count), shocks))
+        leans = slopes @ self.mixing
         sd = [np.linalg.norm(solve_triangular(r, lean.T, lower=True), axis=0) for r, lean in zip(roots, leans)]
-        return mean, np.array(sd), actions + self.constants + np.log(roots.diagonal(0, 1, 2)).sum(1)
+        return Moments(mean, np.array(sd), actions + self.constants + np.log(roots.diagonal(0, 1, 2)).sum(1))
 
     def _search(
         self, rows: np.ndarray, shocks: np.ndarray, actions: np.ndarray, steps: np.ndarray, falls: np.ndarray

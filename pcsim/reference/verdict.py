@@ -31,22 +31,25 @@ def checked_posterior(
     model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model], seed: int, effort: float,
     added: np.ndarray | None,
 ) -> Estimate:  # fmt: skip
-    """`added` (channel,) is the s.d. of noise to add to what is reported."""
+    """`added` (channel,) is the s.d. of noise to add to what is reported. Surprises are as in `Moments`."""
     # Particles may overflow or leave a domain, and are checked for that. Their matrices are too thin for threads.
     with np.errstate(all="ignore"), one_thread():
         runs = Runs(model, trial, lookahead, later, seed, effort, added)
         found, rival = runs.follow(), _filter_evidence(model, trial, min(later, default=len(trial)))
         verified, doubted = _judged(found, rival)
-        path = _path(model, trial.until(found.due[doubted[-1]] + 1), lookahead, later) if len(doubted) else None
+        path = None
+        if len(doubted):
+            stop = found.due[doubted[-1]] + 1
+            with suppress(NumericalError):  # if its search fails, the particles stand
+                path = laplace_posterior(model, trial.until(stop), lookahead, {k: later[k] for k in later if k < stop})
         if not path and np.isinf(found.evidence[-1]):
             found = found if found.failure else runs.follow(persist=True)
             if found.failure:
                 raise found.failure
-        estimate = _from_particles(found, trial, effort)
+        estimate = _from_particles(found, effort)
         if path:
-            path.sd = path.sd if added is None else np.hypot(path.sd, added)
+            path = path if added is None else path._replace(sd=np.hypot(path.sd, added))
             verified &= not fall_back(estimate, path, found, doubted, trial)
-    estimate.totals["log_evidence"] = -float(estimate.series["surprise"].sum())
     estimate.facts["posterior"] = "particle" if verified else "approximate"
     return estimate
 
@@ -68,23 +71,14 @@ def _filter_evidence(model: Model, trial: Trial, stop: int) -> np.ndarray:
     evidence, clock = np.full(len(trial), -np.inf), Clock(trial.time[:stop])
     with suppress(NumericalError):  # a filter that diverges is no rival
         latents = Latents(model, clock.tick, order=5)
-        evidence[:stop] = -extended_innovations(
-            latents, trial.until(stop), clock, "diffuse", FilterOptions(8)
-        ).surprise.cumsum()
+        innovations = extended_innovations(latents, trial.until(stop), clock, "diffuse", FilterOptions(8))
+        evidence[:stop] = -innovations.surprise.cumsum()
     return evidence
 
 
-def _path(model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model]) -> Estimate | None:
-    """The Laplace posterior, if its search succeeds."""
-    try:
-        return laplace_posterior(model, trial, lookahead, {row: later[row] for row in later if row < len(trial)})
-    except NumericalError:
-        return None
-
-
-def _from_particles(found: Particles, trial: Trial, effort: float) -> Estimate:
+def _from_particles(found: Particles, effort: float) -> Estimate:
     """Four runs give a rough error for one row, so it is never put below that of the rows just before."""
-    rows, surprise = found.rows, -np.diff(found.evidence, prepend=0) - trial.log_jacobian
+    rows, surprise = found.rows, -np.diff(found.evidence, prepend=0)
     recent = (rows.mean_error / np.maximum(rows.sd, 1e-300)) ** 2
     for row in range(1, len(recent)):
         recent[row] += min(MEMORY, row / (row + 1)) * (recent[row - 1] - recent[row])

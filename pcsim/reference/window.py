@@ -9,10 +9,10 @@ from scipy.linalg import block_diag
 from pcsim.errors import NumericalError
 from pcsim.gaussian.kalman import predict, update
 from pcsim.reference.linearised import HessianTerms, absorb
-from pcsim.reference.mode import Mode, describe, find_mode
+from pcsim.reference.mode import Mode, find_mode
 from pcsim.reference.path import Leg, Path, Problem, Stretch
 
-SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more
+SHORTEST, LONGEST = 8, 64  # samples in the window, unless the look-ahead needs more; they bound a search's cost
 _SETTLED = 1e-4  # the strain, in s.d., below which a sample's linearisation is frozen
 _SLIGHT_TERM = 0.1  # of a prior's precision; with more than this, frozen terms may lack those that cancel them
 _STRAIN_MEMORY = 0.7  # per sample, so that one quiet search does not freeze a sample
@@ -25,47 +25,6 @@ class Visit(NamedTuple):
     draws: np.ndarray
     sensed: np.ndarray
     states: np.ndarray
-
-
-class Summary(NamedTuple):
-    """Means and s.d.s at some samples, and each sample's share of the stretch's surprise."""
-
-    mode: Mode
-    terms: HessianTerms
-    earlier: HessianTerms
-    mean: np.ndarray
-    sd: np.ndarray
-    surprise: np.ndarray
-
-
-def summarise(
-    path: Path,
-    earlier: HessianTerms,
-    scales: np.ndarray,
-    tolerance: float,
-    wanted: Sequence[int],
-    ceiling: float = np.inf,
-) -> Summary | None:
-    """The Laplace posterior of a stretch at its `wanted` samples, searching from `path`."""
-    mode = find_mode(path, scales, tolerance, ceiling)
-    if mode is None:
-        return None
-    mean, spread = describe(mode, wanted, terms := mode.terms(), earlier)
-    if spread is None:
-        # A saddle, as where a symmetry hides a sign. Gauss-Newton steps leave it once they are pushed.
-        path, random = mode.path, np.random.default_rng(0)
-        shocks = path.shocks + 0.3 * random.standard_normal(len(path.shocks))
-        pushed = Path(path.stretch, shocks, path.states + scales * random.standard_normal(scales.shape[1]))
-        other = find_mode(pushed, scales, 0.1 * tolerance)
-        if other is not None and other.path.action < mode.path.action:
-            mode = other._replace(strain=np.full(len(scales), 1.0))
-            mean, spread = describe(mode, wanted, terms := mode.terms(), earlier)
-    if spread is None:
-        terms, earlier = HessianTerms.none(*terms.rows.shape[::2]), HessianTerms.none(earlier.rows.shape[1])
-        mean, spread = describe(mode, wanted, terms, earlier)
-    assert spread is not None
-    surprise = mode.linear.constants + 0.5 * (mode.solution.errors**2).sum(1) + spread.volumes
-    return Summary(mode, terms, earlier, mean, spread.sd, surprise)
 
 
 def not_converged(time: float) -> NumericalError:
@@ -97,6 +56,23 @@ class Prior(NamedTuple):
         return Path(stretch, np.concatenate([self.shocks, *draws, *sensed]), np.array(states))
 
 
+class Summary(NamedTuple):
+    """Means and s.d.s at some samples of the stretch after `prior`, and each sample's share of its surprise."""
+
+    prior: Prior
+    mode: Mode
+    terms: HessianTerms
+    earlier: HessianTerms
+    mean: np.ndarray
+    sd: np.ndarray
+    surprise: np.ndarray
+
+    @property
+    def total(self) -> float:
+        """The surprise of all the samples so far, in nats."""
+        return self.prior.surprise + self.surprise.sum()
+
+
 class MovingWindow:
     """The most probable path over the newest samples.
 
@@ -104,7 +80,6 @@ class MovingWindow:
         prior: where the window begins; `start` is where the trial does.
         visits: the path, by row.
         scales: (sample, state), each sample's s.d.s when it was the newest.
-        surprise: of all the samples so far, in nats.
     """
 
     def __init__(self, problem: Problem, lookahead: int, tolerance: float = 0.003) -> None:
@@ -113,7 +88,7 @@ class MovingWindow:
         self.start = self.prior = Prior(0, mean, root, HessianTerms.none(len(mean)), np.zeros(len(mean)), 0.0)
         self.visits: dict[int, Visit] = {}
         self.scales = np.zeros((len(problem.trial) + 1, problem.states)) + root.diagonal()[problem.first :]
-        self.surprise, self._latest, self._strain = 0.0, mean, np.zeros(len(problem.trial))
+        self._latest, self._strain = mean, np.zeros(len(problem.trial))
         self._pulls = np.zeros(problem.trial.observed.shape)
 
     def add(self, row: int, wanted: Sequence[int]) -> Summary:
@@ -123,33 +98,47 @@ class MovingWindow:
         problem.system.view(problem.dynamics.observe, latent, problem.clock.ticks[row], problem.drives[row])
         sensed = np.zeros(problem.latents.observation.channels)
         self.visits[row] = Visit(leg, np.zeros(leg.route.draws), sensed, latent[problem.first :])
-        prior, summary = self._choose(row, sorted({*wanted, row}))
+        summary = self._choose(row, sorted({*wanted, row}))
         if summary is None:
             raise not_converged(problem.trial.time[row])
         self.scales[row : row + 2] = summary.sd[-1, : problem.states]
-        self.surprise = prior.surprise + summary.surprise.sum()
-        self._adopt(prior, summary)
+        self._adopt(summary)
         return summary
 
-    def _choose(self, row: int, wanted: Sequence[int]) -> tuple[Prior, Summary | None]:
+    def _choose(self, row: int, wanted: Sequence[int]) -> Summary | None:
         visits = [self.visits[k] for k in range(self.prior.row, row + 1)]
-        return self.prior, self._summarise(self.prior, visits, wanted)
+        return self.summarise(self.prior, visits, wanted, self.tolerance)
 
-    def _summarise(
-        self, prior: Prior, visits: Sequence[Visit], wanted: Sequence[int], ceiling: float = np.inf
+    def summarise(
+        self, prior: Prior, visits: Sequence[Visit], wanted: Sequence[int], tolerance: float, ceiling: float = np.inf
     ) -> Summary | None:
-        path = prior.path(self.problem, visits)
-        return summarise(
-            path,
-            prior.terms,
-            self.scales[path.stretch.rows],
-            self.tolerance,
-            [row - prior.row for row in wanted],
-            ceiling,
-        )
+        """The Laplace posterior at the `wanted` rows, searching from the `visits` that follow `prior`."""
+        path, places = prior.path(self.problem, visits), [row - prior.row for row in wanted]
+        scales = self.scales[path.stretch.rows]
 
-    def _adopt(self, prior: Prior, summary: Summary) -> None:
-        path = summary.mode.path
+        def about(mode: Mode, terms: HessianTerms, earlier: HessianTerms) -> Summary | None:
+            mean, reports = self.problem.reported(mode.path.points)
+            if not (spread := mode.linear.spread(reports, places, terms, earlier)):
+                return None
+            surprise = mode.linear.constants + 0.5 * (mode.solution.errors**2).sum(1) + spread[1]
+            return Summary(prior, mode, terms, earlier, mean[places], spread[0], surprise)
+
+        if not (mode := find_mode(path, scales, tolerance, ceiling)):
+            return None
+        if summary := about(mode, mode.terms(), prior.terms):
+            return summary
+        # A saddle, as where a symmetry hides a sign. Gauss-Newton steps leave it once they are pushed.
+        path, random = mode.path, np.random.default_rng(0)
+        shocks = path.shocks + 0.3 * random.standard_normal(len(path.shocks))
+        pushed = Path(path.stretch, shocks, path.states + scales * random.standard_normal(scales.shape[1]))
+        if (other := find_mode(pushed, scales, 0.1 * tolerance)) and other.path.action < path.action:
+            mode = other._replace(strain=np.ones(len(scales)))
+            summary = about(mode, mode.terms(), prior.terms)
+        flat = HessianTerms.none(len(scales), self.problem.varied), HessianTerms.none(len(prior.mean))
+        return summary or about(mode, *flat)
+
+    def _adopt(self, summary: Summary) -> None:
+        prior, path = summary.prior, summary.mode.path
         stretch, count, strain = path.stretch, len(path.states), self._strain[path.stretch.rows]
         strain[:] = np.maximum(_STRAIN_MEMORY * strain, np.minimum(summary.mode.strain + self._drift(summary), 1))
         sensed = path.shocks[stretch.sensed].reshape(count, -1)
@@ -193,10 +182,8 @@ class MovingWindow:
             if summary.terms.signs.size:
                 weight, volume, _ = absorb(earlier.signs, lost @ lost.T)
                 rows = np.vstack([after.root[size:], stretch.in_latents(k, summary.terms.rows[k]) @ root])
-                earlier, surprise = (
-                    _fewest(rows, block_diag(weight, np.diag(summary.terms.signs[k]))),
-                    surprise + volume,
-                )
+                earlier = _fewest(rows, block_diag(weight, np.diag(summary.terms.signs[k])))
+                surprise += volume
         # Its mean is the one that leaves the linearised stretch's mode where it is.
         shocks = solution.onward[leaving - 1] @ root
         noises = stretch.noises(solution.shocks).latents[leaving - 1]
@@ -210,5 +197,5 @@ def _fewest(rows: np.ndarray, weight: np.ndarray) -> HessianTerms:
     """`rows.T @ weight @ rows`, in whitened latents, without the directions that hardly matter."""
     basis, lean = np.linalg.qr(rows.T)
     sizes, axes = np.linalg.eigh(lean @ weight @ lean.T)
-    matter = np.abs(sizes) > 1e-5
+    matter = np.abs(sizes) > 1e-5  # of the prior's precision, which is 1
     return HessianTerms.of(sizes[matter], basis @ axes[:, matter])

@@ -22,9 +22,9 @@ def model_of(equations, x, y=0.05, others=None, **parameters):
 
 
 def laplace(model, time, y):
-    estimate = laplace_posterior(model, as_trials(model, {"time": time, "y": y})[0], 0)
+    mean, sd, _ = laplace_posterior(model, as_trials(model, {"time": time, "y": y})[0], 0, {})
     span = model.dynamics.reported["x"]
-    return estimate.mean[:, span], estimate.sd[:, span]
+    return mean[:, span], sd[:, span]
 
 
 def solved(rate, start, time, breaks=(), **options):

@@ -7,7 +7,7 @@ import numpy as np
 from pcsim.support.compiling import compiled
 
 _BINS, _TRIED_AXES, _DEEPEST = 24, 3, 5  # bound the search for cells, which runs at every sample
-_LEAF = 6  # distinct particles in a neighbourhood
+_LEAF = 6  # distinct particles in a neighbourhood: few, so that the regression has little to carry
 _SEPARATED = 2.5  # times two cells' summed s.d.; neighbours in an even spread are 1.7 apart
 _FLAT = 1e-12  # of a variance, below which a direction counts as having none
 

@@ -1,20 +1,40 @@
 """The independent runs side by side: a sample at a time, with the rows that fall due and their errors."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.reference.particles.filtering import JITTERS, ParticleBelief, ParticleFilter
+from pcsim.reference.particles.cells import centre
+from pcsim.reference.particles.filtering import JITTERS, ParticleFilter, ParticleRun
 from pcsim.reference.particles.smoothing import Link
-from pcsim.reference.particles.summary import Row, Values, moments, summarise
 from pcsim.reference.particles.tempering import picks
+from pcsim.result.estimate import PROBABILITIES
 
-MEMORY = 0.8  # of the running errors, per sample
+MEMORY = 0.8  # of the running errors, per sample: about five are pooled, since four runs give a rough error
 _BEHIND = 8.0  # nats over the last few samples, by which a run has lost the data
 _MOST_LEAVING = 0.01  # the share of a forecast's particles that may diverge or leave the equations' domain
 _FEWEST_SMOOTHED = 600  # points carried back; a long look-ahead takes fewer, since each costs every link
+_SORTED = 2000  # particles of each run from which quantiles are read: 8 in all lie past the outermost
+
+Values = tuple[np.ndarray, np.ndarray]  # a run's reported values (channel, particle), and their counts
+
+
+class Row(NamedTuple):
+    """Each is (channel,), but `quantiles` (probability, channel). Errors are standard errors."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    quantiles: np.ndarray
+    mean_error: np.ndarray
+    sd_error: np.ndarray
+
+    @classmethod
+    def unknown(cls, channels: int) -> "Row":
+        zeros, infinite = np.zeros(channels), np.full(channels, np.inf)
+        return cls(zeros, zeros, np.zeros((len(PROBABILITIES), channels)), infinite, infinite)
 
 
 class State(NamedTuple):
@@ -29,7 +49,7 @@ class State(NamedTuple):
     """
 
     row: int = -1
-    belief: ParticleBelief | None = None
+    runs: Sequence[ParticleRun] = ()
     links: tuple[list[Link], ...] = ()
     evidence: np.ndarray = np.zeros(len(JITTERS))
     standing: np.ndarray = np.zeros(len(JITTERS))
@@ -60,34 +80,33 @@ class Ensemble:
         """One sample on; and if `releasing`, any row that is then due."""
         row, due = state.row + 1, []
         blank = np.isnan(self.filter.trial.observed[row]).all()
-        belief = self.filter.advance(state.belief, row, particles)
-        gained = np.array([run.evidence for run in belief.runs])
+        runs = self.filter.advance(state.runs, row, particles)
+        gained = np.array([run.evidence for run in runs])
         kept, spread = 0 if self.space.memoryless else min(MEMORY, row / (row + 1)), float(gained.var(ddof=1))
         state = state._replace(
             row=row,
-            belief=belief,
+            runs=runs,
             evidence=state.evidence + gained,
             standing=kept * state.standing + gained,
             pooled=state.pooled + np.logaddexp.reduce(gained) - math.log(len(gained)),
             variance=state.variance + spread,
             evidence_doubt=kept * state.evidence_doubt + (1 - kept) * spread / len(gained),
-            intact=state.intact and not (blank and max(run.lost for run in belief.runs) > _MOST_LEAVING),
+            intact=state.intact and not (blank and max(run.lost for run in runs) > _MOST_LEAVING),
         )
-        values = [(self._report(row, run.cloud.points), run.cloud.counts) for run in belief.runs]
+        values = [(self._report(row, run.cloud.points), run.cloud.counts) for run in runs]
         if self.lookahead:
-            made = [Link(run, self.space, partial(self._report, row), self._linked, self.random) for run in belief.runs]
+            made = [Link(run, self.space, partial(self._report, row), self._linked, self.random) for run in runs]
             state = state._replace(links=(*state.links[-self.lookahead :], made))
         if releasing and row >= self.lookahead:
             due = self.smoothed(state, particles, self.lookahead + 1) if self.lookahead else [self._summary(values)]
-        judged = due if due and not self.lookahead else [*due, moments(values)]
+        judged = due if due and not self.lookahead else [*due, _moments(values)]
         state = state._replace(doubt=kept * state.doubt + (1 - kept) * max(map(self.doubt, judged)))
         return _rescued(state), due
 
     def smoothed(self, state: State, particles: int, depth: int, every: bool = False) -> list[Row]:
         """The last `depth` rows, newest first, given the samples so far; unless `every`, only the oldest."""
-        assert state.belief
         count = particles if every else max(particles // max(depth // 4, 1), _FEWEST_SMOOTHED)
-        points = [run.cloud.points.take(picks(run.cloud.counts, count, self.random), 1) for run in state.belief.runs]
+        points = [run.cloud.points.take(picks(run.cloud.counts, count, self.random), 1) for run in state.runs]
         ones, rows = np.ones(count, int), []
         for back, links in enumerate(state.links[: -depth - 1 : -1], 1):
             if every or back == depth:
@@ -111,17 +130,42 @@ class Ensemble:
         return values
 
     def _summary(self, runs: list[Values]) -> Row:
-        return summarise(runs, self._added, self.random)
+        row, picked = _moments(runs), []
+        for values, counts in (_finite(*run) for run in runs):
+            picked.append(values.take(picks(counts, min(_SORTED, counts.sum()), self.random), 1))
+        pooled = np.hstack(picked)
+        if self._added is not None:
+            row = row._replace(sd=np.hypot(row.sd, self._added))
+            pooled += self._added[:, None] * self.random.standard_normal(pooled.shape)
+        pooled.sort()
+        return row._replace(quantiles=pooled[:, (PROBABILITIES * pooled.shape[1]).astype(int)].T)
+
+
+def _moments(runs: Sequence[Values]) -> Row:
+    """A row with no quantiles."""
+    each = [centre(*_finite(*run)) for run in runs]
+    means = np.array([mean - each[0][0] for mean, _ in each])
+    variances = np.array([np.einsum("ij,ij->i", centred, centred) for _, centred in each])
+    between = means.var(0)
+    errors = np.sqrt(np.array([between, np.sqrt(variances).var(0)]) / (len(runs) - 1))
+    return Row(each[0][0] + means.mean(0), np.sqrt(variances.mean(0) + between), np.empty(0), *errors)
+
+
+def _finite(values: np.ndarray, counts: np.ndarray) -> Values:
+    if np.isfinite(values.sum()):
+        return values, counts
+    finite = np.isfinite(values).all(0)
+    return values[:, finite], counts[finite]
 
 
 def _rescued(state: State) -> State:
     """A run that has lost the data goes on from the best one."""
     behind = state.standing < state.standing.max() - _BEHIND
-    if not state.belief or not behind.any():
+    if not behind.any():
         return state
     source = np.where(behind, state.standing.argmax(), np.arange(len(behind)))
     return state._replace(
-        belief=state.belief._replace(runs=[state.belief.runs[k] for k in source]),
+        runs=[state.runs[k] for k in source],
         links=tuple([links[k] for k in source] for links in state.links),
         standing=state.standing[source],
         intact=False,

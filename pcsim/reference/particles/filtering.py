@@ -1,6 +1,6 @@
 """One sample of the particle filter."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from pcsim.reference.particles.transition import ParticleSegment, ParticleTransi
 
 # Each independent run scales its jitter by one of these, so that any bias from it shows as disagreement.
 JITTERS = (0.5, 0.7, 1.0, 1.4)
-_PROBES = 40  # particles that try out the noise's grid for all the rest
-_MOST_OPERATIONS = 1e9  # at effort 1, for one run's tempering of one sample
+_PROBES = 40  # particles that try out the noise's grid for all the rest; few, since each try follows them thrice
+_MOST_OPERATIONS = 1e9  # at effort 1, for one run's tempering of one sample, so that no sample stalls the trial
 _MOST_LOST = 0.9  # of the particles, past which the model itself has diverged or left its domain
 
 
@@ -30,18 +30,13 @@ class ParticleRun(NamedTuple):
         departures: where each of the cloud's points was at the sample before.
         evidence: the log probability of the sample, given the earlier ones.
         lost: the share of the particles that diverged or left the equations' domain on the way.
+        learnt: as in `SampleLikelihood`, and the same in every run.
     """
 
     cloud: Cloud
     departures: np.ndarray
     evidence: float
     lost: float
-
-
-class ParticleBelief(NamedTuple):
-    """All the runs at a sample, and what they share, as `SampleLikelihood.learnt`."""
-
-    runs: list[ParticleRun]
     learnt: np.ndarray
 
 
@@ -90,25 +85,24 @@ class ParticleFilter:
     def operations(self) -> float:
         return self._weighing + sum(transition.operations for transition in self._transitions)
 
-    def advance(self, before: ParticleBelief | None, row: int, count: int) -> ParticleBelief:
-        """The belief at `row`, with `count` particles in each run."""
+    def advance(self, before: Sequence[ParticleRun], row: int, count: int) -> list[ParticleRun]:
+        """The runs at `row`, with `count` particles in each. There are none `before` the first."""
         regime, space = self.under[row], self.space
-        before = None if space.memoryless else before
+        before = () if space.memoryless else before
         duration = self.clock.lengths[row] * self.clock.tick
-        learnt = before.learnt if before else np.zeros((len(regime.sensors.rows),) * 2)
+        learnt = before[0].learnt if before else np.zeros((len(regime.sensors.rows),) * 2)
         sample = SampleLikelihood(regime.sensors, learnt, duration, self.trial.observed[row], self.drives[row])
         earlier = self.operations
         if before:
-            segments = self._plan(before, row, duration)
-            runs = [self._onward(run.cloud, segments, sample, row, count, j) for run, j in zip(before.runs, JITTERS)]
+            segments = self._plan(before[row % len(JITTERS)].cloud, row, duration)
+            runs = [self._onward(run.cloud, segments, sample, row, count, j) for run, j in zip(before, JITTERS)]
         else:
             runs = [self._first(sample, row, count) for _ in JITTERS]
         self.usual_operations += max(0.2, 1 / (row + 1)) * ((self.operations - earlier) / count - self.usual_operations)
-        return ParticleBelief(runs, sample.learnt)
+        return runs
 
-    def _plan(self, before: ParticleBelief, row: int, duration: float) -> list[ParticleSegment]:
-        space, cloud = self.space, before.runs[row % len(JITTERS)].cloud
-        probes = cloud.points[:, picks(cloud.counts, _PROBES, self.random)]
+    def _plan(self, cloud: Cloud, row: int, duration: float) -> list[ParticleSegment]:
+        space, probes = self.space, cloud.points[:, picks(cloud.counts, _PROBES, self.random)]
         probes[space.fresh] = self.random.standard_normal((space.size - space.carried, _PROBES))
         shares = np.add.reduceat(cloud.counts, cloud.edges[:-1]) / cloud.counts.sum()
         spread = np.sqrt(shares @ (cloud.roots[:, : space.states] ** 2).sum(2))
@@ -195,4 +189,4 @@ class ParticleFilter:
             points[space.fresh] = normals(self.random, space.size - space.carried, len(kept))
         shape = (0, 0) if space.memoryless else (space.key, space.carried)
         cloud = cloud_of(points, counts[kept], *shape)
-        return ParticleRun(cloud, swarm.departures.take(kept[cloud.tree.order], 1), evidence, lost)
+        return ParticleRun(cloud, swarm.departures.take(kept[cloud.tree.order], 1), evidence, lost, sample.learnt)

@@ -8,7 +8,7 @@ from pcsim.discretisation.bundles import bundle_registers, run_bundle
 from pcsim.model.tape import Tape
 from pcsim.support.compiling import compiled
 
-_BLOCK = 128  # particles that share their steps
+_BLOCK = 128  # particles that share their steps: enough to vectorise, while a hard one slows only these
 _SHORTEST = 1e-7  # of a segment: a particle that needs shorter steps has diverged, or left the equations' domain
 # A step may also err by these shares of a particle's distance from another, which grows as the cloud spreads, and
 # of its own size and travel, which are all that a state with no spread has.

@@ -14,9 +14,8 @@ import numpy as np
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
-from pcsim.reference.particles.ensemble import Ensemble, State
+from pcsim.reference.particles.ensemble import Ensemble, Row, State
 from pcsim.reference.particles.filtering import JITTERS, ParticleFilter
-from pcsim.reference.particles.summary import Row, unknown_row
 from pcsim.support.progress import track
 
 # At effort 1, in particles times the arithmetic of their steps: what a sample usually gets; the reserve for
@@ -24,11 +23,11 @@ from pcsim.support.progress import track
 _USUAL, _RESERVE, _ALLOWANCE = 2e6, 4e9, 3.5e6
 _RESERVED_ROWS, _LATE_RESERVE = 100, 1e9  # past these rows the reserve dwindles to this, so long trials keep their pace
 _FEWEST, _MOST_USUAL, _MOST = 600, 4000, 64_000  # particles in a run
-_GROWTH, _OPENING = 4, 8  # times as many, at a second attempt and at the first sample
-# Standard errors that call for more: in s.d., with the fewest particles; and in nats a sample.
+_GROWTH, _OPENING = 4, 8  # times as many at a second attempt, to halve the error; and at the wide first sample
+# Standard errors that call for more, set by those that verify: in s.d., with the fewest particles; in nats a sample.
 _AIM, _EVIDENCE_AIM = 0.085, 0.2
 _LASTING = 3  # samples, past which separate modes are taken to be ones that the data do not tell apart
-_HOPELESS = 1.0  # nats, the s.d. of the runs' evidence for one sample
+_HOPELESS = 1.0  # nats, the s.d. of the runs' evidence for one sample at which more particles are unlikely to mend it
 _SAVED, _BRIEF = 24, 8  # rows' worth of squared error that easy rows may save; how many times the aim's a row may spend
 _CHECKPOINT = 16  # samples; a second attempt starts between one and two of these back
 _SWARM_VALUES, _LINKED_VALUES = 10_000_000, 40_000_000  # the most numbers in one run's shocks; kept for smoothing
@@ -94,7 +93,7 @@ class Runs:
 
     def __init__(
         self, model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model], seed: int, effort: float,
-        added: np.ndarray | None = None,
+        added: np.ndarray | None,
     ) -> None:  # fmt: skip
         self.filter = ParticleFilter(model, trial, later, effort, np.random.Generator(np.random.SFC64(seed)))
         self.count, self.effort, self.memoryless = len(trial), effort, self.filter.space.memoryless
@@ -136,7 +135,7 @@ class Runs:
         if len(course) == self.count and (waiting := self.count - len(rows)):
             rows += self._ensemble.smoothed(state, self._particles(pace.level, self.count), waiting, every=True)[::-1]
             doubts += map(self._ensemble.doubt, rows[-waiting:])
-        rows += [unknown_row(len(self.filter.space.dynamics.readout.outputs))] * (self.count - len(rows))
+        rows += [Row.unknown(len(self.filter.space.dynamics.readout.outputs))] * (self.count - len(rows))
         doubts += [math.inf] * (self.count - len(doubts))
         evidence, errors = np.transpose(course + [(-math.inf, math.inf)] * (self.count - len(course)))
         stacked = Row(*map(np.array, zip(*rows)))
@@ -163,7 +162,7 @@ class Runs:
             pace.checkpoints = deque([state], 2)
             while state.row < row:
                 state, due = self._step(state, pace.level, row)
-            if self._strain(state) > strain / 2 and pace.checkpoints[0].belief and not self.memoryless:
+            if self._strain(state) > strain / 2 and pace.checkpoints[0].runs and not self.memoryless:
                 pace.patience = row + _CHECKPOINT  # the error is older than the checkpoint
         pace.saved = float(np.clip(pace.saved + 1 - strain, -_SAVED, _SAVED))
         waited, broke = row >= pace.changed + _CHECKPOINT // 2, self.filter.operations > credit
@@ -171,8 +170,7 @@ class Runs:
         pace.hopeless += _CHECKPOINT // 3 if dear else 1
         pace.hopeless *= broke and state.variance - before.variance > _HOPELESS**2
         # The weights of separate modes drift for long, and four runs often hide that by chance.
-        assert state.belief
-        pace.apart = (pace.apart + 1) * all(run.cloud.separated for run in state.belief.runs)
+        pace.apart = (pace.apart + 1) * all(run.cloud.separated for run in state.runs)
         if pace.apart >= _LASTING and pace.level <= _GROWTH and self._affords(1, _GROWTH, _CHECKPOINT, credit):
             pace.level, pace.changed = _GROWTH, row
         elif pace.level > pace.least and (broke or (waited and pace.saved > 0 and strain < 0.5)):

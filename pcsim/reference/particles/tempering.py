@@ -11,11 +11,11 @@ from pcsim.support.compiling import compiled
 # The effective share of the particles that a whole likelihood must leave, and that a stage does.
 _WHOLE, _STAGE = 0.1, 0.25
 _MOST_STAGES, _MOST_MOVES = 30, 10  # bound a sample's cost, since each move carries every particle again
-_ACCEPTANCE = 0.3  # the share of moves that the stride is steered towards
+_ACCEPTANCE = 0.3  # the share of moves that the stride is steered towards, near a random walk's best
 _MIXED = 0.5  # moves go on until the particles' likelihoods are no more than this correlated with where they began
 _WIDER = 3.0  # times the shocks' s.d., so that a few thousand particles reach 10 s.d. out
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_FITTED = 1500  # particles from which a move's proposal is fitted
+_FITTED = 1500  # particles from which a move's proposal is fitted; more would cost time, and it need not be exact
 
 
 class Swarm(NamedTuple):
@@ -66,17 +66,7 @@ def resample(weights: np.ndarray, count: int, chance: float) -> np.ndarray:
 
 def picks(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """The particles that `resample` picks, in order."""
-    return _listed(resample(weights.astype(float), count, random.random()), count)
-
-
-@compiled()
-def _listed(counts: np.ndarray, total: int) -> np.ndarray:
-    """`np.repeat` of the indices, with no branch to mispredict."""
-    listed, place = np.zeros(total + 1, np.int64), 0
-    for count in counts:
-        place += count
-        listed[place] += 1
-    return listed[:total].cumsum()
+    return np.arange(len(weights)).repeat(resample(weights.astype(float), count, random.random()))
 
 
 def _weights(likelihood: np.ndarray, power: float) -> tuple[np.ndarray, float]:

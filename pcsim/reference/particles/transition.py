@@ -16,13 +16,13 @@ from pcsim.reference.particles.flow import Grid, follow
 from pcsim.reference.particles.space import Space
 from pcsim.support import limits
 
-_MOST_PIECES = 32  # in one segment; a longer interval has several segments
+_MOST_PIECES = 32  # in one segment, which bounds the size of its maps; a longer interval has several
 # Leaving out every other node may move the states by this share of what the noise does in all. Simpson's rule
 # then has a linear flow's variance to half a percent.
 _COARSE = 0.1
 # A step's estimated error, in s.d. of the cloud. The true error is far less, but where the flow jumps.
 _STEP_ERROR, _JUMP_ERROR = 2e-3, 0.05
-_NEGLIGIBLE = 1e-5  # the s.d. of a chain's draw that is left out
+_NEGLIGIBLE = 1e-5  # the s.d. of a chain's draw that is left out, since every draw costs each particle a normal
 
 
 class ParticleSegment(NamedTuple):
@@ -124,9 +124,9 @@ class ParticleTransition:
         noises, row = np.empty((nodes, len(self._places), count)), 0
         for source in self._driving:
             values = paths.get(source.span.start, points[source.span])
-            noises[:, row : (row := row + len(source.mixing))] = _mixed(source.mixing, values)
+            noises[:, row : (row := row + len(source.mixing))] = source.mixing @ values
         white = draws[used:].reshape(nodes, -1, count)
-        return noises, _mixed(segment.kicks[:, None, None] * self._white, white)
+        return noises, (segment.kicks[:, None, None] * self._white) @ white
 
     def _follow(self, segment: ParticleSegment, states: np.ndarray, noises: np.ndarray, kicks: np.ndarray) -> None:
         if len(states):
@@ -167,7 +167,3 @@ class ParticleTransition:
 def tape_operations(tape: Tape) -> float:
     """Roughly the work of running a tape once, in multiplications."""
     return 0.3 * len(tape.weights) + float(np.where(tape.codes < 2, 1, 12).sum())
-
-
-def _mixed(mixing: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return mixing * values if mixing.shape[-1] == 1 else mixing @ values
