@@ -92,7 +92,7 @@ _LONGER_CHAINS = 3e11  # the filters of one step; highest, since short chains ch
 # A filter per pair of entries. `_size` counts neither a second-order filter's extra paths nor a circuit's steps.
 _OBSERVED, _OBSERVED_SECOND_ORDER, _OBSERVED_REPLAY = 3e10, 1.5e9, 4.5e8
 _JOINT_ADJOINT = 2000  # entries, past which the adjoint's curvature is taken unit by unit: its solves are cubic
-_DRAWS = 4
+_DRAWS = 4  # starts from the prior; few, since each is a whole climb
 _ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
 
 

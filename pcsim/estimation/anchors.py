@@ -104,7 +104,7 @@ def find_anchor(
         whole, likeliest = anchor.released(narrow)
         cost = narrow.surprise.sum() + 0.5 * anchor.rest**2 * anchor.place @ anchor.place
         count = np.count_nonzero(whole.errors)
-        fits = (whole.errors**2).sum() <= count + 4 * math.sqrt(2 * count)
+        fits = (whole.errors**2).sum() <= count + 4 * math.sqrt(2 * count)  # 4 s.d. above a chi-square's mean
         return _Tried(anchor, cost, whole.surprise.sum(), fits, likeliest)
 
     def towards_likeliest(last: _Tried, length: float) -> tuple[_Tried, float]:

@@ -14,7 +14,6 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import ModelError, NumericalError
 from pcsim.estimation.adjoint.score import AdjointScore
-from pcsim.estimation.adjoint.signals import Dependence, dependence
 from pcsim.estimation.anchors import Anchor, find_anchor
 from pcsim.estimation.clipping import noise_floors
 from pcsim.estimation.perturbed import StepSizes, TraceScore
@@ -95,7 +94,7 @@ class TrialsLikelihood:
         if options.gradient == "adjoint":
             assert options.order is not None
             record = self.trials, self.weights, options.order, _start(options), 1e3 * self._scale
-            return AdjointScore(self.unknowns, self.model(vector, options), self._dependences, *record, self.replay)
+            return AdjointScore(self.unknowns, self.model(vector, options), *record, self.replay)
         errors = self._replayed(vector, options, self.replay) if self.replay else None
         score = TraceScore(partial(self._innovations, options), vector, self.weights, steps, errors)
         if options.second_order and options.first_order_traces:
@@ -142,11 +141,6 @@ class TrialsLikelihood:
     @cached_property
     def _scale(self) -> float:
         return max(float(np.nanmax(np.abs(trial.observed), initial=0)) for trial in self.trials) or 1.0
-
-    @cached_property
-    def _dependences(self) -> list[Dependence]:
-        dynamics = self.unknowns.model.dynamics
-        return [dependence(dynamics, function) for function in (dynamics.flow, dynamics.observe)]
 
     @cached_property
     def _unreplayed(self) -> "TrialsLikelihood":

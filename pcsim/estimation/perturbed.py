@@ -70,6 +70,7 @@ class Traces:
 
     def _apply(self, matrices: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Each sample's matrix times its errors."""
+        # A product per run is quicker only where the runs are long.
         if len(errors) * errors.shape[1] ** 2 < 2000 * len(matrices):
             return np.einsum("tij,tj->ti", matrices[self.base.slot], errors)
         runs = np.split(errors, self._last[:-1] + 1)

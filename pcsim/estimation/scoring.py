@@ -16,11 +16,11 @@ from pcsim.estimation.objective import Objective, Optimum
 from pcsim.support.line_search import backtrack, lbfgs_step
 from pcsim.support.progress import track
 
-ITERATIONS = 300
+ITERATIONS = 300  # only a guard: a climb that is still moving then is an error
 ROUGH = 0.05  # posterior s.d.: near enough to compare models, or to hand over to a finer likelihood
 _LOG_STEP = 1.0  # about the most that a log noise or smoothness moves at once, since its curvature changes as it goes
 _SHORT = 2.0  # posterior s.d. (RMS) within which the log joint is taken to be quadratic
-_LENGTHS, _SUFFICIENT = (1.0, 0.35, 0.1), 0.05  # of a step, and the share of its promise that it must keep
+_LENGTHS, _SUFFICIENT = (1.0, 0.35, 0.1), 0.05  # few, since each costs a filter; and the share of its promise to keep
 _SECANTS, _PATIENCE = 60, 15  # how many are remembered, and the steps between two chances to give up
 _BY_UNIT = 10  # first steps that go unit by unit even where the whole curvature is affordable; see `maximise`
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
@@ -72,6 +72,7 @@ def maximise(
             if guide.by_unit and (distance < _CREEPING or point.iterations >= min(_BY_UNIT, iterations)):
                 guide = point
                 continue
+            # Ten steps have gained less than a move of about `ROUGH` s.d. would.
             creeping = len(climb) > 10 and climb[-1] - climb[-11] < 0.002 * size
             point.converged = distance < (_CREEPING if creeping else tolerance)
             if point.converged or point.iterations >= iterations:

@@ -28,9 +28,6 @@ class Activity(NamedTuple):
     def rows(self) -> slice:
         return slice(self.first, self.first + len(self.errors))
 
-    def part(self, start: int, stop: int) -> "Activity":
-        return Activity(self.first + start, *(array[start:stop] for array in self[1:]))
-
     def as_latents(self, basis: Basis) -> "Activity":
         """With the latents that the units stand for, in place of their own values."""
         return Activity(self.first, self.errors, *map(basis.latents, self[2:]))
@@ -46,19 +43,3 @@ def as_activity(wiring: Wiring, first: int, readings: np.ndarray, before: np.nda
     errors, after, moved = np.hsplit(readings, readings.shape[1] - len(before) * np.array([2, 1]))
     errors = errors.reshape(len(errors), len(wiring.innovations), -1).sum(1)
     return Activity(first, errors, np.vstack([before, after[:-1]]), after - moved, after)
-
-
-class Loop(NamedTuple):
-    """The circuit over one sample, as a linear filter.
-
-    Attributes:
-        matrix: (latent, latent), the sweep.
-        held: (state, noise channel), the states' response to a steady unit of each noise.
-        slope: (output channel, latent).
-        root: of the latents' spread as the hold begins.
-    """
-
-    matrix: np.ndarray
-    held: np.ndarray
-    slope: np.ndarray
-    root: np.ndarray

@@ -8,8 +8,8 @@ from pcsim.estimation.objective import FLAT
 from pcsim.estimation.summary import covariance
 from pcsim.model.unknowns import Unknowns
 
-_DAMPINGS = (0.0, *(0.01 * 3.0 ** np.arange(24)))
-_LOG_STEP = 0.5  # the most that a log noise or smoothness moves at once
+_DAMPINGS = (0.0, *(0.01 * 3.0 ** np.arange(24)))  # up to 1e9, which leaves next to no step
+_LOG_STEP = 0.5  # the most that a log noise or smoothness moves at once, since its curvature changes as it goes
 _ROUGHEST = 0.05  # ticks: samples cannot tell a rougher noise from white, and it would only slow the sweep
 
 

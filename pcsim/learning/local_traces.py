@@ -14,15 +14,16 @@ from scipy.linalg import block_diag
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.gaussian.kalman import update
-from pcsim.learning.activity import Activity, Loop
+from pcsim.learning.activity import Activity
 from pcsim.model.algebra import Sum
 from pcsim.model.quantities import Variable
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
+from pcsim.schemes.sampled.gains import Gains
 
-_PARTS = 2  # patterns of error per unit
-_LAGS = 32  # samples that a kernel may last
-_FADED = 1e-3  # of a response's energy
+_PARTS = 2  # patterns of error per unit; a noise's terms grow with its square
+_LAGS = 32  # samples that a kernel may last; the lagged covariances cost its cube
+_FADED = 1e-3  # of a response's energy: once a lag adds less, the kernel ends
 _SPREAD = np.linspace(-1, 1, 65)  # lags within an interval, in ticks
 
 
@@ -109,10 +110,10 @@ class LocalTraces:
         """Nothing needs carrying over a change of weights: the traces hold only activity."""
 
     def gather(
-        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
+        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, gains: Gains
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Error times trace summed over these samples (entry,), and each block's Fisher information."""
-        count, synapses, post, pre = len(scored), self._synapses * _PARTS, self._post, self._pre
+        latents, count, synapses, post, pre = gains.latents, len(scored), self._synapses * _PARTS, self._post, self._pre
         now, start, end = (drive[activity.rows] for drive in self._drives)
         middle = (activity.before + activity.prior) / 2
         middle[:, latents.held] = activity.before[:, latents.held]
@@ -126,7 +127,7 @@ class LocalTraces:
         errors = np.vstack([self._earlier_errors, activity.errors * scored])
         self._earlier, self._earlier_errors = presynaptic[-_LAGS:], errors[-_LAGS:]
 
-        kernels, patterns = self._responses(latents, loop, holding[-1])
+        kernels, patterns = self._responses(gains, holding[-1])
         own = errors @ patterns.T
         traces, instant = np.empty((count, len(post))), np.zeros(len(post))
         traces[:, :synapses] = _filtered(np.tile(presynaptic, _PARTS), kernels[post[:synapses]], count)
@@ -146,24 +147,25 @@ class LocalTraces:
             curvatures.append(sums.T @ (shared * overlap[np.ix_(post[k], post[k])]) @ sums)
         return np.bincount(self._entry, products, self.unknowns.size).astype(float), curvatures
 
-    def _responses(self, latents: Latents, loop: Loop, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _responses(self, gains: Gains, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each part of each push, its kernel (part, lag) and its unit vector (part, output channel)."""
+        latents, sweep, slope, root = gains.latents, gains.move.matrix, gains.slope, gains.tracker.prior[0]
         dynamics, sensor = latents.model.dynamics, latents.observation.root
-        step = update(loop.root, np.zeros((latents.size, 0)), loop.slope, sensor, np.ones(len(sensor), bool))
+        step = update(root, np.zeros((latents.size, 0)), slope, sensor, np.ones(len(sensor), bool))
         pushed = np.zeros((latents.size, self._channels))
-        pushed[latents.states] = loop.held
+        pushed[latents.states] = gains.held
         direct = dynamics.observe.linearise(point)[1][:, dynamics.parts["noises"]]
         if self._pairs:
             variables = [latents.model.variables[name] for name in dynamics.noises]
             mixed = block_diag(*(variable.mixing @ variable.mixing.T for variable in variables))
-            doubt = loop.root @ loop.root[latents.states].T + loop.matrix @ (step.root @ step.root[latents.states].T)
+            doubt = root @ root[latents.states].T + sweep @ (step.root @ step.root[latents.states].T)
             pushed = np.hstack([pushed, pushed @ mixed, doubt / 2])
             direct = np.hstack([direct, direct @ mixed, np.zeros((len(sensor), doubt.shape[1]))])
-        responses = [step.whiten @ (loop.slope @ pushed + direct)]
+        responses = [step.whiten @ (slope @ pushed + direct)]
         energy = (responses[0] ** 2).sum(0)
         while latents.size and len(responses) < _LAGS:
-            pushed = loop.matrix @ (pushed - step.gain @ responses[-1])
-            responses.append(step.whiten @ (loop.slope @ pushed))
+            pushed = sweep @ (pushed - step.gain @ responses[-1])
+            responses.append(step.whiten @ (slope @ pushed))
             energy += (latest := (responses[-1] ** 2).sum(0))
             if (latest <= _FADED * energy).all() and len(responses) > 3:
                 break

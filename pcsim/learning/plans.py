@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from pcsim import policy
 from pcsim.circuit.rules import Rule
 from pcsim.data.trial import Trial
 from pcsim.gaussian.extended import FilterOptions
-from pcsim.learning.plasticity import Learner, Plasticity
 from pcsim.learning.synapses import Synapses
 from pcsim.model.model import Model
 from pcsim.run.plan import Plan, Readout
-from pcsim.schemes.held.rules import Echo
 from pcsim.schemes.held.wiring import held_equations, wire_held
-from pcsim.schemes.sampled.gains import Gains, InvariantGains
+from pcsim.schemes.sampled.gains import Gains
 from pcsim.schemes.sampled.plan import assemble, gains_for, lay_out, rate_equations
 from pcsim.schemes.sampled.second_order import SecondOrderGains, second_order_equations
 
-_LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
 _JUMPY_SWEEP = 64  # no number of steps follows a jump exactly, so such sweeps are never refined
 
 
@@ -54,18 +50,3 @@ def learning_plan(gains: Gains, rules: Sequence[Rule]) -> Plan:
     readout = Readout()
     readout.phases, readout.energy_steps = gains.phases, (*gains.wiring.hold, gains.wiring.circuit.steps)
     return assemble(gains.wiring, rules, readout)
-
-
-def waking_plan(
-    learner: Learner, trial: Trial, held: bool, sweep_steps: int = 0, **settings: Any
-) -> tuple[Plan, Plasticity]:
-    """On the `held` circuit, its rules end with the `Echo`."""
-    model = learner.evidence.unknowns.at(learner.evidence.vector)
-    kept = np.isin(np.arange(len(model.weights)), np.concatenate(learner.evidence.blocks))
-    sweep_steps = sweep_steps or _LEAST_SWEEP * bool(model.dynamics.states)
-    gains, synapses = learning_gains(model, trial, kept, learner.order, learner.options, held, sweep_steps, **settings)
-    if isinstance(gains, InvariantGains):
-        gains.tolerance = 1e-6 if gains.latents.size <= policy.SMALL else 3e-3
-    plasticity = Plasticity(learner, gains, synapses, trial)
-    echo = [Echo(gains, np.isfinite(trial.observed).any(1).sum())] if held else []
-    return learning_plan(gains, [plasticity, gains, *echo]), plasticity

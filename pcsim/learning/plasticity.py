@@ -2,78 +2,83 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
+from pcsim import policy
 from pcsim.circuit.rules import Changes, Reader, Rule, joined
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.gaussian.extended import FilterOptions
-from pcsim.learning.activity import Activity, Loop, activity_ports, as_activity
+from pcsim.learning.activity import Activity, activity_ports, as_activity
 from pcsim.learning.evidence import Evidence
+from pcsim.learning.local_traces import LocalTraces
 from pcsim.learning.synapses import Synapses
+from pcsim.learning.twin_traces import TwinTraces
+from pcsim.model.model import Model
+from pcsim.model.unknowns import Unknowns
 from pcsim.schemes.sampled.gains import Gains
 from pcsim.schemes.sampled.schedule import Schedule
+from pcsim.support.checks import one_of, whole_number
 
-_LONGEST_POOL = 256  # samples
-
-
-class Eligibility(Protocol):
-    def begin(self, trial: Trial, clock: Clock, latents: Latents) -> None: ...
-
-    def follow(self, change: np.ndarray) -> np.ndarray | None: ...
-
-    def gather(
-        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
-    ) -> tuple[np.ndarray, list[np.ndarray]]: ...
+_TRACES = "exact", "local"
+_LONGEST_POOL = 256  # samples, so that the weights still change however much is remembered
 
 
 class Learner:
-    """What lasts from trial to trial. Each change of weights pools a `share` of the samples remembered.
+    """What lasts from trial to trial, with the methods that suit the model's size and the day's `samples`.
 
-    Evidence gathered far from the answer misleads, so for the first `youth` samples it fades quickly.
+    Evidence gathered far from the answer misleads, so in the `pooling`'s youth it fades quickly.
 
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
         strain: the most that one change may add to any rate of the states, per usual interval.
         options: how the circuit treats a curved flow and outputs.
+        settings: what was chosen, as a result reports it.
     """
 
-    strain = 0.5
+    strain = 0.5  # at first; a trial that diverges lowers it
 
     def __init__(
-        self,
-        evidence: Evidence,
-        traces: Eligibility,
-        order: int,
-        options: FilterOptions,
-        share: float,
-        least: int,
-        youth: int,
-        age: float,
-    ) -> None:
-        self.evidence, self.traces, self.order, self.options = evidence, traces, order, options
-        self.share, self.least, self.youth = share, least, youth
-        self.age, self.remembered = age, 0.0 if evidence.unknowns.model.memory else age
+        self, unknowns: Unknowns, vector: np.ndarray, kept: np.ndarray, age: float, samples: int, traces: str | None,
+        order: int | None, spiking: bool,
+    ) -> None:  # fmt: skip
+        model, entries = unknowns.model, np.flatnonzero(kept)
+        self.order = order = policy.waking_order(model) if order is None else whole_number("order", order, 0, 16)
+        self.options = options = FilterOptions(0, *policy.waking_filter(model, spiking))
+        size = Latents(model, 1.0, order).size
+        traces = policy.waking_traces(len(entries), size) if traces is None else one_of("traces", traces, _TRACES)
+        curvature = policy.waking_curvature(len(entries), traces)
+        blocks = [entries] if curvature == "joint" else unknowns.blocks(kept)
+        exact = traces == "exact"
+        self.traces = TwinTraces(unknowns, entries, order, options) if exact else LocalTraces(unknowns, blocks)
+        # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
+        vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
+        self.evidence = Evidence(unknowns, vector, blocks)
+        self.pooling = policy.waking_pooling(unknowns, size, age + samples)
+        self.age, self.remembered = age, 0.0 if model.memory else age
+        self.settings = {"traces": traces, "waking order": order, "waking curvature": curvature}
+        self.settings |= {"pooling": self.pooling._asdict()}
+        self.settings |= {"waking iterated": options.iterated, "waking bent": options.second_order}
 
     @property
     def pool(self) -> int:
-        return min(max(self.least, int(self.share * self.remembered)), _LONGEST_POOL)
+        return min(max(self.pooling.least, int(self.pooling.share * self.remembered)), _LONGEST_POOL)
 
-    def latents(self, tick: float) -> Latents:
-        return Latents(self.evidence.unknowns.at(self.evidence.vector), tick, self.order)
+    @property
+    def model(self) -> Model:
+        return self.evidence.unknowns.at(self.evidence.vector)
 
     def learn(
-        self, activity: Activity, scored: np.ndarray, latents: Latents, loop: Loop, ticks: float, drive: np.ndarray
+        self, activity: Activity, scored: np.ndarray, gains: Gains, ticks: float, drive: np.ndarray
     ) -> np.ndarray | None:
         """One change of weights from samples that took `ticks`; [inputs, time] was `drive` at the last.
 
         Returns a root of any covariance that the change adds to the latents.
         """
-        evidence, memory, count = self.evidence, latents.model.memory, len(scored)
-        slope, curvatures = self.traces.gather(activity, scored, evidence.vector, latents, loop)
+        evidence, latents, memory = self.evidence, gains.latents, gains.latents.model.memory
+        slope, curvatures = self.traces.gather(activity, scored, evidence.vector, gains)
         if not np.isfinite(slope).all():
             name = evidence.unknowns.names[np.argmin(np.isfinite(slope))]
             raise NumericalError(
@@ -83,10 +88,10 @@ class Learner:
         span = memory / latents.tick if memory else math.inf
         lasting = math.exp(-ticks / span)
         heard = int(scored.any(1).sum())
-        young = min(self.age + heard, self.youth)
+        young = min(self.age + heard, self.pooling.youth)
         evidence.fade(lasting * (((self.age + 1) / (young + 1)) ** 2 if young > self.age else 1))
         evidence.add(slope if latents.size else evidence.excused(slope, curvatures, scored.sum()), curvatures)
-        self.age, self.remembered = self.age + heard, lasting * self.remembered + count
+        self.age, self.remembered = self.age + heard, lasting * self.remembered + len(scored)
         point = np.concatenate([latents.arguments() @ activity.after[-1], drive])
         return self.traces.follow(evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick))
 
@@ -97,6 +102,7 @@ class Learner:
             if before.lateral and after.lateral:
                 mixing = before.mixing / np.where(before.noise > 0, before.noise, 1)[:, None]
                 shift = mixing.T @ (after.lateral.value - before.lateral.value) @ mixing
+                # At 1 the noise's precision would no longer be positive.
                 if np.abs(np.linalg.eigvalsh(shift)).max() > 0.5:
                     return False
         dynamics, points = old.dynamics, np.array([np.append(point, model.weights) for model in (old, new)])
@@ -148,7 +154,7 @@ class Plasticity(Rule):
         gains.end(read)
         if self._doubt is not None:
             gains.tracker.widen(self._doubt)
-        gains.retune(self.learner.latents(gains.latents.tick))
+        gains.retune(Latents(self.learner.model, gains.latents.tick, self.learner.order))
         return self.synapses.weights(gains.latents, gains.basis)
 
     def end(self, read: Reader) -> None:
@@ -166,8 +172,7 @@ class Plasticity(Rule):
         activity, scored = units.as_latents(gains.basis), np.array(self._scored)
         history.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = self._clock.lengths[activity.rows].sum() + (not self._first)
-        loop = Loop(gains.move.matrix, gains.held, gains.slope, gains.tracker.prior[0])
-        self._doubt = self.learner.learn(activity, scored, gains.latents, loop, ticks, self._drives[stop - 1])
+        self._doubt = self.learner.learn(activity, scored, gains, ticks, self._drives[stop - 1])
         history.surprise += 0.5 * np.nansum(history.errors[activity.rows] ** 2)
         history.vectors.append(self.learner.evidence.vector)
         history.changed.append(stop - 1)

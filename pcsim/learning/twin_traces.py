@@ -16,8 +16,9 @@ from pcsim.errors import NumericalError
 from pcsim.estimation.perturbed import Traces
 from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, invariant_innovations
-from pcsim.learning.activity import Activity, Loop
+from pcsim.learning.activity import Activity
 from pcsim.model.unknowns import Unknowns
+from pcsim.schemes.sampled.gains import Gains
 
 _STEP, _LONG_STEP = 1e-6, 0.1  # of an entry's scale; only a long step shows the slope across a jump
 
@@ -52,16 +53,16 @@ class TwinTraces:
         return self._behind[:, None].copy()
 
     def gather(
-        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, latents: Latents, loop: Loop
+        self, activity: Activity, scored: np.ndarray, vector: np.ndarray, gains: Gains
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Error times trace summed over these samples (entry,), and their Fisher information."""
         if self._roots:  # new lateral links change what the error units stand for
             self._behind += self._left_at - activity.before[0]
         self._left_at = activity.after[-1]
-        if self.options.iterated and not latents.model.dynamics.linear_outputs:
+        if self.options.iterated and not self.unknowns.model.dynamics.linear_outputs:
             with suppress(NumericalError):  # where an output's mode is hard to find, the prior's spread will do
-                return self._gather(activity, vector, latents, iterated=True)
-        return self._gather(activity, vector, latents, iterated=False)
+                return self._gather(activity, vector, gains.latents, iterated=True)
+        return self._gather(activity, vector, gains.latents, iterated=False)
 
     def _gather(
         self, activity: Activity, vector: np.ndarray, latents: Latents, iterated: bool

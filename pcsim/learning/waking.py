@@ -12,20 +12,14 @@ from pcsim import policy
 from pcsim.data.labels import Labels, channel_dim, labelled
 from pcsim.data.trial import Trial
 from pcsim.data.trials import as_trials
-from pcsim.discretisation.latents import Latents
 from pcsim.engines import ENGINES
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
-from pcsim.gaussian.extended import FilterOptions
 from pcsim.interventions.applying import check_errors_bounded, scaled_for_waking
 from pcsim.interventions.descriptions import checked_interventions
 from pcsim.interventions.lesions import lesioned
-from pcsim.learning.evidence import Evidence
-from pcsim.learning.local_traces import LocalTraces
-from pcsim.learning.plans import waking_plan
-from pcsim.learning.plasticity import Eligibility, History, Learner, Plasticity
-from pcsim.learning.store import Store
-from pcsim.learning.twin_traces import TwinTraces
+from pcsim.learning.plans import learning_gains, learning_plan
+from pcsim.learning.plasticity import History, Learner, Plasticity
 from pcsim.model.model import Model, check_model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.estimate import Estimate
@@ -35,11 +29,16 @@ from pcsim.result.whiteness import whiteness
 from pcsim.run.plan import Plan
 from pcsim.run.traces import Recorded
 from pcsim.run.trials import run_refined
+from pcsim.schemes.held.rules import Echo
+from pcsim.schemes.sampled.gains import InvariantGains
+from pcsim.support import limits
 from pcsim.support.checks import number, one_of, whole_number
 
 Converter = Callable[[Plan, Trial], Plan]
 _RETRIES = 3  # each quarters the strain
-_HISTORY_VALUES = 5_000_000
+_HISTORY_VALUES = 5_000_000  # holds a result's history to 40 MB
+_FAINTEST = 0.02  # a stored trial of less weight is dropped, since it costs a replay as much as any other
+_LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
 
 
 def wake_circuit(
@@ -69,18 +68,17 @@ def wake_circuit(
     interventions = checked_interventions(interventions, [trial.time for trial in trials])
     if (scaled := scaled_for_waking(model, interventions)) is not model:
         unknowns = Unknowns(scaled)
-    stored = Store(earlier.trials, earlier.trial_weights) if earlier else Store([], np.empty(0))
-    past = stored.faded(forgetting, trials)
+    store, weights, age = _stored(earlier, forgetting, trials)
 
     kept = earlier.present if earlier else np.ones(unknowns.size, bool)
     vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
-    options = FilterOptions(0, *policy.waking_filter(unknowns.model, bool(convert)))
-    learner, chosen = _learner(unknowns, vector, kept, past.samples, sum(map(len, trials)), traces, order, options)
-    if earlier and past.samples:
-        learner.evidence.recall(earlier.blocks, earlier.covariances, past.samples / stored.samples)
+    learner = Learner(unknowns, vector, kept, age, sum(map(len, trials)), traces, order, bool(convert))
+    if earlier and age:
+        heard = earlier.trial_weights @ [len(trial) for trial in earlier.trials]
+        learner.evidence.recall(earlier.blocks, earlier.covariances, age / heard)
     learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
 
-    settings = {"method": "wake", "engine": engine, **chosen}
+    settings = {"method": "wake", "engine": engine, **learner.settings}
     settings |= {"interventions": interventions} if interventions else {}
     resumed = {key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings}
     jacobian = sum(trial.log_jacobian.sum() for trial in trials)
@@ -90,7 +88,7 @@ def wake_circuit(
         name: ((channel_dim(name),), [each.errors[:, span] for each in records])
         for name, span in unknowns.model.dynamics.observed.items()
     }
-    store, evidence = past.followed_by(trials), learner.evidence
+    evidence = learner.evidence
     return Learnt(
         unknowns=unknowns,
         vector=evidence.vector,
@@ -98,8 +96,8 @@ def wake_circuit(
         covariances=[covariance(precision) for precision in evidence.precisions],
         log_likelihood=log_probability,
         log_evidence=log_probability,
-        trials=store.trials,
-        trial_weights=store.weights,
+        trials=store,
+        trial_weights=weights,
         whiteness=whiteness(unknowns.model, [each.errors for each in records]),
         settings=settings | resumed,
         history=_history(unknowns, records, trials, trials.labels),
@@ -120,31 +118,26 @@ def _check_learnable(unknowns: Unknowns, trials: Sequence[Trial]) -> None:
         raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
 
 
-def _learner(
-    unknowns: Unknowns,
-    vector: np.ndarray,
-    kept: np.ndarray,
-    age: float,
-    samples: int,
-    kind: str | None,
-    order: int | None,
-    options: FilterOptions,
-) -> tuple[Learner, dict[str, Any]]:
-    """A learner that suits the model's size, and the settings that were chosen for it."""
-    model, entries = unknowns.model, np.flatnonzero(kept)
-    order = policy.waking_order(model) if order is None else whole_number("order", order, 0, 16)
-    size = Latents(model, 1.0, order).size
-    kind = policy.waking_traces(len(entries), size) if kind is None else one_of("traces", kind, ("exact", "local"))
-    curvature = policy.waking_curvature(len(entries), kind)
-    blocks = [entries] if curvature == "joint" else unknowns.blocks(kept)
-    exact = kind == "exact"
-    traces: Eligibility = TwinTraces(unknowns, entries, order, options) if exact else LocalTraces(unknowns, blocks)
-    # No kept entry is exactly 0, so that the circuit is wired with all their synapses.
-    vector = np.where(kept & (vector == 0), 1e-9 * np.minimum(unknowns.sd, 1), vector)
-    pooling = policy.waking_pooling(unknowns, size, age + samples)
-    chosen = {"traces": kind, "waking order": order, "waking curvature": curvature, "pooling": pooling._asdict()}
-    chosen |= {"waking iterated": options.iterated, "waking bent": options.second_order}
-    return Learner(Evidence(unknowns, vector, blocks), traces, order, options, *pooling, age), chosen
+def _stored(earlier: Learnt | None, forgetting: float, today: Sequence[Trial]) -> tuple[list[Trial], np.ndarray, float]:
+    """The trials for sleep to replay, the oldest first; their weights; and how many earlier samples still count.
+
+    All of `today` is kept, after as many of the latest earlier samples as there is room for. A trial that is heard
+    again counts only once.
+    """
+    again, before = set(map(_identity, today)), zip(earlier.trials, earlier.trial_weights) if earlier else ()
+    past = [(trial, forgetting * weight) for trial, weight in before if _identity(trial) not in again]
+    room, trials, weights = limits.STORED_SAMPLES, list(today), [1.0] * len(today)
+    for trial, weight in reversed(past):
+        if weight < _FAINTEST or len(trial) > room:
+            break
+        room -= len(trial)
+        trials.insert(0, trial)
+        weights.insert(0, weight)
+    return trials, np.array(weights), float(sum(weight * len(trial) for trial, weight in past))
+
+
+def _identity(trial: Trial) -> bytes:
+    return trial.time.tobytes() + trial.observed.tobytes() + trial.inputs.tobytes()
 
 
 def _run(
@@ -160,11 +153,18 @@ def _run(
     latest: list[Plasticity] = []
     refined: dict[str, Any] = {}
 
-    def plan(trial: Trial, **settings: Any) -> Plan:
-        fresh = copy.copy(learner)  # a refined plan starts the trial again
+    def plan(trial: Trial, sweep_steps: int = 0, **settings: Any) -> Plan:
+        """On the held circuit, its rules end with the `Echo`."""
+        fresh, model = copy.copy(learner), learner.model  # a refined plan starts the trial again
         fresh.evidence = copy.copy(learner.evidence)
-        intact, plasticity = waking_plan(fresh, trial, bool(convert), **settings)
-        latest[:] = [plasticity]
+        kept = np.isin(np.arange(len(model.weights)), np.concatenate(fresh.evidence.blocks))
+        settings |= {"held": bool(convert), "sweep_steps": sweep_steps or _LEAST_SWEEP * bool(model.dynamics.states)}
+        gains, synapses = learning_gains(model, trial, kept, fresh.order, fresh.options, **settings)
+        if isinstance(gains, InvariantGains):  # every change of weights unsettles them, and large ones are dear
+            gains.tolerance = 1e-6 if gains.latents.size <= policy.SMALL else 3e-3
+        latest[:] = [Plasticity(fresh, gains, synapses, trial)]
+        echo = [Echo(gains, np.isfinite(trial.observed).any(1).sum())] if convert else []
+        intact = learning_plan(gains, [*latest, gains, *echo])
         return lesioned(convert(intact, trial) if convert else intact, interventions, len(trial))
 
     def run(trial: Trial, retries: int) -> Estimate:

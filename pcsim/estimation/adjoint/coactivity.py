@@ -53,6 +53,7 @@ def information(spectra: Sequence[Spectrum], products: Products, blocks: list[np
 
     frequency, count = (np.concatenate([getattr(s, field) for s in spectra]) for field in ("frequency", "count"))
     values = np.concatenate([s.values[:, used] for s in spectra]) * np.sqrt(count)[:, None]
+    # More bands follow the spectra better, but each averages fewer frequencies and costs a product.
     bands = min(24, math.ceil(math.sqrt(len(frequency) / 2)), max(len(s.frequency) for s in spectra))
     band = np.minimum((bands * (2 * frequency) ** (1 / 1.3)).astype(int), bands - 1)
     matrices = [np.zeros((len(block), len(block))) for block in blocks]

@@ -6,6 +6,7 @@ Arrays of signals are (sample, trial, channel).
 
 import copy
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -118,7 +119,7 @@ class AdjointPass:
         self.widened = flat.shape[1] * np.log(wide)
         root = narrow(np.hstack([root, wide * flat])) if flat.shape[1] else root
         self.gains = SettledGains(system, clock.lengths, self.seen, root)
-        self._splits: dict[float, Split] = {}
+        self._step = lru_cache(4)(lambda length: Split(system.transition(0.0, length).matrix, latents.states.start))
 
     def repeated(self, times: int) -> "AdjointPass":
         """An adjoint pass with the same gains, and these trials' drives `times` over."""
@@ -126,13 +127,6 @@ class AdjointPass:
         group.now, group.begin, group.rise = (np.tile(d, (1, times, 1)) for d in (self.now, self.begin, self.rise))
         group.first = np.tile(self.first, (times, 1))
         return group
-
-    def _step(self, length: float) -> Split:
-        if length not in self._splits:
-            matrix = self.system.transition(0.0, length).matrix
-            self._splits = dict(list(self._splits.items())[-3:])
-            self._splits[length] = Split(matrix, self.system.latents.states.start)
-        return self._splits[length]
 
     def forced(self, rows: slice | np.ndarray, length: float, share: float = 1.0) -> np.ndarray:
         """What the drive adds to the states over the first `share` of the intervals that end at `rows`."""

@@ -12,7 +12,7 @@ from pcsim.discretisation.latents import Clock, Latents
 from pcsim.errors import NumericalError
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum, information
 from pcsim.estimation.adjoint.passes import AdjointPass, Gradient
-from pcsim.estimation.adjoint.signals import Dependence, Signals
+from pcsim.estimation.adjoint.signals import Signals, dependences
 from pcsim.estimation.score import Replay, Score
 from pcsim.gaussian.innovations import Start
 from pcsim.model.model import Model
@@ -26,7 +26,6 @@ class AdjointScore(Score):
 
     Args:
         model: `unknowns.at` the vector.
-        dependences: of the flow and of the outputs.
         wide: the s.d. that stands in for a diffuse start.
         replay: runs a circuit, whose errors and latents take the place of the filter's.
     """
@@ -35,7 +34,6 @@ class AdjointScore(Score):
         self,
         unknowns: Unknowns,
         model: Model,
-        dependences: Sequence[Dependence],
         trials: Sequence[Trial],
         weights: np.ndarray,
         order: int,
@@ -43,7 +41,7 @@ class AdjointScore(Score):
         wide: float,
         replay: Replay | None = None,
     ) -> None:
-        self._unknowns, self._model, self._dependences = unknowns, model, dependences
+        self._unknowns, self._model = unknowns, model
         alike: dict[tuple, tuple[Clock, list[int]]] = {}
         for number, trial in enumerate(trials):
             clock = Clock(trial.time)
@@ -67,11 +65,6 @@ class AdjointScore(Score):
                 self.errors[number] = np.where(group.seen, errors[:, k], np.nan)
 
     @cached_property
-    def _leans(self) -> list[tuple[Dependence, np.ndarray]]:
-        point = np.concatenate([np.zeros(self._model.dynamics.parts["weights"].start), self._model.weights])
-        return [(lean, lean.slopes(point)) for lean in self._dependences]
-
-    @cached_property
     def _gradient(self) -> np.ndarray:
         gradients = {id(system): Gradient(system) for system in self._systems.values()}
         for group, errors, means, weights in self._passes:
@@ -83,8 +76,8 @@ class AdjointScore(Score):
         gradient.finish()
         unknowns, model = self._unknowns, self._model
         out = np.zeros(unknowns.size)
-        for (lean, slopes), on_matrix in zip(self._leans, (gradient.flow, gradient.observe)):
-            np.add.at(out, lean.entry, slopes * on_matrix[lean.row, lean.column])
+        for lean, on_matrix in zip(dependences(model), (gradient.flow, gradient.observe)):
+            np.add.at(out, lean.entry, lean.slope * on_matrix[lean.row, lean.column])
         for key, quantity in unknowns.quantities.items():
             for variable in (model.variables[name] for name in quantity.variables):
                 span, learnt = model.dynamics.noises[variable.name], quantity.index >= 0
@@ -105,7 +98,7 @@ class AdjointScore(Score):
     @cached_property
     def _spectra(self) -> tuple[list[Spectrum], Products]:
         system = self._passes[0][0].system
-        signals, spectra = Signals(self._unknowns, system, self._leans), []
+        signals, spectra = Signals(self._unknowns, system), []
         samples = sum(errors.shape[0] * errors.shape[1] for _, errors, _, _ in self._passes)
         lasting = not self._passes[0][0].widened
         copies = min(_ENOUGH // samples, 16) if lasting and system.rates.real.max(initial=-1) < 0 else 0

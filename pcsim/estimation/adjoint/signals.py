@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pcsim.discretisation.latents import NoiseSource
 from pcsim.estimation.adjoint.coactivity import Products, Spectrum
 from pcsim.estimation.adjoint.passes import AdjointPass, Adjoints
 from pcsim.model.dynamics import Dynamics
+from pcsim.model.model import Model
 from pcsim.model.noise import Chain
 from pcsim.model.tape import Function
 from pcsim.model.unknowns import Unknowns
@@ -22,18 +24,25 @@ _REACH = 4  # samples into a gap, past which signals have faded and would dilute
 
 
 class Dependence(NamedTuple):
-    """The matrix of `flow` or `observe` leans on weight `entry` at (`row`, `column`), by `slopes`.
-
-    Columns are [states, noises, inputs, time, 1], and `slopes` takes the dynamics' arguments.
-    """
+    """A matrix leans on `entry` at (`row`, `column`) by `slope`. Columns are [states, noises, inputs, time, 1]."""
 
     entry: np.ndarray
     row: np.ndarray
     column: np.ndarray
-    slopes: Function
+    slope: np.ndarray
 
 
-def dependence(dynamics: Dynamics, function: Function) -> Dependence:
+def dependences(model: Model) -> Iterator[Dependence]:
+    """Of the flow's matrix, and then of the outputs'."""
+    dynamics = model.dynamics
+    point = np.concatenate([np.zeros(dynamics.parts["weights"].start), model.weights])
+    for function in (dynamics.flow, dynamics.observe):
+        entry, row, column, slopes = _formulas(dynamics, function)
+        yield Dependence(entry, row, column, slopes(point))
+
+
+@lru_cache(2)
+def _formulas(dynamics: Dynamics, function: Function) -> tuple[np.ndarray, np.ndarray, np.ndarray, Function]:
     graph, arguments, known = dynamics.graph, function.arguments, dynamics.parts["weights"].start
     by_weight = graph.gradients(function.outputs, arguments[known:])
     firsts = [(entry, row, slope) for row, slopes in enumerate(by_weight) for entry, slope in slopes.items()]
@@ -44,18 +53,14 @@ def dependence(dynamics: Dynamics, function: Function) -> Dependence:
         for column, slope in (slopes | {known: first}).items()
     ]
     entry, row, column = (np.array([term[k] for term in terms], int) for k in range(3))
-    return Dependence(entry, row, column, Function(graph, arguments, [term[3] for term in terms]))
+    return entry, row, column, Function(graph, arguments, [term[3] for term in terms])
 
 
 class Signals:
-    """Lays out the signals at the samples, and at Gauss-Legendre nodes between them.
+    """Lays out the signals at the samples, and at Gauss-Legendre nodes between them."""
 
-    Args:
-        leans: for the flow and then the outputs, the `Dependence` with its slopes' present values.
-    """
-
-    def __init__(self, unknowns: Unknowns, system: InvariantSystem, leans: list[tuple[Dependence, np.ndarray]]) -> None:
-        self.unknowns, self.leans = unknowns, leans
+    def __init__(self, unknowns: Unknowns, system: InvariantSystem) -> None:
+        self.unknowns, self.leans = unknowns, list(dependences(system.latents.model))
         pace = np.abs(system.rates).max(initial=0) * system.latents.tick
         nodes, weights = np.polynomial.legendre.leggauss(min(8, max(2, math.ceil(1.3 * math.sqrt(pace)))))
         self.nodes = list(zip((nodes + 1) / 2, weights / 2)) if len(system.rates) else []
@@ -81,11 +86,11 @@ class Signals:
 
         for sampled, *sides in self._slices(group, adjoints):
             errors, activity = (rfft(side[rows] * taper, axis=0, norm="ortho") for side in sides)
-            lean, slopes = self.leans[sampled]
-            there = slopes != 0
+            lean = self.leans[sampled]
+            there = lean.slope != 0
             wanted, which = np.unique(lean.column[there], return_inverse=True)
             pairs = add(errors)[lean.row[there]], add(activity[..., wanted])[which]
-            products.append((lean.entry[there], *pairs, slopes[there]))
+            products.append((lean.entry[there], *pairs, lean.slope[there]))
             for entry, force, noise, (i, j) in self._noise_pairs(system, sampled, errors, activity, frequency):
                 products.append((entry, add(force)[i], add(noise)[j], np.ones(len(entry))))
         self.products = Products(*map(np.concatenate, zip(*products)))
