@@ -14,7 +14,7 @@ from pcsim.model.quantities import Variable
 from pcsim.model.spectral import SPECTRAL, spectral_chain
 from pcsim.support import limits
 
-_SHARED_FLOOR = 1e-6  # the sensor's share of a white output noise that other equations also feel
+_SHARED_FLOOR = 1e-6  # the sensor's share of a white output noise that others also feel; 0 could not be whitened
 
 
 class NoiseSource(NamedTuple):

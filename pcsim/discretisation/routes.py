@@ -14,7 +14,7 @@ from pcsim.errors import NumericalError
 from pcsim.support import limits
 
 NO_STAGES = np.zeros((0, 4, 0))
-_FORGOTTEN = 1e-18  # of a noise's s.d.
+_FORGOTTEN = 1e-18  # of a noise's s.d.: below rounding error, and dropping it keeps a long route's maps sparse
 
 
 class Interval(NamedTuple):

@@ -16,7 +16,7 @@ _USUAL_STEPS = 4, 128  # noise is drawn at every fourth integration step, within
 PART_STEPS = 4 * _USUAL_STEPS[1]  # of integration, in one part of a long interval
 _MOST_STEPS = 512  # a chain's maps cost the cube of this
 _MOST_VALUES = 40_000_000  # in one segment's maps, which bounds their memory
-_MOST_BUMPS = 2000  # that pass in one segment
+_MOST_BUMPS = 2000  # that pass in one segment, since each is a column of its maps
 _SPARSE_FROM = 40_000  # entries; below it a dense product is quicker
 _RECALLED_NODES = 129  # of a chain's maps that are kept; their memory grows with its square
 

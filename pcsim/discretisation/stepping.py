@@ -30,8 +30,8 @@ _CUT_STEPS = 64  # the fewest where rough noise meets a switch, so that it is dr
 _JUMPY_STEP, _SINGULAR_STEP = 2.0**-8, 2.0**-24
 _JUMPY_NOISE_STEPS = 4  # to the usual interval, since the Jacobian says nothing of how fast a jump acts
 _SHORTEST = 2.0**-36  # of an interval, the part whose steps can still be told apart
-_ROOMY = 0.45  # the strain below which steps twice as long should do
-_DRAWN_STEPS, _MOST_DRAWN_STEPS = 32, 2**15  # under one draw of a part's noise
+_ROOMY = 0.45  # the strain below which steps twice as long should do: a half, less a margin
+_DRAWN_STEPS, _MOST_DRAWN_STEPS = 32, 2**15  # the fewest under a draw of a part's noise; past the most it has diverged
 _DRAWN_TOLERANCE = 1e-4  # far below the spread of the draws
 
 
@@ -41,7 +41,8 @@ class Stepper:
     def __init__(self, latents: Latents, tolerance: float) -> None:
         self.latents, self.tolerance = latents, tolerance
         self.dynamics, self.weights = latents.model.dynamics, latents.model.weights
-        self._step = (2000 * tolerance) ** 0.25  # in units of the fastest time scale
+        self._step = (2000 * tolerance) ** 0.25  # in fastest time scales; the error goes as its fourth power
+        # In the same units. Noise is drawn more coarsely than the flow is stepped, since each draw is a column.
         self._noise_step = max(4 * self._step, min(8 * self._step, 1.0))
         self._usual = min(1.0, (latents.model.dt or math.inf) / latents.tick)  # interval, in ticks
         self.segments = Segments(latents, 2 * self._step)
