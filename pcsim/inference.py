@@ -119,7 +119,7 @@ def _first_plan(model: Model, data: Any, scheme: str, lookahead: int, settings: 
     if one_of("solver", settings.pop("solver", "rate"), SOLVERS[:2]) == "rate":
         return intervened(scheme_with(scheme, lookahead, settings), model, trials[0], done), trials[0]
     neurons = SpikingSolver(model, trials, lookahead, checked(settings, scheme), done)
-    neurons.calibrate()
+    neurons.rehearse()
     return neurons.plan(trials[0]), trials[0]
 
 
@@ -137,10 +137,8 @@ def to_brian2(
     from pcsim.engines.brian import build
 
     plan, trial = _first_plan(model, data, scheme, lookahead, settings)
-    block, rules = (
-        plan.present(trial, Clock(trial.time).lengths, slice(0, len(trial))),
-        Rules(plan.rules, plan.circuit.phases),
-    )
+    block = plan.present(trial, Clock(trial.time).lengths, slice(0, len(trial)))
+    rules = Rules(plan.rules, plan.circuit.phases)
     rules.begin(block)
     for monitor in plan.monitors:
         monitor.begin(block)

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import pcsim
+from pcsim.schemes.registry import SCHEMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,11 +20,17 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(SCHEMES, "textbook", None)  # so that the page's entry is removed afterwards
     namespace = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), namespace)
     plt.close("all")
     assert len(namespace) > 2
+
+
+def test_each_extension_is_one_short_file():
+    files = [block for block in blocks(ROOT / "docs" / "extending.md", "python") if block.startswith("# ")]
+    assert len(files) == 2 and all(len(file.splitlines()) < 100 for file in files)
 
 
 def test_model_files_load():

@@ -3,6 +3,9 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,34 +13,109 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "pcsim"
 
 
-def imports(folder):
+# Each layer may import only from those above it in this list.
+LAYERS = [
+    {"errors"},
+    {"__init__", "support"},
+    {"_kernels", "bmr"},
+    {"model"},
+    {"data"},
+    {"circuit", "discretisation", "export"},
+    {"engines", "gaussian", "policy", "result", "simulation"},
+    {"discrete", "estimation", "reference", "run"},
+    {"fitting", "interventions", "plot", "schemes"},
+    {"lab", "learning"},
+    {"report", "sleeping", "spiking"},
+    {"inference", "streaming", "waking"},
+    {"prediction", "sweeps"},
+    {"cli"},
+    {"__main__"},
+]
+NEURAL = {"circuit", "engines", "run", "schemes", "interventions", "learning", "spiking", "streaming"}
+GUARDED = "pcsim.engines.brian"  # calls a function at once, to import Brian2 without its side effects
+TREES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): ast.parse(path.read_text(encoding="utf-8"))
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imported(nodes):
     found = set()
-    for path in folder.rglob("*.py") if folder.is_dir() else [folder]:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                found |= {f"{node.module}.{name.name}" for name in node.names}
-            elif isinstance(node, ast.Import):
-                found |= {name.name for name in node.names}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            found |= {f"{node.module}.{name.name}" for name in node.names}
+        elif isinstance(node, ast.Import):
+            found |= {name.name for name in node.names}
     return found
 
 
+def imports(part):
+    return imported(node for name, tree in TREES.items() if name.split(".")[1] == part for node in ast.walk(tree))
+
+
+def module_of(name):
+    """The module of ours that an imported name is, or is in."""
+    places = (name, f"{name}.__init__", (home := name.rpartition(".")[0]), f"{home}.__init__")
+    return next((place for place in places if place in TREES), None)
+
+
 def ours(part):
-    return {name.split(".")[1] for name in imports(PACKAGE / part) if name.startswith("pcsim.")} - {part}
+    return {module.split(".")[1] for name in imports(part) if (module := module_of(name))} - {part, "__init__"}
 
 
-@pytest.mark.parametrize(
-    ("part", "never"),
-    [
-        ("model", {"gaussian", "reference", "circuit", "engines", "result", "plot"}),
-        ("gaussian", {"reference", "circuit", "engines", "learning"}),
-        ("reference", {"circuit", "engines", "learning", "spiking", "inference", "running"}),
-        ("circuit", {"reference", "engines", "learning", "inference"}),
-        ("engines", {"gaussian", "reference", "learning", "result", "inference", "data"}),
-        ("spiking", {"reference"}),
-    ],
-)
-def test_imports_run_one_way(part, never):
-    assert ours(part) and not ours(part) & never
+def reached(start, onward):
+    found, waiting = set(), {start}
+    while waiting:
+        found |= waiting
+        waiting = {each for name in waiting for each in onward(name)} - found
+    return found
+
+
+def test_imports_follow_the_layers():
+    depth = {part: k for k, layer in enumerate(LAYERS) for part in layer}
+    assert depth.keys() == {name.split(".")[1] for name in TREES}
+    assert [(part, other) for part in depth for other in ours(part) if depth[other] >= depth[part]] == []
+
+
+def test_circuits_and_the_reference_never_meet():
+    assert not reached("reference", ours) & NEURAL
+    assert [part for part in NEURAL if "reference" in reached(part, ours)] == []
+
+
+def test_no_modules_import_each_other():
+    graph = {name: set(map(module_of, imported(ast.walk(tree)))) - {None, name} for name, tree in TREES.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_an_import_inside_a_function_defers_a_heavy_library():
+    @cache
+    def at_top(module):
+        nodes = ast.walk(TREES[module]) if module == GUARDED else TREES[module].body
+        return {module_of(name) or name.split(".")[0] for name in imported(nodes)}
+
+    def libraries(module):
+        every = reached(module, lambda name: at_top(name) if name in TREES else ())
+        return every - TREES.keys() - sys.stdlib_module_names
+
+    needless = []
+    for module in TREES.keys() - {GUARDED}:
+        functions = [node for node in ast.walk(TREES[module]) if isinstance(node, ast.FunctionDef)]
+        for name in imported(node for function in functions for node in ast.walk(function)):
+            if not libraries(module_of(name) or name.split(".")[0]) - libraries(module) and "scipy" not in name:
+                needless.append((module, name))
+    assert not needless, str(needless)
+
+
+def test_the_vector_kernels_have_one_door():
+    outside = {name for part in set().union(*LAYERS) - {"_kernels"} for name in imports(part)}
+    assert {module_of(name) for name in outside if name.startswith(("pcsim._kernels", "llvmlite"))} == {
+        "pcsim._kernels.__init__"
+    }
 
 
 def test_model_reduction_stands_alone():
@@ -46,8 +124,8 @@ def test_model_reduction_stands_alone():
 
 @pytest.mark.parametrize(("library", "homes"), [("brian2", {"engines"}), ("matplotlib", {"plot", "report", "cli"})])
 def test_heavy_libraries_stay_at_home(library, homes):
-    parts = [path for path in PACKAGE.iterdir() if path.suffix == ".py" or path.is_dir()]
-    assert {path.stem for path in parts if any(name.split(".")[0] == library for name in imports(path))} <= homes
+    parts = set().union(*LAYERS)
+    assert {part for part in parts if any(name.split(".")[0] == library for name in imports(part))} <= homes
 
 
 def test_using_it_leaves_the_callers_state_alone(tmp_path):

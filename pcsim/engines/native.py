@@ -40,10 +40,14 @@ class NativeMachine(Stateful):
                 self.cells[program.cells[Port(population.name, variable)]] = value
 
     def state(self) -> State:
-        return [self.cells[: self.program.code.rates].copy(), self.weights.copy()], []
+        return [self.cells[: self.program.code.rates].copy(), self.weights.copy()], [
+            self.neurons and self.neurons.state()
+        ]
 
     def resume(self, state: State) -> None:
         self.cells[: self.program.code.rates], self.weights[:] = state[0]
+        if self.neurons:
+            self.neurons.resume(state[1][0])
         self._composition, self._fixed_for = None, 0
 
     def read(self, port: Port) -> np.ndarray:
@@ -110,7 +114,7 @@ class NativeMachine(Stateful):
             return
         for rows, begin, end in neurons.batches(len(inputs), first_step, last_step):
             draws = neurons.draw(end - begin)
-            self._advance(sample + rows.start, inputs[rows], out[rows], begin, end, neurons.state, draws)
+            self._advance(sample + rows.start, inputs[rows], out[rows], begin, end, neurons.arrays, draws)
             neurons.flush()
 
     def _advance(self, sample: int, inputs: np.ndarray, out: np.ndarray, *how: Any) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 from pcsim.circuit.network import Port
 from pcsim.engines import kernel
 from pcsim.engines.program import Program
+from pcsim.support.state import State, Stateful
 
 _BATCH_VALUES = 500_000  # random numbers, or room for spikes, in one call of the kernel
 
 
-class Neurons:
-    """Every firing population of a program, numbered end to end. `state` is what the kernel works on."""
+class Neurons(Stateful):
+    """Every firing population of a program, numbered end to end. `arrays` is what the kernel works on."""
 
     def __init__(self, program: Program) -> None:
         self.program, circuit = program, program.circuit
@@ -33,7 +34,7 @@ class Neurons:
         room = self.count * self._batch_steps // shortest
         if noisy:
             self._batch_steps = min(self._batch_steps, max(1, _BATCH_VALUES // len(random_cells)))
-        self.state = kernel.Spiking(
+        self.arrays = kernel.Spiking(
             np.array(groups),
             program.thresholds,
             program.each_step,
@@ -44,6 +45,15 @@ class Neurons:
             np.empty((room, 2), int),
         )
         self._logs: list[np.ndarray] = []
+
+    def state(self) -> State:
+        running = self.arrays.pending, self.arrays.ready, self.arrays.counts
+        return [each.copy() for each in running], [stream.bit_generator.state for stream, _ in self._streams]
+
+    def resume(self, state: State) -> None:
+        (self.arrays.pending[:], self.arrays.ready[:], self.arrays.counts[:]), self._logs = state[0], []
+        for (stream, _), saved in zip(self._streams, state[1]):
+            stream.bit_generator.state = saved
 
     def _synapses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         program, circuit = self.program, self.program.circuit
@@ -73,8 +83,8 @@ class Neurons:
 
     def flush(self) -> None:
         """Empty the kernel's log of spikes into ours."""
-        self._logs.append(self.state.log[: self.state.counts[1]].copy())
-        self.state.counts[1] = 0
+        self._logs.append(self.arrays.log[: self.arrays.counts[1]].copy())
+        self.arrays.counts[1] = 0
 
     def take(self) -> dict[str, np.ndarray]:
         """By population, the (sample, step, unit) of each spike since the last call."""

@@ -11,6 +11,7 @@ from pcsim.errors import InputError, NumericalError
 from pcsim.interventions.descriptions import Intervention, apart
 from pcsim.interventions.lesions import lesioned
 from pcsim.interventions.precision import regimes, switched
+from pcsim.interventions.spells import rounding
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
 from pcsim.run.plan import Plan
@@ -20,14 +21,26 @@ _RUNAWAY = 1000  # times the largest value and s.d. of a variable in the intact 
 
 
 def intervened(
-    scheme: Callable[..., Plan], model: Model, trial: Trial, interventions: Sequence[Intervention] = (), **refined: Any
+    scheme: Callable[..., Plan],
+    model: Model,
+    trial: Trial,
+    interventions: Sequence[Intervention] = (),
+    onward: float | None = None,
+    **refined: Any,
 ) -> Plan:
-    """The plan that `scheme(model, trial, **refined)` makes, under checked interventions."""
-    models = regimes(model, interventions, trial.time)[0]
+    """The plan that `scheme(model, trial, **refined)` makes, under checked interventions.
+
+    It is for the trial's own samples, or else for any from the time `onward`.
+    """
+    time, nudge = trial.time, rounding(trial.time)
+    if onward is not None:
+        edges = [each.get(edge, onward) for each in interventions for edge in ("start", "stop")]
+        time = np.maximum(onward, [onward, *edges])
+    models = regimes(model, interventions, time, nudge)[0]
     plans = {factors: scheme(each, trial, **refined) for factors, each in models.items()}
     if len(steps := {plan.circuit.steps for plan in plans.values()}) > 1:  # a flow's stiffness follows its precisions
         plans = {factors: scheme(each, trial, **refined | {"steps": max(steps)}) for factors, each in models.items()}
-    return lesioned(switched(plans, interventions, trial.time), interventions, len(trial))
+    return lesioned(switched(plans, interventions, time[0], nudge), interventions, trial.time)
 
 
 def run_intervened(

@@ -10,16 +10,17 @@ from pcsim.circuit.network import Circuit, Population, Port, Projection
 from pcsim.circuit.rules import Block, Changes, Reader
 from pcsim.errors import InputError
 from pcsim.interventions.descriptions import Intervention, apart
-from pcsim.interventions.spells import Spells, during
+from pcsim.interventions.spells import Spells, during, rounding
 from pcsim.run.plan import Plan
 from pcsim.support import limits
 from pcsim.support.checks import chosen
+from pcsim.support.state import State
 
 Masks = dict[str, np.ndarray]  # by projection, over its synapses
 
 
-def lesioned(plan: Plan, interventions: Sequence[Intervention], samples: int) -> Plan:
-    """The plan under the lesions among these interventions, for about this many samples."""
+def lesioned(plan: Plan, interventions: Sequence[Intervention], time: np.ndarray) -> Plan:
+    """The plan under the lesions among these interventions, for samples as many and as far apart as `time`."""
     intact, lesions = plan.circuit, list[Cut]()
     # Delays come last, so that what is cut is not delivered late.
     for lesion in sorted(apart(interventions)[1], key=lambda lesion: lesion["kind"] == "delay"):
@@ -30,10 +31,11 @@ def lesioned(plan: Plan, interventions: Sequence[Intervention], samples: int) ->
         elif lesion["kind"] == "cut":
             lesions.append(Cut(circuit, lesion, _synapses(intact, lesion)))
         else:
-            delay = Delay(circuit, lesion, _synapses(intact, lesion), samples)
+            delay = Delay(circuit, lesion, _synapses(intact, lesion), len(time))
             if any(delay.overlaps(other) for other in lesions if isinstance(other, Delay)):
                 raise InputError("delay: two delays act on one synapse at once. Give one, with their sum.")
             lesions.append(delay)
+        lesions[-1].nudge = rounding(time)
     if not lesions:
         return plan
     plan.excuse()
@@ -78,8 +80,8 @@ class Cut(Spells):
         self.circuit, self.lesion, self.synapses = circuit, lesion, synapses
         self._asked = {name: circuit.projections[name].weights for name in synapses}
 
-    def spell(self, time: np.ndarray, nudge: float) -> np.ndarray:
-        return during(self.lesion, time, nudge)
+    def spell(self, time: np.ndarray) -> np.ndarray:
+        return during(self.lesion, time, self.nudge)
 
     def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
         switches = not step and self.now[presentation] != self.before[presentation]
@@ -116,7 +118,7 @@ class Delay(Cut):
     step the mean that it was sent over that step's span, a delay earlier. Steps are split to half a delay.
     """
 
-    carried = (*Cut.carried, "_totals", "_carried", "_taken")
+    carried = (*Cut.carried, "_totals", "_carried", "_taken", "_ends")
 
     def __init__(self, circuit: Circuit, lesion: Intervention, synapses: Masks, samples: int) -> None:
         super().__init__(circuit, lesion, synapses)
@@ -129,7 +131,7 @@ class Delay(Cut):
         self._check_size(samples)
         self.steps, self._taken = tuple(range(circuit.steps)), 0
 
-        ends = circuit.time_of(np.arange(circuit.steps + 1))
+        self._ends = ends = circuit.time_of(np.arange(circuit.steps + 1))
         self._lengths = np.where(np.diff(ends) > 0, np.diff(ends), np.inf)
         laps, within = np.divmod(ends - seconds, circuit.seconds)
         earlier = laps * circuit.steps + np.interp(within, ends, np.arange(len(ends)))
@@ -186,6 +188,25 @@ class Delay(Cut):
         self._check_size(len(block))
         super().begin(block)
         self._first, self._taken = self._taken, self._taken + len(block)
+
+    def end(self, read: Reader) -> None:
+        self._totals[self._taken * len(self.steps) % len(self._totals)] = self._carried + read(
+            Port(self._axons, "total")
+        )
+
+    def resume(self, state: State) -> None:
+        """Totals that were kept at other steps are interpolated."""
+        ends, totals = self._ends, self._totals
+        super().resume(state)
+        if not np.array_equal(ends, self._ends):
+            (rows, times), (kept, then) = self._history(ends, totals), self._history(self._ends, self._totals)
+            totals[rows] = np.transpose([np.interp(times, then, axon) for axon in self._totals[kept].T])
+            self._ends, self._totals = ends, totals
+
+    def _history(self, ends: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of a ring of totals, oldest first, and their times before the present."""
+        back, steps = np.arange(1 - len(totals), 1), len(ends) - 1
+        return (self._taken * steps + back) % len(totals), back // steps * ends[-1] + ends[back % steps]
 
     def idle_until(self, presentation: int) -> int:
         return presentation

@@ -31,10 +31,10 @@ def _factors(interventions: Sequence[Intervention], time: np.ndarray, nudge: Any
 
 
 def regimes(
-    model: Model, interventions: Sequence[Intervention], time: np.ndarray
+    model: Model, interventions: Sequence[Intervention], time: np.ndarray, nudge: float | None = None
 ) -> tuple[dict[Factors, Model], np.ndarray]:
     """The distinct models that these samples are under, and which one each is under."""
-    if not (factors := _factors(interventions, time)):
+    if not (factors := _factors(interventions, time, nudge)):
         return {(): model}, np.zeros(len(time), int)
     noisy = [name for name, variable in model.variables.items() if variable.noise.any()]
     names = [chosen("variable with noise", name, noisy) for name in factors]
@@ -52,9 +52,9 @@ def _scaled(model: Model, factors: Mapping[str, float]) -> Model:
     return model.updated(changes)
 
 
-def switched(plans: Mapping[Factors, Plan], interventions: Sequence[Intervention], time: np.ndarray) -> Plan:
-    """One circuit whose units carry on, with at each sample the weights of its factors' plan. It starts at `time`."""
-    first = plans[tuple(factors[0] for factors in _factors(interventions, time).values())]
+def switched(plans: Mapping[Factors, Plan], interventions: Sequence[Intervention], start: float, nudge: float) -> Plan:
+    """One circuit whose units carry on from the time `start`, with at each sample the weights of its factors' plan."""
+    first = plans[tuple(factors[0] for factors in _factors(interventions, np.array([start]), nudge).values())]
     if len(plans) == 1:
         return first
     if any(_layout(plan.circuit) != _layout(first.circuit) for plan in plans.values()):
@@ -63,6 +63,7 @@ def switched(plans: Mapping[Factors, Plan], interventions: Sequence[Intervention
             "during a run. Leave out start and stop, or use the sampled scheme."
         )
     rule = Switch(plans, interventions, circuit := _with_pause(first.circuit))
+    rule.nudge = nudge
     return replace(first, circuit=circuit, rules=[rule], readout=Spliced(rule))
 
 
@@ -80,8 +81,8 @@ class Switch(Spells):
             for plan in self.plans
         ]
 
-    def spell(self, time: np.ndarray, nudge: float) -> np.ndarray:
-        factors = np.column_stack(list(_factors(self._interventions, time, nudge).values()))
+    def spell(self, time: np.ndarray) -> np.ndarray:
+        factors = np.column_stack(list(_factors(self._interventions, time, self.nudge).values()))
         return (factors[:, None] == self._factors).all(2).argmax(1)
 
     def idle_until(self, presentation: int) -> int:

@@ -33,7 +33,7 @@ def during(limits: Mapping[str, Any], time: np.ndarray, nudge: float | None = No
 
 
 def check_covers(place: str, limits: Mapping[str, Any], times: list[np.ndarray]) -> None:
-    if not any(during(limits, time).any() for time in times):
+    if times and not any(during(limits, time).any() for time in times):
         first, last = min(map(np.nanmin, times)), max(map(np.nanmax, times))
         raise InputError(
             f"{place}: no sample lies between its start and stop. Give times of the data, from {first:g} to {last:g}."
@@ -41,25 +41,25 @@ def check_covers(place: str, limits: Mapping[str, Any], times: list[np.ndarray])
 
 
 class Spells(Rule):
-    """A rule that has work to do only where its `spell` changes.
+    """A rule that has work to do only where its `spell` changes. `nudge` is the samples' `rounding`.
 
     Attributes:
         now, before: (presentation,), the spell of each and of the one before, which is -1 at the start.
         last: that of the latest sample.
     """
 
-    carried: tuple[str, ...] = ("last", "_time")
-    last, _time = -1, math.nan
+    carried: tuple[str, ...] = ("last",)
+    last = -1
+    nudge: float
 
-    def spell(self, time: np.ndarray, nudge: float) -> np.ndarray:
+    def spell(self, time: np.ndarray) -> np.ndarray:
         """A whole number for each sample."""
         raise NotImplementedError
 
     def begin(self, block: Block) -> None:
         super().begin(block)
-        time = block.trial.time
-        self.now = self.spell(time, rounding(np.append(self._time, time)))[block.rows].astype(int)
-        self.before, self.last, self._time = np.append(self.last, self.now[:-1]), self.now[-1], time[-1]
+        self.now = self.spell(block.trial.time)[block.rows].astype(int)
+        self.before, self.last = np.append(self.last, self.now[:-1]), self.now[-1]
         self._switches = np.append(np.flatnonzero(self.now != self.before), len(block))
 
     def idle_until(self, presentation: int) -> int:

@@ -165,7 +165,7 @@ def _run(
         latest[:] = [Plasticity(fresh, gains, synapses, trial)]
         echo = [Echo(gains, np.isfinite(trial.observed).any(1).sum())] if convert else []
         intact = learning_plan(gains, [*latest, gains, *echo])
-        return lesioned(convert(intact, trial) if convert else intact, interventions, len(trial))
+        return lesioned(convert(intact, trial) if convert else intact, interventions, trial.time)
 
     def run(trial: Trial, retries: int) -> Estimate:
         try:

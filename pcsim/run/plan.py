@@ -1,7 +1,7 @@
 """What a scheme hands to the simulator: a circuit, its rules, and how the answer is read from its units."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -89,6 +89,7 @@ class Plan:
     Attributes:
         present: makes a block of some rows of a trial, given the trial and each sample's interval in ticks.
         behind, ahead: how many rows that needs before and after them.
+        formulas: by projection, its weights as a function of the model's learnt weights.
     """
 
     circuit: Circuit
@@ -99,6 +100,7 @@ class Plan:
     behind: int = 0
     ahead: int = 0
     monitors: Sequence[Monitor] = ()
+    formulas: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
 
     def excuse(self) -> None:
         """The circuit is about to be lesioned or to spike: do not `Refine` it for failing to follow its model."""

@@ -41,7 +41,7 @@ def _choices(circuit: Circuit) -> dict[str, tuple[Port, np.ndarray]]:
     return found
 
 
-class Traces(Monitor):
+class TraceMonitor(Monitor):
     """The traces of a trial that is one block. Their memory is budgeted for this many `samples`.
 
     Named populations keep every step. By default so do errors and predictions, unless the circuit is very stiff or

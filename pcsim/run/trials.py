@@ -9,7 +9,7 @@ from pcsim.errors import NumericalError
 from pcsim.result.estimate import Estimate
 from pcsim.run.plan import Plan, Refine
 from pcsim.run.simulator import Simulator
-from pcsim.run.traces import Recorded, Traces
+from pcsim.run.traces import Recorded, TraceMonitor
 
 Answer = TypeVar("Answer")
 _REFINEMENTS = 6  # each at least doubles the steps, and most aim straight at what is needed
@@ -28,7 +28,7 @@ def refining(attempt: Callable[..., Answer], refined: dict[str, Any]) -> Answer:
 
 def run_plan(plan: Plan, trial: Trial, engine: str, record: Recorded = False, share: float = 1) -> Estimate:
     """The plan's estimate, with traces. `share` is this trial's part of the memory for them."""
-    circuit, lag, traces = plan.circuit, plan.readout.lag, Traces(plan, record, len(trial) / share)
+    circuit, lag, traces = plan.circuit, plan.readout.lag, TraceMonitor(plan, record, len(trial) / share)
     estimate = Simulator(plan, engine, [traces]).step(trial, Clock(trial.time).lengths, last=True)
     estimate.mean, estimate.sd = estimate.mean[lag:], estimate.sd[lag:]
     if "action" in estimate.series:

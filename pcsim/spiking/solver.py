@@ -65,15 +65,17 @@ class SpikingSolver:
         rough = first.pools(self._pairs, settings.headroom)
         self._jitter = {name: settings.biology.unsteadiness(code.pairs) * code.quantum for name, code in rough.items()}
 
-    def rate_plan(self, trial: Trial, interventions: Sequence, **refined: Any) -> tuple[Plan, Echo]:
-        """The circuit that the neurons replace."""
-        made = []
+    def rate_plan(
+        self, trial: Trial, interventions: Sequence, onward: float | None = None, **refined: Any
+    ) -> tuple[Plan, Echo]:
+        """The circuit that the neurons replace. The arguments are those of `intervened`."""
+        made, refined = [], self._refined | refined
 
         def scheme(model: Model, trial: Trial) -> Plan:
             made.append(held(model, trial, self.lookahead, self.order, self._jitter, self._baselines, **refined))
             return made[-1]
 
-        return intervened(scheme, self.model, trial, interventions), cast(Echo, made[0].rules[-1])
+        return intervened(scheme, self.model, trial, interventions, onward), cast(Echo, made[0].rules[-1])
 
     def _run_rate(self, trials: Sequence[Trial], record: Recorded) -> tuple[Survey, list[Estimate]]:
         gauges: dict[int, Gauge] = {}
@@ -92,25 +94,28 @@ class SpikingSolver:
         spread = mean.std(0) + np.nan_to_num(np.median(sd, axis=0), posinf=0)
         return Survey.of(list(gauges.values()), spread), estimates
 
-    def calibrate(self, record: Recorded = False) -> list[Estimate]:
-        """Set the ranges. Returns the rate circuit's estimates for the trials."""
+    def calibrate(self, survey: Survey | None = None) -> None:
+        """Set the ranges, from the calibrating data's `survey` if it has been made."""
+        survey = survey or self._run_rate(self._calibrating, False)[0]
+        self.pools = survey.pools(self._pairs, self.settings.headroom)
+
+    def rehearse(self, record: Recorded = False) -> list[Estimate]:
+        """The rate circuit's estimates for the trials. This also calibrates."""
         if not isinstance(record, bool):
             record = [name for name in record if not str(name).endswith(".voltage")]
         survey, estimates = self._run_rate(self.trials, record)
-        if self._calibrating is not self.trials:
-            survey = self._run_rate(self._calibrating, False)[0]
-        self.pools = survey.pools(self._pairs, self.settings.headroom)
+        self.calibrate(survey if self._calibrating is self.trials else None)
         return estimates
 
     def plan(self, trial: Trial, number: int = 0, **refined: Any) -> Plan:
         """The calibrated circuit, sized for a trial. Each `number` has its own noise."""
-        plan, echo = self.rate_plan(trial, self._interventions, **self._refined | refined)
+        plan, echo = self.rate_plan(trial, self._interventions, **refined)
         self.pooled = [port.population for port in echo.wiring.hidden + echo.errors]
         return in_spikes(plan, echo, self.pools, self.settings.biology, number)
 
     def run(self, engine: str, record: Recorded) -> tuple[list[Estimate], list[Estimate]]:
         """Each trial's estimate from the spikes, and from the rate circuit."""
-        rates, estimates, samples = self.calibrate(record), [], sum(map(len, self.trials))
+        rates, estimates, samples = self.rehearse(record), [], sum(map(len, self.trials))
         for number, (trial, rate) in enumerate(zip(self.trials, rates)):
             estimates.append(
                 estimate := run_plan(self.plan(trial, number), trial, engine, record, len(trial) / samples)

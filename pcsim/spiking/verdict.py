@@ -18,8 +18,13 @@ _PATIENCE = 15  # samples in a row
 _RECENT = 24  # samples over which the spikes' error is measured
 
 
-def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, pooled: list[str]) -> None:
-    """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less."""
+def check_followed(
+    model: Model, time: np.ndarray, spiking: Estimate, rate: Estimate, pooled: list[str], new: int | None = None
+) -> None:
+    """Refuse an answer that went far astray and stayed so, or was so for most of the trial; warn of less.
+
+    Of a trial that is still running, only the rows from `new` on are warned of.
+    """
     saturated, senses = spiking.series["saturation"], [f"{name}.error" for name in model.dynamics.observed]
     gravely = saturated[:, [name.endswith(".prediction") or name in senses for name in pooled]].any(1)
     for name, span in model.dynamics.reported.items():
@@ -31,7 +36,7 @@ def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Esti
         if not model.dynamics.linear and name not in model.dynamics.observed:
             astray &= gravely  # otherwise it has found another mode that explains the outputs
         lasting = np.convolve(astray, np.ones(_PATIENCE))[_PATIENCE - 1 :] >= _PATIENCE
-        if lasting.any() or astray.mean() > 0.5:
+        if lasting.any() or (astray.mean() > 0.5 and (new is None or len(time) > 2 * _PATIENCE)):
             row = (lasting if lasting.any() else astray).argmax()
             full = saturated[row : row + _PATIENCE].sum(0)
             cause = (
@@ -44,6 +49,7 @@ def check_followed(model: Model, time: np.ndarray, spiking: Estimate, rate: Esti
                 f"{cause} or add neurons."
             )
     spoilt = saturated.any(1) & (np.abs(spiking.mean - rate.mean) > rate.sd + 0.02 * rate.mean.std(0)).any(1)
+    spoilt[: new or 0] = False
     for row in np.flatnonzero(spoilt)[:1]:
         warnings.warn(
             f'at time {time[row]:g}, the neurons of "{_culprit(pooled, saturated[row])}" saturated, '

@@ -30,7 +30,7 @@ from pcsim._kernels import (
 from pcsim.run.simulator import Simulator
 from pcsim.schemes.sampled.gains import InvariantGains
 from pcsim.schemes.sampled.readout import SampledReadout
-from pcsim.streaming.reading import Layout
+from pcsim.streaming.reading import Spans
 from pcsim.streaming.response import measure_response
 from pcsim.streaming.samples import SampleReader
 from pcsim.support.compiling import compiled
@@ -55,7 +55,7 @@ def _bundled(parts: tuple) -> Any:
     return _Bundle(parts)
 
 
-class Composed(Layout):
+class Composed(Spans):
     """The circuit's `Response` to samples `length` ticks apart, whichever channels they lack.
 
     From `enter` on it holds the units' states and the rule's covariance, and reads samples from the reader's row.
@@ -120,10 +120,8 @@ class Composed(Layout):
         simulator.machine.cells[: len(self._onward)] = self._onward @ last
         simulator.held, self.ahead = self.reader.as_trial(self.last_row()[None]), 0
         cast(SampledReadout, simulator.plan.readout).recent = self._means @ last
-        (tracker.root, tracker.flat), tracker.spent = (
-            root_and_flat(self._workspace, len(tracker.root)),
-            self._spent.copy(),
-        )
+        tracker.root, tracker.flat = root_and_flat(self._workspace, len(tracker.root))
+        tracker.spent = self._spent.copy()
         self.rule.unsettle()
 
     def free_energy(self, values: np.ndarray) -> float:

@@ -1,11 +1,17 @@
 """What a stream gives for one sample."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
+from pcsim.errors import InputError
 from pcsim.model.model import Model
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-class Layout:
+
+class Spans:
     """Where a sample's values hold each variable's `means`, `sds` and `errors`. By default its free energy is last."""
 
     def __init__(self, model: Model, means: int, sds: int, errors: dict[str, slice]) -> None:
@@ -16,7 +22,7 @@ class Layout:
         return float(values[-1])
 
 
-Taken = tuple[float, np.ndarray, Layout]  # a sample's time and values
+Taken = tuple[float, np.ndarray, Spans, dict | None]  # a sample's time, values and any spikes
 
 
 class Reading:
@@ -36,25 +42,34 @@ class Reading:
     @property
     def mean(self) -> dict[str, np.ndarray]:
         """The posterior mean of each state, cause and noiseless output."""
-        _, values, layout = self._later
+        _, values, layout, _ = self._later
         return {name: values[span].copy() for name, span in layout.means.items()}
 
     @property
     def sd(self) -> dict[str, np.ndarray]:
         """The posterior standard deviations."""
-        _, values, layout = self._later
+        _, values, layout, _ = self._later
         return {name: values[span].copy() for name, span in layout.sds.items()}
 
     @property
     def errors(self) -> dict[str, np.ndarray]:
         """Each variable's error units as the sample's turn ended: positive above the prediction."""
-        _, values, layout = self._own
+        _, values, layout, _ = self._own
         return {name: values[span].copy() for name, span in layout.errors.items()}
 
     @property
     def free_energy(self) -> float:
         """The circuit's free energy as the sample's turn ended, in nats."""
         return self._own[2].free_energy(self._own[1])
+
+    @property
+    def spikes(self) -> "pd.DataFrame":
+        """The population, neuron and neural time of each spike in the sample's turn."""
+        import pandas as pd
+
+        if self._own[3] is None:
+            raise InputError('spikes: this stream has none. Use solver="spiking".')
+        return pd.DataFrame(self._own[3])
 
     def __repr__(self) -> str:
         return f"<Reading at time {self.time:g}: {', '.join(self.mean)}>"

@@ -165,7 +165,10 @@ def sine():
 
 @given(st.floats(1, 350), st.integers(0, 4))
 def test_a_delay_delivers_what_was_sent_that_long_before(ms, start):
-    plan, [trial] = lesioned(sine(), [lab.delay("axon", ms=ms, start=start)], 6), as_trials(DECAY, {"y": np.zeros(6)})
+    plan, [trial] = (
+        lesioned(sine(), [lab.delay("axon", ms=ms, start=start)], np.arange(6.0)),
+        as_trials(DECAY, {"y": np.zeros(6)}),
+    )
     recorded = np.stack(list(Simulator(plan).step(trial, np.ones(6)).series.values()), axis=1)
     time = 0.1 * np.arange(6)[:, None] + [0.04, 0.1]
 

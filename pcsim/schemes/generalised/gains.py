@@ -111,7 +111,7 @@ class Riccati(FlowRule):
 
 
 class InvariantRiccati(Riccati):
-    """For a linear model with fixed matrices. Riccati ignore the data's values, and once settled stay fixed."""
+    """For a linear model with fixed matrices. Gains ignore the data's values, and once settled stay fixed."""
 
     carried = (*Riccati.carried, "_change", "_window")
 

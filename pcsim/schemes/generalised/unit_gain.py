@@ -42,8 +42,9 @@ class UnitGain(FlowRule):
         self._precision, self._flow = lru_cache(64)(self.noise.textbook), lru_cache(8)(self._make_flow)
         self._first_seen, self._heard = _first_seen(block), False
         self._usual = block.windows[np.bincount(block.kinds).argmax()]
+        self._fixed_steps = lru_cache(1024)(self._steps_for)
         self.least_steps = max(
-            map(self._steps_for, block.windows if self._invariant else {block.window(0), self._usual})
+            map(self._fixed_steps, block.windows if self._invariant else {block.window(0), self._usual})
         )
         self.integration_steps = 16 * math.ceil(max(steps, self.least_steps * (1.5 - self._invariant / 2)) / 16)
         self._parts: list = []
@@ -135,6 +136,9 @@ class UnitGain(FlowRule):
             "weighted": weights.T[lower.T],
         }
         if self._invariant:
+            self._check_steps(
+                presentation, self._fixed_steps(window), 1
+            )  # a stream meets windows that it was not sized for
             self._spread.use(window, *self._flow(window))
             self._follow_alike(presentation)
         else:
@@ -142,10 +146,13 @@ class UnitGain(FlowRule):
             self._open, self._begun = presentation, self.read_units(read)[0]
             if self.wiring.model.static:
                 return changes | self._pace_descent(presentation, self.units, self.block.signals[presentation])
-            if (needed := self._steps_for(window)) > 1.2 * self.integration_steps:
-                problem = f"the local circuit became too stiff to follow. {WAY_OUT}"
-                self.refine(presentation, problem, steps=math.ceil(2 * needed))
+            self._check_steps(presentation, self._steps_for(window), 1.2)
         return changes | {"rate": self._gain(window) / self.seconds}
+
+    def _check_steps(self, presentation: int, needed: float, margin: float) -> None:
+        if needed > margin * self.integration_steps:
+            problem = f"the local circuit became too stiff to follow. {WAY_OUT}"
+            self.refine(presentation, problem, steps=math.ceil(2 * needed))
 
     def _diffuse_errors(self, size: int) -> np.ndarray:
         """Over [free units, errors]: a start that is far out along each diffuse direction."""

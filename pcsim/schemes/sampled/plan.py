@@ -75,4 +75,6 @@ def gains_for(wiring: Wiring, system: InvariantSystem | None, learning: bool = F
 
 def assemble(wiring: Wiring, rules: Sequence[Rule], readout: Readout) -> Plan:
     ports = Ports.named(wiring.latents.model, wiring.circuit)
-    return Plan(wiring.circuit, rules, readout, ports, partial(schedule.Schedule, wiring), behind=1)
+    return Plan(
+        wiring.circuit, rules, readout, ports, partial(schedule.Schedule, wiring), behind=1, formulas=wiring.formulas
+    )
