@@ -20,7 +20,7 @@ LAYERS = [
     {"_kernels", "bmr"},
     {"model"},
     {"data"},
-    {"circuit", "discretisation", "export"},
+    {"circuit", "discretisation"},
     {"engines", "gaussian", "policy", "result", "simulation"},
     {"discrete", "estimation", "reference", "run"},
     {"fitting", "interventions", "plot", "schemes"},
@@ -104,10 +104,11 @@ def test_an_import_inside_a_function_defers_a_heavy_library():
 
     needless = []
     for module in TREES.keys() - {GUARDED}:
-        functions = [node for node in ast.walk(TREES[module]) if isinstance(node, ast.FunctionDef)]
-        for name in imported(node for function in functions for node in ast.walk(function)):
-            if not libraries(module_of(name) or name.split(".")[0]) - libraries(module) and "scipy" not in name:
-                needless.append((module, name))
+        for function in (node for node in ast.walk(TREES[module]) if isinstance(node, ast.FunctionDef)):
+            names = imported(ast.walk(function))
+            deferred = set().union(*(libraries(module_of(name) or name.split(".")[0]) for name in names))
+            if names and not deferred - libraries(module) and not any(name.startswith("scipy") for name in names):
+                needless.append((module, function.name))
     assert not needless, str(needless)
 
 

@@ -9,7 +9,7 @@ from pcsim.data.trial import Trial
 from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.model.noise import Bumps, Chain, Held, gaussian_chain, matern_chain
-from pcsim.model.observation import GaussianObservation
+from pcsim.model.observation import Observation
 from pcsim.model.quantities import Variable
 from pcsim.model.spectral import SPECTRAL, spectral_chain
 from pcsim.support import limits
@@ -103,7 +103,7 @@ class Latents:
                 white[-1][dynamics.noises[variable.name]] = mixing
             elif variable.role == "cause" or variable.name in felt:
                 forms.append((variable, Held(), mixing))
-        self.white, self.observation = np.hstack(white), GaussianObservation(sensor)
+        self.white, self.observation = np.hstack(white), Observation(sensor)
         self.sources: list[NoiseSource] = []
         end = 0
         for variable, form, mixing in sorted(forms, key=lambda item: not isinstance(item[1], Bumps)):

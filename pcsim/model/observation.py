@@ -14,7 +14,7 @@ from pcsim.support.rows import distinct_rows
 _KEPT_BYTES = 50_000_000  # of whiteners, since every row may miss other channels
 
 
-class GaussianObservation:
+class Observation:
     """`sample = predicted + root @ standard normals`, where `root` is square and lower triangular."""
 
     def __init__(self, root: np.ndarray) -> None:

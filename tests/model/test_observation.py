@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from pcsim.model.observation import GaussianObservation
+from pcsim.model.observation import Observation
 
 ROOTS = {"independent": np.diag([0.5, 2.0, 1.2]), "correlated": np.array([[0.5, 0, 0], [1.5, 2, 0], [-0.7, 0.9, 1.2]])}
 SEEN = np.array([[1, 1, 1], [0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0], [0, 1, 1]], bool)
@@ -14,7 +14,7 @@ PREDICTED, SAMPLE = RANDOM.standard_normal(SEEN.shape), np.where(SEEN, RANDOM.st
 
 @pytest.fixture(params=ROOTS)
 def observation(request):
-    return GaussianObservation(ROOTS[request.param])
+    return Observation(ROOTS[request.param])
 
 
 def test_the_log_density_is_the_marginal_of_the_seen_channels(observation):

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from pcsim.discretisation.exponential import discretise
 from pcsim.discretisation.latents import per_channel
 from pcsim.model.noise import Chain, Held
-from pcsim.model.observation import GaussianObservation
+from pcsim.model.observation import Observation
 from pcsim.reference.particles.space import Space
 
 
@@ -50,7 +50,7 @@ class SampleLikelihood:
         self.heads, learnt = sensors.heads[self.seen], self.transition @ learnt @ self.transition.T
         shared = self.heads - self.heads @ learnt
         root = np.linalg.cholesky(shared @ self.heads.T + sensors.white[self.seen][:, self.seen])
-        innovation, every = GaussianObservation(root), np.ones((1, len(root)), bool)
+        innovation, every = Observation(root), np.ones((1, len(root)), bool)
         self.whiten, self.constant = innovation.whitener(every[0]), -innovation.normaliser(every)[0]
         self.gain = (self.whiten @ shared).T
         self.learnt = learnt + self.gain @ self.gain.T
