@@ -68,6 +68,10 @@ def problems() -> dict[str, Problem]:
     )  # fmt: skip
     factor = _model("v = 0\ny = tanh(w * v + b)", 0.2, {"w": [1, -0.7, 1.5], "b": [0, 0.5, -0.3]}, 3, v={"noise": 1})
     friction = _model("dx/dt = -a * sign(x) - b * x\ny = x", 0.2, {"a": 1, "b": 0.2}, x=_state(1, 0, 1))
+    relaxation = _model(
+        "dx/dt = [x[1], m * (1 - x[0]^2) * x[1] - x[0]]\ny = x[0]", 0.2, {"m": 5}, x=_state([0.1, 0.3], [1, 0], 0.5)
+    )
+    clipped = _model("dx/dt = -a * x\ny = min(max(x, -0.5), 0.5)", 0.03, {"a": 0.2}, x=_state(0.6, 0, 1))
     return {
         "lorenz": Problem(lorenz, np.arange(200.0), chaos),
         "lorenz_tight": Problem(lorenz.updated({"x.start_sd": 0.01}), np.arange(200.0), chaos),
@@ -105,4 +109,6 @@ def problems() -> dict[str, Problem]:
         "factor": Problem(factor, np.arange(300.0), {"w": _normal([0.5, -0.5, 0.5], 1), "b": _normal(np.zeros(3), 1)}),
         "friction": Problem(friction, 0.2 * np.arange(800), {"a": _normal(0.5, 1), "b": _normal(0.5, 0.5)}),
         "saturating_cause": Problem(steered, 0.5 * np.arange(400), {"g": _normal(1, 1), "a": _normal(1, 0.5)}),
+        "van_der_pol": Problem(relaxation, np.arange(60.0), {"m": _normal(4, 1.5)}),
+        "clipped_sensor": Problem(clipped, np.arange(500.0), {"a": _normal(0.5, 0.5), **_noises(x=1, y=0.3)}),
     }

@@ -166,8 +166,12 @@ def drawn_starts(problem: Estimation, options: Options) -> int:
 
 
 def wants_second_climb(unknowns: Unknowns, options: Options) -> bool:
-    """Even if the first fits: in a small nonlinear model, a fixed state noise may let the filter leave the data."""
-    fixed = any(f"{state.name}.noise" not in unknowns.quantities for state in unknowns.model.having("state"))
+    """Even if the first fits: in a small nonlinear model, a fixed state noise may let the filter leave the data.
+
+    With no state noise at all there is one path, and white residuals show that it is the data's.
+    """
+    states = unknowns.model.having("state")
+    fixed = any(f"{s.name}.noise" not in unknowns.quantities for s in states) and any(s.noise.any() for s in states)
     return fixed and not unknowns.model.linear and not options.first_order_traces
 
 

@@ -15,6 +15,7 @@ from pcsim.estimation.bootstrap import debiased
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge
+from pcsim.estimation.starts import mirrored
 from pcsim.estimation.summary import summarise
 from pcsim.learning.audit import count_synapses
 from pcsim.learning.replay import Replayer
@@ -55,7 +56,7 @@ def sleep(
         raise InputError("protect, inclusion_rate: they guide pruning, and prune is False. Remove them.")
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    optimum = _best_climb(learnt, TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay))
+    optimum = mirrored(_best_climb(learnt, TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay)))
     if settings.get("debiased", True):  # else the bootstrap has already shown no bias
         optimum = debiased(optimum)
     evidence = None

@@ -13,6 +13,7 @@ from pcsim.discretisation.world import fixed_step_trial
 from pcsim.errors import NumericalError
 from pcsim.estimation.bootstrap import STREAM
 from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.mirrors import likeliest_image
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge, maximise
 from pcsim.model.unknowns import Unknowns
@@ -41,7 +42,20 @@ def best_optimum(
             break
     if best is None:
         raise failures[0]
-    return _by_modes(best, vector, order) if starts is None else best, count
+    return mirrored(_by_modes(best, vector, order) if starts is None else best), count
+
+
+def mirrored(optimum: Optimum) -> Optimum:
+    """The higher of this optimum and the mirror image of it that the prior likes best."""
+    image, objective = likeliest_image(optimum.unknowns, optimum.vector, optimum.kept), optimum.objective
+    if image is None:
+        return optimum
+    with suppress(NumericalError):
+        options = policy.with_anchors(objective.likelihood, replace(objective.options, anchorings=0), image)
+        other = converge(objective.using(options), image, optimum.kept)
+        if other.log_joint > optimum.log_joint:
+            return other
+    return optimum
 
 
 def _by_modes(optimum: Optimum, first: np.ndarray, order: int | None) -> Optimum:

@@ -1,5 +1,7 @@
 """Nonlinear learning, against Gaussian moments, least squares and the truth behind simulated records."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -168,3 +170,21 @@ def test_clipped_samples_do_not_drive_the_noise_to_nothing():
     learnt = {"a": {"mean": 1, "sd": 0.5}, "y.noise": {"about": 0.1, "factor": 10}}
     fitted = pcsim.fit(world.updated({"equations": "dx/dt = a * (0.5 - x)\ny = max(x, 0)", **learnt}), {"y": y})
     assert fitted.noise["y"] > 1e-4 and fitted.mean["a"] == pytest.approx(0.5, abs=3 * fitted.sd["a"].item())
+
+
+def test_a_start_at_which_the_flow_blows_up_is_refused_in_little_memory():
+    still = {"noise": 0, "start": 0, "start_sd": 0}
+    model = pcsim.Model(
+        equations="ds/dt = a - 0.64 * s - 0.32 * (exp(f) - 1)\ndf/dt = s / exp(f)\ny = f",
+        dt=2,
+        variables={"s": still, "f": still, "y": {"columns": ["y"], "noise": 0.2}},
+        parameters={"a": {"mean": 0.1, "sd": 1}},
+    )
+    data = pcsim.simulate(model, 20)
+    assert pcsim.fit(model, data).settings["starts"] == 1
+    tracemalloc.start()
+    with pytest.raises(pcsim.NumericalError, match="cannot start"):
+        pcsim.fit(model, data, init={"a": -1}, starts=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
