@@ -50,4 +50,6 @@ def run(
         error = getattr(result, "evidence_error", None)
         remark = "" if error is None else f"; the evidence's error is {error:.2g} nats"
         say(f"{result.name}: {result.posterior} posterior{remark}")
+    if result.surprise_note:
+        say(f"{result.name}: {result.surprise_note}, where errors were larger than the model expects")
     say(f"Wrote {out}")

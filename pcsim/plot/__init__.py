@@ -1,6 +1,6 @@
 """Plots. Each takes and returns Matplotlib axes, and leaves the global style alone."""
 
-from pcsim.plot.activity import errors, free_energy, levels, predictions, traces
+from pcsim.plot.activity import errors, free_energy, levels, misfit, predictions, traces
 from pcsim.plot.beliefs import estimates, gaps, overview
 from pcsim.plot.discrete import family_gaps, hmm_matrix, state_beliefs, state_probability
 from pcsim.plot.epochs import evoked
@@ -21,6 +21,7 @@ __all__ = [
     "hmm_matrix",
     "inclusion",
     "levels",
+    "misfit",
     "model_probabilities",
     "network",
     "overview",

@@ -110,3 +110,22 @@ def free_energy(
     ax.set(xlabel=time_label(results[0].model), ylabel="Free energy (nats)")
     legend_above(ax)
     return ax
+
+
+def misfit(result: Result, *, trial: Any = None, samples: slice = ALL, ax: Axes | None = None) -> Axes:
+    """A circuit's misfit, sample by sample, with a mark wherever it was surprised."""
+    index = trial_index(listed(result)[0], trial)
+    time, rows = result.trials[index].time, list(rows_of(result, index, samples))
+    values, raised = (
+        a.isel(trial=index, missing_dims="ignore").values[rows] for a in (result.misfit, result.surprised)
+    )
+    time, ax = time[rows], axes(ax)
+    ax.axhline(1, color=GREY, linewidth=0.7)
+    ax.plot(time, values, color=COLOURS[0], linewidth=1.2, label=plain(result.name), **dots(time, values))
+    if raised.any():
+        ax.plot(time[raised], values[raised], "o", color=COLOURS[1], markersize=4, label="surprised")
+    ax.set_yscale("symlog", linthresh=1, linscale=0.5)
+    ax.yaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
+    ax.set(xlabel=time_label(result.model), ylabel="Misfit", ylim=(0, max(10, 2 * np.nanmax(values, initial=0))))
+    legend_above(ax)
+    return ax

@@ -31,6 +31,7 @@ KEY = (
     "the truth, and coverage the share of the truth inside the 90% intervals. Settled F sums the free energy "
     "at the end of each sample; free action also counts the errors that units carry on the way there. Both "
     "are in nats, and in the reference's row are minus the log evidence. "
+    "A circuit is surprised where its errors are larger than the model expects. "
     "A first run's time includes compiling."
 )
 POSTERIORS = {
@@ -87,6 +88,7 @@ def _energies(result: Result) -> tuple[float | None, float | None]:
 
 def remarks(runs: list[SolverRun]) -> list[str]:
     lines = [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
+    lines += [f"{result.name}: {result.surprise_note}." for result in _results(runs) if result.surprise_note]
     schemes = {result.settings.get("scheme") for result in _results(runs)}
     return lines + [OTHER_SCALE] * bool(schemes & {"continuous", "local"})
 
@@ -128,6 +130,12 @@ def comparison_page(title: str, source: str, runs: list[SolverRun], data: xr.Dat
             plot.free_energy(result, reference, samples=drawn, ax=ax).label_outer()
         caption = "Free energy at the end of each sample, over the reference's surprise."
         page.sections["Free energy"] = [Picture(column, caption + extent)]
+    if checked := [result for result in circuits if hasattr(result, "misfit")]:
+        column = grid(len(checked), 1, Figure())[:, 0]
+        for ax, result in zip(column, checked):
+            plot.misfit(result, samples=drawn, ax=ax).label_outer()
+        caption = "The mean square of each sample's standardised errors, which is about 1 if the model is right."
+        page.sections["Self-check"] = [Picture(column, caption + extent)]
     for result in circuits or others:
         page.sections[f"The {result.name} circuit"] = list(_circuit_parts(result, reference))
     settings = {result.name: json.loads(to_json(result.settings)) for result in (reference, *others)}

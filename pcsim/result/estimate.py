@@ -19,7 +19,8 @@ class Estimate:
         quantiles: (sample, probability, channel) at `PROBABILITIES`, where the belief need not be Gaussian.
         standard_error: (sample, channel), of a mean that was found by sampling.
         series: (sample,) nats: "surprise", and from circuits "free_energy", "accuracy", "complexity".
-            Circuits add "neural_end", the seconds of neural time at which each sample's turn ends.
+            Circuits add "neural_end", the seconds of neural time at which each sample's turn ends; and "misfit",
+            the mean square of its standardised one-step errors, or NaN if it had none.
         totals: nats that add over trials: "log_evidence" from the reference, "free_action" from circuits.
             A reference that samples adds "evidence_variance", its squared standard error.
         motion: (sample, order, channel), the derivatives in time that the units held at each sample.

@@ -23,6 +23,9 @@ from pcsim.result.estimate import PROBABILITIES, Estimate
 from pcsim.support.checks import chosen
 from pcsim.support.extras import require
 from pcsim.support.files import PathLike
+from pcsim.support.self_check import alarms
+
+_NAMED = 3  # stretches of surprise that fit in a line
 
 
 class NotGivenError(InputError, AttributeError):
@@ -160,6 +163,38 @@ class Result(ResultContents):
         return self._series("surprise", 'Use solver="reference"')
 
     @property
+    def misfit(self) -> xr.DataArray:
+        """The mean square of each sample's standardised one-step errors: about 1 if the model is right."""
+        return self._series("misfit", "Run a circuit on the data", "1")
+
+    @cached_property
+    def surprised(self) -> xr.DataArray:
+        """Whether a circuit's errors at each sample were larger than the model expects, by the evidence up to it."""
+        if "misfit" not in self.estimates[0].series:
+            raise self.lacks("self-check", "Run a circuit on the data")
+        return self._labelled({"surprised": ((), self._alarms)})["surprised"] == 1
+
+    @cached_property
+    def _alarms(self) -> list[np.ndarray]:
+        """By trial; none if there is no misfit."""
+        return [
+            alarms(np.array(estimate.series["misfit"], float), np.isfinite(trial.observed).sum(1), 0.0)[0]
+            for trial, estimate in zip(self.trials, self.estimates)
+            if "misfit" in estimate.series
+        ]
+
+    @property
+    def surprise_note(self) -> str:
+        """When it was `surprised`, in words; empty if it never was."""
+        stretches, count = [], int(sum(map(np.count_nonzero, self._alarms)))
+        for label, trial, raised in zip(self.labels or [None], self.trials, self._alarms):
+            for first, stop in np.flatnonzero(np.diff(raised, prepend=False, append=False)).reshape(-1, 2):
+                until = f" to {trial.time[stop - 1]:g}" if stop - first > 1 else ""
+                stretches.append(f"{trial.time[first]:g}{until}" + f" of trial {label}" * bool(self.labels))
+        times = ", ".join(stretches[:_NAMED]) + " and later" * (len(stretches) > _NAMED)
+        return f"surprised at {count:,} sample{'s' * (count > 1)} (time {times})" if count else ""
+
+    @property
     def free_action(self) -> float:
         """A circuit's free energy over the whole record, in nats. Lower is better."""
         return self._total("free_action", "Run a circuit, or read log_evidence")
@@ -241,7 +276,8 @@ class Result(ResultContents):
     def __repr__(self) -> str:
         trials = f" in {len(self.trials)} trials" if self.labels else ""
         variables = ", ".join(self.model.dynamics.reported)
-        return f"<Result, {self.name}: {variables} at {sum(map(len, self.trials))} samples{trials}>"
+        note = self.surprise_note and f"; {self.surprise_note}"
+        return f"<Result, {self.name}: {variables} at {sum(map(len, self.trials))} samples{trials}{note}>"
 
     @within_memory
     def _by_variable(self, group: str) -> xr.Dataset:
@@ -253,10 +289,10 @@ class Result(ResultContents):
             raise self.lacks(f"{role} traces", f"Record its {role} populations")
         return self.traces[list(names)].rename_vars(names)
 
-    def _series(self, name: str, remedy: str) -> xr.DataArray:
+    def _series(self, name: str, remedy: str, units: str = "nats") -> xr.DataArray:
         if name not in self.estimates[0].series:
             raise self.lacks(name, remedy)
-        return self._labelled({name: self._fields("series")[name]})[name].assign_attrs(units="nats")
+        return self._labelled({name: self._fields("series")[name]})[name].assign_attrs(units=units)
 
     def _total(self, name: str, remedy: str) -> float:
         if name not in self.estimates[0].totals:

@@ -124,11 +124,11 @@ def _sampled(
             signals.append(TimeSignal(f"{name}.{kind}", group, text, unit, variable.channels, seconds, values[:, span]))
     text = "Each sample's time in the data, in the model's own unit."
     signals.append(TimeSignal("data_time", "data", text, "", ["data_time"], seconds, trial.time[:, None]))
-    return signals + [
-        TimeSignal(name, "estimates", f"Each sample's {name.replace('_', ' ')}.", NATS, [name], seconds, v[:, None])
-        for name, v in estimate.series.items()
-        if name != "neural_end"
-    ]
+    for name, values in estimate.series.items():
+        if name != "neural_end":
+            text, unit = f"Each sample's {name.replace('_', ' ')}.", "" if name == "misfit" else NATS
+            signals.append(TimeSignal(name, "estimates", text, unit, [name], seconds, values[:, None]))
+    return signals
 
 
 def _traced(estimate: Estimate, convert: Callable[[np.ndarray], np.ndarray], units: dict[str, str]) -> list[TimeSignal]:

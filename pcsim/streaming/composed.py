@@ -33,7 +33,9 @@ from pcsim.schemes.sampled.readout import SampledReadout
 from pcsim.streaming.reading import Spans
 from pcsim.streaming.response import measure_response
 from pcsim.streaming.samples import SampleReader
+from pcsim.streaming.watch import Watch
 from pcsim.support.compiling import compiled
+from pcsim.support.self_check import ALARM, heard
 
 _HUGE = 1e100  # past this a sample is stepped, so that any divergence is named
 
@@ -59,14 +61,18 @@ class Composed(Spans):
     """The circuit's `Response` to samples `length` ticks apart, whichever channels they lack.
 
     From `enter` on it holds the units' states and the rule's covariance, and reads samples from the reader's row.
-    A sample's values are what the probes record, its s.d.s, the constant part of its free energy, and its row.
+    A sample's values are what the probes record, its s.d.s, the constant part of its free energy, its row,
+    and whether it was a surprise.
 
     Attributes:
         ahead: the samples by which the simulator is behind.
     """
 
-    def __init__(self, simulator: Simulator, rule: InvariantGains, reader: SampleReader, length: float) -> None:
+    def __init__(
+        self, simulator: Simulator, rule: InvariantGains, watch: Watch, reader: SampleReader, length: float
+    ) -> None:
         self.simulator, self.rule, self.reader, latents = simulator, rule, reader, rule.latents
+        self.watch, self._level = watch, np.zeros(1)
         self.length, self.interval, self.ahead = length, length * latents.tick, 0
         self._live, shown, self._onward = measure_response(simulator, rule, reader, length)
         row, outputs, width, reported = reader.row, reader.outputs, len(shown), latents.noise_channels
@@ -74,7 +80,7 @@ class Composed(Spans):
         self._spans = spans = {name: span for name, (span, _) in zip(names, simulator.machine.program.columns)}
         by_variable = {name: spans[port.population] for name, port in simulator.plan.ports.errors.items()}
         super().__init__(latents.model, spans["means"].stop - reported, width, by_variable)
-        self._size, self._means = width + reported + 1 + len(row), shown[spans["means"]]
+        self._size, self._means = width + reported + len(row) + 2, shown[spans["means"]]
 
         drive = np.eye(len(row) - outputs, shown.shape[1], outputs)
         errors = np.r_[tuple(self.errors[name] for name in latents.model.dynamics.observed)]
@@ -83,7 +89,7 @@ class Composed(Spans):
         mismatch = shown[spans["mismatch"]].copy()
         mismatch[:, -len(root) - outputs :] = 0  # as the hold begins
         whole = _by_lanes(np.vstack([shown, drive, self._onward[self._live]]))
-        units = _by_lanes(mismatch), whole, self._vectors, errors, width, np.empty(outputs)
+        units = _by_lanes(mismatch), whole, self._vectors, errors, width, np.empty(outputs), self._level
 
         transition, noise = rule.move[:2]
         self._workspace = new_workspace(root, flat, len(transition), noise.shape[1], outputs, 0)
@@ -108,7 +114,7 @@ class Composed(Spans):
         work, columns = self._workspace.work, slice(self._workspace.first, self._workspace.end)
         work[self._workspace.channels :][: self._workspace.size, columns] = tracker.root.T
         work[self._workspace.diffuse :, columns] = tracker.flat.T
-        self._spent[:], self._steady[:] = tracker.spent, False
+        self._spent[:], self._steady[:], self._level[:] = tracker.spent, False, self.watch.level
 
     def last_row(self) -> np.ndarray:
         """While it is `ahead`. Missing values are 0."""
@@ -121,14 +127,12 @@ class Composed(Spans):
         simulator.held, self.ahead = self.reader.as_trial(self.last_row()[None]), 0
         cast(SampledReadout, simulator.plan.readout).recent = self._means @ last
         tracker.root, tracker.flat = root_and_flat(self._workspace, len(tracker.root))
-        tracker.spent = self._spent.copy()
+        tracker.spent, self.watch.level = self._spent.copy(), float(self._level[0])
         self.rule.unsettle()
 
     def free_energy(self, values: np.ndarray) -> float:
-        sample, constant = (
-            self.reader.as_trial(values[None, -len(self.reader.row) :]),
-            values[-len(self.reader.row) - 1],
-        )
+        first = -len(self.reader.row) - 1
+        sample, constant = self.reader.as_trial(values[None, first:-1]), values[first - 1]
         units = [values[None, None, self._spans[name]] for name in ("mismatch", "prior", "moved")]
         squares = cast(SampledReadout, self.simulator.plan.readout).half_squares(~np.isnan(sample.observed), *units)
         return float(np.sum(squares) + constant - sample.log_jacobian[0])
@@ -187,7 +191,7 @@ def _follow_gains(row: np.ndarray, gains: tuple) -> None:
 
 @compiled(fastmath=FAST, _nrt=False)
 def _take(row: np.ndarray, units: tuple, gains: tuple, values: np.ndarray) -> bool:
-    to_mismatch, to_all, vectors, errors, width, unweighted = units
+    to_mismatch, to_all, vectors, errors, width, unweighted, level = units
     workspace, (whiten, scored, spread) = gains[0], gains[6]
     vector, last, channels, rows = vectors[0], vectors[1], workspace.channels, workspace.end - workspace.first
     known, total = len(vector) - rows - channels, 0.0
@@ -205,8 +209,10 @@ def _take(row: np.ndarray, units: tuple, gains: tuple, values: np.ndarray) -> bo
         last[k] = vector[k] if k < known else 0.0
     mismatch, out = to_mismatch[3][0], to_all[3][0]
     _times(to_mismatch, last)
+    squares, seen, counted = 0.0, 0, 0.0
     for c in range(channels):
         innovation = dot(whiten[c], mismatch)
+        squares, seen, counted = squares + innovation**2, seen + gains[4][c], counted + scored[c]
         add_scaled(last[known : known + rows], innovation, workspace.work[c][workspace.first :])
         add_scaled(last[known + rows :], innovation * scored[c], whiten[c])
     _times(to_all, last)
@@ -222,6 +228,10 @@ def _take(row: np.ndarray, units: tuple, gains: tuple, values: np.ndarray) -> bo
         values[width + k] = spread[k]
     for k in range(len(row)):
         values[width + len(spread) + k] = row[k]
+    values[-1] = 0.0
+    if counted == seen > 0:
+        level[0] = heard(level[0], squares / seen, seen)
+        values[-1] = level[0] >= ALARM
     return True
 
 

@@ -12,14 +12,17 @@ if TYPE_CHECKING:
 
 
 class Spans:
-    """Where a sample's values hold each variable's `means`, `sds` and `errors`. By default its free energy is last."""
+    """Where a sample's values hold each variable's `means`, `sds` and `errors`.
+
+    The last says whether it was a surprise. By default its free energy comes before that.
+    """
 
     def __init__(self, model: Model, means: int, sds: int, errors: dict[str, slice]) -> None:
         self.errors, spans = errors, model.dynamics.reported.items()
         self.means, self.sds = ({name: slice(k + s.start, k + s.stop) for name, s in spans} for k in (means, sds))
 
     def free_energy(self, values: np.ndarray) -> float:
-        return float(values[-1])
+        return float(values[-2])
 
 
 Taken = tuple[float, np.ndarray, Spans, dict | None]  # a sample's time, values and any spikes
@@ -61,6 +64,11 @@ class Reading:
     def free_energy(self) -> float:
         """The circuit's free energy as the sample's turn ended, in nats."""
         return self._own[2].free_energy(self._own[1])
+
+    @property
+    def surprised(self) -> bool:
+        """Whether its errors were larger than the model expects, by the evidence up to it."""
+        return bool(self._own[1][-1])
 
     @property
     def spikes(self) -> "pd.DataFrame":

@@ -163,7 +163,7 @@ class Stream:
             self._votes += 1 if length == self._usual else -1
             unmet = length == self._usual and not (self._composed and self._composed.length == length)
             if unmet and worth_measuring(simulator, rule, _OPTIMISM * self._votes):
-                self._composed = Composed(simulator, rule, self._reader, length)
+                self._composed = Composed(simulator, rule, self._twins.watch, self._reader, length)
         if self._composed:
             self._composed.enter(self._before)
 

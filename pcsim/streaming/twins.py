@@ -15,6 +15,7 @@ from pcsim.run.plan import Monitor, Plan
 from pcsim.run.simulator import Simulator
 from pcsim.spiking.verdict import check_followed, widened
 from pcsim.streaming.reading import Spans, Taken
+from pcsim.streaming.watch import Watch
 from pcsim.support.state import Stateful
 
 _MEMORY = 64  # samples that the checks look back over; more than any of their own windows
@@ -30,7 +31,7 @@ class Twins(Stateful):
 
     def __init__(self, model: Model, plans: Mapping[str, Plan], pooled: Sequence[str] = ()) -> None:
         self.model, self._pooled, self._recent = model, list(pooled), dict[str, Estimate]()
-        self._errors, self.simulators = Monitor(), {}
+        self._errors, self.watch, self.simulators = Monitor(), Watch(), {}
         *_, answering = plans.values()
         populations, ports = answering.circuit.populations, answering.ports.errors.values()
         values = [np.arange(0, populations[name].size, populations[name].orders) for name, _ in ports]
@@ -39,7 +40,8 @@ class Twins(Stateful):
         }
         for name, plan in plans.items():
             plan.readout.place_probes("last")
-            self.simulator = self.simulators[name] = Simulator(plan, "native", [self._errors] * (plan is answering))
+            monitors = [self._errors, self.watch] if plan is answering else []
+            self.simulator = self.simulators[name] = Simulator(plan, "native", monitors)
         self.lag, width = answering.readout.lag, sum(model.variables[name].size for name in model.dynamics.reported)
         ends = np.cumsum([2 * width, *map(len, values)])
         self._layout = Spans(model, 0, width, dict(zip(answering.ports.errors, map(slice, ends, ends[1:]))))
@@ -57,7 +59,7 @@ class Twins(Stateful):
         time = self._errors.block.trial.time[: None if self.simulator.presented > presented else 0]
         if len(estimates) > 1:
             self._check(estimates, time)
-        series = [answer.series[name] for name in (*self._errors.probes, "free_energy") if len(time)]
+        series = [answer.series[name] for name in (*self._errors.probes, "free_energy", "surprised") if len(time)]
         own = np.column_stack(series) if series else ()
         return [
             (now, np.concatenate([belief, np.atleast_1d(more)]), self._layout, answer.spikes)

@@ -50,6 +50,12 @@ def test_infer_writes_the_kalman_filters_answer(run):
     np.testing.assert_allclose(table[["t", "x", "x.sd"]], [[0, 1, 0.5**0.5], [1, 2.8, 0.6**0.5]])
 
 
+def test_a_surprise_is_reported_and_is_no_failure(run, tmp_path):
+    assert "surprised" not in run("infer walk.toml walk.csv --out out.nc")
+    (tmp_path / "walk.csv").write_text("t,y,u\n0,2,0\n1,40,0\n")
+    assert "sampled: surprised at 1 sample (time 1)" in run("infer walk.toml walk.csv --out out.nc")
+
+
 def test_the_model_and_its_columns_can_be_changed(run):
     run("infer walk.toml walk.csv --solver reference --out out.nc --columns y=other --set x.start_sd=2")
     assert pcsim.load_result("out.nc").mean["x"][0].item() == pytest.approx(4 * 4 / 5)

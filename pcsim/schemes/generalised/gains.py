@@ -126,7 +126,7 @@ class InvariantRiccati(Riccati):
 
     def begin(self, block: Any) -> None:
         super().begin(block)
-        self._spread.begin(block, self.sd)
+        self._spread.begin(block, self.sd, self.discounts)
         if self._resting == block.window(0):
             self._follow(0, self.rest(0))
 
@@ -151,7 +151,7 @@ class InvariantRiccati(Riccati):
         # What is left to come, if the changes go on shrinking as they have.
         settled = change < 1e-9 or (window == self._window and change * last < _SETTLED * (last - change))
         self._change, self._window, self._resting = change, window, None
-        self._spread.use(window, *self._flow(gains))
+        self._spread.use(window, *self._flow(gains), self.error_map(self.precision))
         self._follow(first, self.rest(first) if settled and self._may_freeze(gains[0]) else first + 1)
         return gains
 

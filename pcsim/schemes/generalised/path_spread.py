@@ -19,7 +19,6 @@ class PathSpread(Stateful):
 
     def __init__(self, wiring: FlowWiring, slopes: Jacobians, start: np.ndarray, diffuse: np.ndarray) -> None:
         self.heads, self.bounded = wiring.heads, not wiring.model.linear
-        self._hidden_shares = wiring.by_error([noise.share for noise in wiring.noises.values()])
         ends = np.cumsum([0, len(self.heads), self.heads.sum(), len(slopes.outputs), len(slopes.hidden)])
         self._units, self._states, self._sensory, self._hidden = map(slice, ends, ends[1:])
         self._root, self._diffuse = (
@@ -37,9 +36,9 @@ class PathSpread(Stateful):
         truth[:, self._states] = np.eye(len(heads))[:, heads] - truth[:, self._hidden] @ slopes.hidden[:, heads]
         return truth
 
-    def begin(self, length: float, sensory_shares: np.ndarray, aliasing: np.ndarray, states: np.ndarray) -> None:
+    def begin(self, length: float, shares: np.ndarray, aliasing: np.ndarray, states: np.ndarray) -> None:
         """A presentation of this many ticks, with a root of the senses' whitened error of interpolation."""
-        shares = np.minimum(np.append(sensory_shares, self._hidden_shares) * (length or 1.0), 1)
+        shares = np.minimum(shares * (length or 1.0), 1)
         kept, noises = (1 - shares) / (1 + shares), slice(self._sensory.start, None)
         fresh = np.eye(len(self._root))[:, noises] * np.sqrt(1 - kept**2)
         self._root[noises] *= kept[:, None]
@@ -71,3 +70,10 @@ class PathSpread(Stateful):
         """Of each reported channel; and whether a diffuse start would still show in it."""
         sd = np.linalg.norm(slopes.report @ (self._root[self._units] - self._truth(slopes) @ self._root), axis=1)
         return sd, np.linalg.norm(slopes.report @ self._diffuse[self._units], axis=1) > sd
+
+    def errors(self, slopes: Jacobians, whiten: np.ndarray) -> np.ndarray:
+        """A root of the errors' covariance, sensory then hidden."""
+        units = self._root[self._units]
+        sensory = self._root[self._sensory] - whiten @ slopes.outputs @ (units - self._truth(slopes) @ self._root)
+        sensory[:, -self._aliasing.shape[1] :] += self._aliasing
+        return np.vstack([sensory, slopes.hidden @ units])

@@ -17,9 +17,11 @@ _UNSETTLED = 1e-8  # nats that a static row's free energy may still fall between
 
 class FlowReadout(Readout):
     block: Stimulus
+    carried = ("_unseen",)
 
     def __init__(self, rule: FlowRule) -> None:
         self.rule, self.wiring, self.phases = rule, rule.wiring, rule.phases
+        self._unseen = np.inf if rule.start[2].any() else 0  # how many channels a diffuse start ruled before the block
         self.place_probes("usual")
 
     def place_probes(self, detail: Detail) -> None:
@@ -32,6 +34,7 @@ class FlowReadout(Readout):
     def begin(self, block: Any) -> None:
         self.block, self._motion = block, np.empty((len(block.trial), self.wiring.orders, self.rule.sd.shape[1]))
         self._series = np.empty((3, len(block.trial)))  # last sensory and hidden half squares; their sum's mean
+        self._ends = np.empty(self.rule.discounts.shape)  # the errors at each sample
 
     def read(self, presentations: slice, recorded: Recording) -> None:
         (shown, rows), model = self.block.shown(presentations), self.wiring.model
@@ -39,7 +42,9 @@ class FlowReadout(Readout):
         scored = np.s_[:, :: (errors.shape[1] - 1) // _SCORED_POINTS]
         if model.static:
             self._check_settled(presentations.start, 0.5 * (errors[scored] ** 2).sum(2))
-        parts = np.split(self.rule.scored(presentations.start, errors), [len(self.rule.compared)], axis=2)
+        errors = self.rule.scored(presentations.start, errors)
+        self._ends[rows] = errors[shown, -1]
+        parts = np.split(errors, [len(self.rule.compared)], axis=2)
         sensory, hidden = (0.5 * np.einsum("sku,sku->sk", part, part) for part in parts)
         self.energy = sensory + hidden
         mean = np.trapezoid(self.energy[scored], dx=1 / _SCORED_POINTS)
@@ -56,6 +61,15 @@ class FlowReadout(Readout):
             problem = "the units did not settle on a mode. Check that row, or use the sampled scheme."
             self.rule.refine(row, problem, patience=min(4 * self.rule.patience, 4096))
 
+    def _misfit(self) -> np.ndarray:
+        """At a mode, all the errors' squares add up to that of the one-step error."""
+        rule, seen, outputs = self.rule, np.isfinite(self.block.trial.observed), self.rule.latents.observation.channels
+        unseen = np.append(self._unseen, rule.unseen.sum(1))
+        absorbed, self._unseen = (unseen[1:] < unseen[:-1]) | (rule.unseen[:, -outputs:] & seen).any(1), unseen[-1]
+        return np.einsum("se,se->s", rule.discounts, self._ends**2) / np.where(
+            seen.any(1) & ~absorbed, seen.sum(1), np.nan
+        )
+
     def report(self, estimate: Estimate) -> None:
         rule, (sensory, hidden, mean), jacobian = self.rule, self._series, self.block.trial.log_jacobian
         constant, lengths = rule.constant - jacobian, self.block.lengths[self.block.arrives]
@@ -63,4 +77,5 @@ class FlowReadout(Readout):
         estimate.mean, estimate.sd = self._motion[:, 0].copy(), np.where(rule.unseen, np.inf, rule.sd)
         estimate.motion = self._motion / self.wiring.tick ** np.arange(self.wiring.orders)[:, None]
         estimate.series |= {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy}
+        estimate.series["misfit"] = self._misfit()
         estimate.series |= {"constant": constant, "action": np.where(lengths > 0, lengths * (mean + constant), energy)}

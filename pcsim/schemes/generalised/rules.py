@@ -34,6 +34,7 @@ class FlowRule(Rule):
         unseen: (sample, channel), where a diffuse start still rules.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         inaccuracy: (sample,), the part of it that belongs to the senses, and their errors' expected excess.
+        discounts: (sample, error), how much each squared error counts in the misfit, given the circuit's own lag.
     """
 
     carried: tuple[str, ...] = ("slopes", "_resting", "_latest_absorbing")
@@ -63,6 +64,7 @@ class FlowRule(Rule):
         self.block, self.sd = block, np.zeros((len(block.trial), self.latents.noise_channels))
         self.constant, self.inaccuracy = np.zeros((2, len(block.trial)))
         self.unseen, self._idle_until = np.zeros(self.sd.shape, bool), 0
+        self.discounts = np.ones((len(block.trial), len(self.compared) + len(self.wiring.shares)))
         self._open: int | None = None  # a presentation that is still to be closed
         self._absorbing: dict[int, np.ndarray] = {}  # the passing units' part of W, from each of these presentations on
 
@@ -106,6 +108,12 @@ class FlowRule(Rule):
     def error_slopes(self, precision: Precision) -> np.ndarray:
         """W: how fast each error, sensory then hidden, falls as each free unit rises."""
         return np.vstack([precision.whiten @ self.slopes.outputs, -self.slopes.hidden])
+
+    def error_map(self, precision: Precision) -> np.ndarray:
+        """From [senses, free units] to the errors, as they are `scored`."""
+        slopes, sensed = self.error_slopes(precision), precision.whiten @ self.compared
+        whole = np.hstack([np.vstack([sensed, np.zeros((len(slopes) - len(sensed), sensed.shape[1]))]), -slopes])
+        return unabsorbed(whole.T, slopes[:, self._passing]).T if self._passing.any() else whole
 
     def note_precision(self, presentation: int, precision: Precision) -> None:
         """Keep what `scored` will need of the presentations from this one on."""

@@ -13,7 +13,7 @@ from pcsim.errors import InputError
 from pcsim.schemes.generalised.path_spread import PathSpread
 from pcsim.schemes.generalised.precision import MeasuredError
 from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
-from pcsim.schemes.generalised.spread import Spread
+from pcsim.schemes.generalised.spread import Spread, discounted
 from pcsim.schemes.generalised.stimulus import Stimulus
 from pcsim.schemes.generalised.windows import Window
 from pcsim.schemes.generalised.wiring import FlowWiring
@@ -69,7 +69,7 @@ class UnitGain(FlowRule):
             self._first_seen = _first_seen(block)
             self._heard = self._first_seen is not None
         if self._invariant:
-            self._spread.begin(block, self.sd)
+            self._spread.begin(block, self.sd, self.discounts)
         if self._resting == block.window(0):
             self._follow_alike(0)
 
@@ -139,7 +139,7 @@ class UnitGain(FlowRule):
             self._check_steps(
                 presentation, self._fixed_steps(window), 1
             )  # a stream meets windows that it was not sized for
-            self._spread.use(window, *self._flow(window))
+            self._spread.use(window, *self._flow(window), self.error_map(precision), self._shares(window))
             self._follow_alike(presentation)
         else:
             self.end(read)
@@ -148,6 +148,11 @@ class UnitGain(FlowRule):
                 return changes | self._pace_descent(presentation, self.units, self.block.signals[presentation])
             self._check_steps(presentation, self._steps_for(window), 1.2)
         return changes | {"rate": self._gain(window) / self.seconds}
+
+    def _shares(self, window: Window) -> np.ndarray:
+        """Each error's independent values per tick, by which DEM's precision does not weigh it."""
+        hidden = self.wiring.by_error([noise.share for noise in self.wiring.noises.values()])
+        return np.append(self.noise.of(window)[2], hidden)
 
     def _check_steps(self, presentation: int, needed: float, margin: float) -> None:
         if needed > margin * self.integration_steps:
@@ -184,7 +189,8 @@ class UnitGain(FlowRule):
         if self._open is None:
             return
         units, signals = self.read_units(read)
-        rows, precision = (self.rows(self._open, self._open + 1), self._precision(self.block.window(self._open)))
+        window = self.block.window(self._open)
+        rows, precision = self.rows(self._open, self._open + 1), self._precision(window)
         if not self.wiring.model.static:
             self._follow(self._open, units, signals)
         self.slopes, self._open = self.slopes_at(self._open, units, signals), None
@@ -193,6 +199,8 @@ class UnitGain(FlowRule):
             self.sd[rows] = self.laplace_sd(precision, np.empty((0, 0)), 1.0)
         else:
             sd, self.unseen[rows] = self._path.sd(self.slopes)
+            errors = self._path.errors(self.slopes, precision.whiten)
+            self.discounts[rows] = discounted(errors, window, self._shares(window))
             self.sd[rows] = np.hypot(sd, self.wiring.unheard(units, signals))
 
     def _follow(self, presentation: int, units: np.ndarray, signals: np.ndarray) -> None:
@@ -200,7 +208,7 @@ class UnitGain(FlowRule):
         window, given = self.block.window(presentation), self.block.signals[presentation]
         whiten = self._precision(window).whiten
         aliasing = math.sqrt(_ALIASED) * whiten @ self._measured.root(self.block, presentation)
-        self._path.begin(window.length, self.noise.of(window)[2], aliasing, units[self.wiring.heads])
+        self._path.begin(window.length, self._shares(window), aliasing, units[self.wiring.heads])
         for share in (np.arange(_PIECES) + 0.5) / _PIECES:
             point = self._begun + share * (units - self._begun), given + share * (signals - given)
             self.slopes = self.slopes_at(presentation, *point)

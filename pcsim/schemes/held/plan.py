@@ -80,6 +80,7 @@ class HeldReadout(SampledReadout):
         rule, series, (latent, innovation) = self.allowance, estimate.series, np.hsplit(self._ends, [self.latents.size])
         squares = (innovation**2 * self.block.seen).sum(1)
         series["free_energy"] = np.where(rule.diffuse, series["free_energy"], squares / 2 + series["constant"])
+        series["misfit"] = squares / self.gains.scored
         series["accuracy"] = series["complexity"] - series["free_energy"]
         series["saturated"], series["saturation"] = rule.saturated.sum(1).astype(float), rule.saturated
         series["allowance"] = self._reported(rule.jitter[rule.echo.stage] ** 2 + rule.losses**2, latent)

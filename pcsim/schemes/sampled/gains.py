@@ -49,6 +49,7 @@ class Gains(Rule):
         sd: (sample, channel) of the block, for the sample `lag` rows earlier.
         constant: (sample,), the free energy less the errors' half squares, in nats.
         blur: (sample,), half the sensory errors' expected square about the mean.
+        scored: (sample,), how many channels were seen; NaN if none was, or if a diffuse start absorbed any.
     """
 
     block: Schedule
@@ -68,7 +69,7 @@ class Gains(Rule):
 
     def begin(self, block: Any) -> None:
         self.block, self.sd = block, np.empty((len(block.trial), self.latents.noise_channels))
-        self.constant, self.blur = np.empty((2, len(block.trial)))
+        self.constant, self.blur, self.scored = np.full((3, len(block.trial)), np.nan)
         if self.learning:
             self._check_sweep()
 
@@ -128,9 +129,12 @@ class Gains(Rule):
     def _commit(self, row: int, report: np.ndarray | None) -> None:
         self.sd[row], step = self.tracker.commit(report), self.tracker.latest
         if report is not None:
-            sensed = (step.whiten @ self.latents.observation.root).ravel()
-            self.constant[row] = step.constant
-            self.blur[row] = 0.5 * (self.block.seen[row].sum() - np.repeat(step.scored, len(step.scored)) @ sensed**2)
+            sensed, seen = (step.whiten @ self.latents.observation.root).ravel(), np.count_nonzero(self.block.seen[row])
+            self.constant[row], self.scored[row] = (
+                step.constant,
+                seen if np.count_nonzero(step.scored) == seen > 0 else np.nan,
+            )
+            self.blur[row] = 0.5 * (seen - np.repeat(step.scored, len(step.scored)) @ sensed**2)
 
 
 class InvariantGains(Gains):
@@ -173,7 +177,7 @@ class InvariantGains(Gains):
         """Keep the weights, and repeat the figures, for as long as the presentations are like this one."""
         self._idle_until = int(self._changes_at[np.searchsorted(self._changes_at, presentation, "right")])
         rows = slice(self.block.rows[presentation], self.block.rows[self._idle_until - 1] + 1)
-        self.sd[rows], self.constant[rows], self.blur[rows] = self._figures
+        self.sd[rows], self.constant[rows], self.blur[rows], self.scored[rows] = self._figures
 
     def idle_until(self, presentation: int) -> int:
         return max(presentation, self._idle_until)
@@ -185,7 +189,8 @@ class InvariantGains(Gains):
         self.move = self.system.transition(0.0, self.block.intervals[row])
         self.held, self._settled_for = self.move.held @ self.system.noise_matrix, None
         if self._advance(row):
-            self._settled_for, self._figures = self._situation(row), (self.sd[row], self.constant[row], self.blur[row])
+            self._settled_for = self._situation(row)
+            self._figures = self.sd[row], self.constant[row], self.blur[row], self.scored[row]
             self._rest(presentation)
         return changes | self.weights(self.tracker.latest, row)
 

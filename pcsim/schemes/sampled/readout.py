@@ -95,7 +95,8 @@ class SampledReadout(Readout):
         energy, accuracy = sensory + prior + constant, jacobian - sensory - normaliser - self.gains.blur
         estimate.mean, estimate.sd = self._mean, self.gains.sd
         estimate.series |= {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy}
-        estimate.series["constant"] = constant
+        # Settled errors share the one-step error's square between the senses and the prior.
+        estimate.series |= {"constant": constant, "misfit": np.maximum(2 * (sensory + prior), 0) / self.gains.scored}
         if self._orders:
             estimate.motion, estimate.series["action"] = self._motion, action + constant
 
