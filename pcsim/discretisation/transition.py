@@ -61,11 +61,12 @@ class FixedTransition(NamedTuple):
     start_sd: np.ndarray
 
 
-def fixed_transition(system: VaryingSystem, length: float, substeps: int) -> FixedTransition:
-    """For `length` ticks, at `substeps` per tick."""
+def fixed_transition(system: VaryingSystem, length: float, substeps: int, least: int = 1) -> FixedTransition:
+    """For `length` ticks, at `substeps` per tick, in at `least` so many pieces."""
     latents, flow, segments = system.latents, system.dynamics.flow, system.segments
     steps, most = math.ceil(substeps * length - 1e-9), min(PART_STEPS, 4 * segments.most_steps)
-    pieces = max(math.ceil(length / _PIECE_TICKS) * (length > _GAP_TICKS), math.ceil(steps / most)) if steps else 0
+    pieces = max(math.ceil(length / _PIECE_TICKS) * (length > _GAP_TICKS), math.ceil(steps / most), least)
+    pieces *= steps > 0
     if pieces > 1:
         steps = 4 * math.ceil(steps / pieces / 4)
     along, count = np.zeros((latents.noise_channels, 0)), 1

@@ -1,0 +1,211 @@
+"""Carrying a mixture along the flow.
+
+A component's axes are the directions, among the standard normals behind its root and the noises' draws, that the
+flow may bend: the states', each noise's main mode, and whatever else the tangent says will move the states.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim._kernels import add_scaled, cut, dot, exact_product, paste, product
+from pcsim.discretisation.grids import halved, lay_out
+from pcsim.discretisation.transition import FixedTransition, cross, piece_of
+from pcsim.gaussian.mixture.components import Mixture, narrow_into, new_mixture
+from pcsim.gaussian.mixture.regression import (
+    NODES,
+    Curve,
+    Pieces,
+    cholesky,
+    evaluate,
+    new_pieces,
+    orthonormal,
+    transposed,
+)
+from pcsim.gaussian.mixture.splitting import log_total, new_corrections, split
+from pcsim.support.compiling import compiled
+
+NEGLIGIBLE = 1e-9  # the weight of a piece that is dropped
+_FEW_STATES = 3  # up to here every direction is an axis, which costs little
+_SLIGHT = 0.02  # past that, added noise with less than this share of every state's variance follows the tangent
+# What halving the steps may change, in s.d. of the outcome: at the centre and inner points, and at the outer ones.
+_INNER_ERROR, _OUTER_ERROR = 2e-3, 0.1
+
+
+class Passage(NamedTuple):
+    """One interval.
+
+    Attributes:
+        cuts, begin, end: its switches, and [inputs, time] at its ends.
+        tally: (last rows, draw), what a leg's draws add to the mixture's last rows.
+        inner: (mode,), whether that noise enters through an equation, and is not just added to a state's rate.
+    """
+
+    way: FixedTransition
+    cuts: np.ndarray
+    begin: np.ndarray
+    end: np.ndarray
+    tally: np.ndarray
+    inner: np.ndarray
+
+
+@compiled(error_model="numpy")
+def _laid(passage: Passage, edges: np.ndarray, offsets: np.ndarray) -> tuple[Curve, np.ndarray]:
+    """The flow over these steps, and `offsets` ([latents, draws], any) as offsets of its coordinates."""
+    way, count = passage.way, offsets.shape[1]
+    chains, states, channels = len(way.after), len(way.start_sd), len(way.along) // way.noise_nodes
+    given, nothing = np.empty((way.along.shape[1], count)), np.empty(0)
+    paste(given, 0, 0, offsets[:chains])
+    paste(given, chains, 0, offsets[chains + states :])
+    noises = lay_out(product(way.along, given).reshape(way.noise_nodes, channels * count), edges, nothing, nothing)
+    lift = np.empty((states + len(noises) * channels, count))
+    paste(lift, 0, 0, offsets[chains : chains + states])
+    paste(lift, states, 0, noises.reshape(len(noises) * channels, count))
+    drives = lay_out(np.empty((way.noise_nodes, 0)), edges, passage.begin, passage.end)
+    return Curve(way.rates, states, drives, way.weights, edges, way.duration, nothing, np.empty((0, 0))), lift
+
+
+@compiled(error_model="numpy")
+def follow(passage: Passage, means: np.ndarray) -> np.ndarray:
+    """Where these latents (point, latent) go with no fresh noise."""
+    way, now = passage.way, transposed(means)
+    for leg in range(way.pieces):
+        edges, after, _ = piece_of(way, leg, passage.cuts, means[0, :0], passage.begin, passage.end)
+        offsets = np.zeros((len(now) + after.shape[1] - len(after), len(means)))
+        paste(offsets, 0, 0, now)
+        curve, points = _laid(passage, edges, offsets)
+        paste(now, 0, 0, product(cut(after, 0, 0, len(after), len(after)), now))
+        paste(now, len(after), 0, evaluate(curve, points))
+    return transposed(now)
+
+
+@compiled(error_model="numpy")
+def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
+    """(axis, standard normal), given the `root` before the leg and the tangent's root after it."""
+    modes, chains, states = passage.way.modes, len(passage.way.after), len(passage.way.start_sd)
+    size, count = chains + states, 0
+    ways = np.zeros((2 * states + len(modes), wide.shape[1]))
+    paste(ways, 0, 0, root[chains:size])
+    paste(ways, states, 0, product(cut(modes, 0, 0, len(modes), chains), root))
+    paste(ways, states, size, cut(modes, 0, chains, len(modes), modes.shape[1] - chains))
+    paste(ways, states + len(modes), 0, wide[chains:size])
+    for j, way in enumerate(orthonormal(ways)):
+        wanted = j < states or states <= _FEW_STATES or (j < states + len(modes) and passage.inner[j - states])
+        for i in range(chains, size):
+            wanted = wanted or dot(way, wide[i]) ** 2 > _SLIGHT * dot(wide[i], wide[i])
+        if wanted and dot(way, way) > 0:
+            paste(ways, count, 0, ways[j : j + 1])
+            count += 1
+    return ways[:count]
+
+
+@compiled(error_model="numpy")
+def _step_error(passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray) -> float:
+    """What halving the steps changes, as a share of what it may. Infinite if a path leaves the domain."""
+    points = np.zeros((offsets.shape[1], 1 + 4 * axes))
+    for p in range(points.shape[1]):
+        points[-1, p] = 1.0
+        if p:
+            points[(p - 1) // 4, p] = NODES[(p - 1) % 4]
+    curve, lift = _laid(passage, edges, offsets)
+    finer_curve, finer_lift = _laid(passage, halved(edges), offsets)
+    coarse, fine = evaluate(curve, product(lift, points)), evaluate(finer_curve, product(finer_lift, points))
+    error = 0.0
+    for i in range(len(fine)):
+        variance = floor[i] + (1e-5 * fine[i, 0]) ** 2 + 1e-300
+        for j in range(axes):
+            variance += ((fine[i, 1 + 4 * j] - fine[i, 0]) ** 2 + (fine[i, 2 + 4 * j] - fine[i, 0]) ** 2) / 4
+        for p in range(points.shape[1]):
+            allowed = (_OUTER_ERROR if p and (p - 1) % 4 > 1 else _INNER_ERROR) * math.sqrt(variance)
+            share = abs(coarse[i, p] - fine[i, p]) / allowed
+            error = max(error, share) if share < np.inf else np.inf
+    return error
+
+
+@compiled(error_model="numpy")
+def sweep(
+    passage: Passage, leg: int, belief: Mixture, flat: np.ndarray, most: int, tolerance: float, accepted: float
+) -> tuple[Mixture, np.ndarray, float, float]:
+    """The pieces after a leg, any flat directions, the steps' error, and the bend that splitting left.
+
+    There are no pieces if the error is over what is `accepted`, or if all leave the equations' domain.
+    """
+    way, (parents, rows, size) = passage.way, belief.root.shape
+    chains, states, draws = len(way.after), len(way.start_sd), way.along.shape[1] - len(way.after)
+    room, channels, error = 2 * states + len(way.modes), len(way.along) // way.noise_nodes, 0.0
+    edges = piece_of(way, leg, passage.cuts, belief.mean[0, :0], passage.begin, passage.end)[0]
+    pieces = new_pieces(belief.weight, most, states + (2 * len(edges) - 1) * channels, room, states)
+    rest, leans = new_mixture(parents, rows, size), np.zeros((parents, rows, room))  # what follows the tangent
+    offsets, onward = np.zeros((size + draws, room + 1)), flat.copy()
+    curve = _laid(passage, edges, offsets[:, :0].copy())[0]
+    for k in range(parents):
+        mean, root = belief.mean[k], belief.root[k]
+        _, after, path = piece_of(way, leg, passage.cuts, mean[:chains], passage.begin, passage.end)
+        prior, matrix, noise = cross(way, edges, after, mean[:size], path)
+        wide = np.zeros((rows, size + draws))
+        paste(wide, 0, 0, root)
+        paste(wide, 0, 0, product(matrix, root))
+        paste(wide, 0, size, noise)
+        paste(wide, rows - len(passage.tally), size, passage.tally)
+        if not dot(wide.ravel(), wide.ravel()) + dot(prior, prior) < 1e200:
+            pieces.log_weight[k], error = -np.inf, np.inf
+            continue
+        if flat.shape[1]:
+            paste(onward, 0, 0, exact_product(matrix, flat))
+        ways = _axes(passage, root, wide)
+        across, offsets = transposed(ways), np.zeros((size + draws, room + 1))
+        lean = product(wide, across)
+        add_scaled(wide.ravel(), -1.0, product(lean, ways).ravel())
+        paste(leans[k], 0, 0, lean)
+        paste(offsets, 0, 0, across)
+        paste(offsets, 0, 0, product(root[:size], across))
+        for i in range(rows):
+            rest.mean[k, i], rest.spent[k, i] = prior[i] if i < size else mean[i], belief.spent[k, i]
+            if i < size:
+                offsets[i, room] = mean[i]
+            if chains <= i < size:
+                if dot(wide[i], wide[i]) < 1e-20 * dot(lean[i], lean[i]):  # rounding, which the tangent may magnify
+                    add_scaled(wide[i], -1.0, wide[i].copy())
+                pieces.floor[k, i - chains] = dot(wide[i], wide[i])
+        narrow_into(rest.root[k], rest.spent[k], wide, size)
+        paste(pieces.lift[k], 0, 0, _laid(passage, edges, offsets)[1])
+        pieces.width[k] = len(ways)
+        error = max(
+            error, math.sqrt(belief.weight[k]) * _step_error(passage, edges, offsets, len(ways), pieces.floor[k])
+        )
+    if error > accepted:
+        return new_mixture(0, rows, size), flat, error, 0.0
+    logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance)
+    out, bend = _outcome(pieces, logs, rest, leans, belief.origin, chains)
+    return out, onward, error, bend
+
+
+@compiled(error_model="numpy")
+def _outcome(
+    pieces: Pieces, logs: np.ndarray, rest: Mixture, leans: np.ndarray, origin: np.ndarray, chains: int
+) -> tuple[Mixture, float]:
+    """The states follow each piece's line, and the other rows `leans` (parent, row, axis)."""
+    (_, rows, size), states, total = rest.root.shape, pieces.mean.shape[1], log_total(logs)
+    count, widest, bend, lower = 0, 0, 0.0, np.zeros((states, states))
+    for k in range(len(logs)):
+        count += math.exp(logs[k] - total) > NEGLIGIBLE
+        widest = max(widest, pieces.width[pieces.parent[k]])
+    out, place = new_mixture(count, rows, size + widest + states), 0
+    for k in range(len(logs)):
+        parent, weight = pieces.parent[k], math.exp(logs[k] - total)
+        if weight > NEGLIGIBLE:
+            out.weight[place], out.origin[place], bend = weight, origin[parent], bend + weight * pieces.bend[k]
+            root, lean = out.root[place], leans[parent]
+            paste(root, 0, 0, rest.root[parent])
+            cholesky(pieces.scatter[k], 0.0, lower)
+            paste(root, chains, size + widest, lower)
+            for i in range(rows):
+                state = chains <= i < size
+                moved = rest.mean[parent, i] + dot(lean[i], pieces.centre[k])
+                out.mean[place, i] = pieces.mean[k, i - chains] if state else moved
+                out.spent[place, i] = rest.spent[parent, i]
+                for j in range(pieces.width[parent]):
+                    root[i, size + j] = pieces.slope[k, j, i - chains] if state else dot(lean[i], pieces.axes[k, j])
+            place += 1
+    return out, bend
