@@ -360,6 +360,7 @@ def reference_method(model: Model, wanted: str) -> str:
 SMALL = 120  # latents: past this, gains settle sooner, chains are shorter and more samples are pooled
 _EXACT_TRACES = 100_000  # entries times squared latents: exact traces run a filter, with its covariance, per entry
 _JOINT_ENTRIES = 500  # past this each unit keeps its own precision, since every change of weights solves with it
+_REVIEWED_TRACES = 40  # entries, past which a filter for each costs more than the waking that it checks
 
 
 class Pooling(NamedTuple):
@@ -397,11 +398,20 @@ def waking_curvature(entries: int, traces: str) -> Literal["joint", "by unit"]:
 def waking_pooling(unknowns: Unknowns, latents: int, samples: float) -> Pooling:
     """For a learner that will have heard that many `samples` by the end of the day."""
     share, least, youth = (1 / 16, 1, 128) if not latents else (1 / 8, 1, 128) if latents <= SMALL else (1 / 5, 16, 256)
+    return Pooling(share, least, min(youth, int(samples) // 4) * waking_goes_stale(unknowns, latents))
+
+
+def waking_goes_stale(unknowns: Unknowns, latents: int) -> bool:
+    """Whether evidence depends on the weights at which it was gathered. Only a linear regression's does not."""
     dynamics = unknowns.model.dynamics
     degree = dynamics.graph.degree(dynamics.observe.outputs, dynamics.arguments[dynamics.parts["weights"]])
-    if not latents and degree <= 1 and unknowns.size == len(unknowns.model.weights):
-        youth = 0  # a linear regression's evidence never goes stale
-    return Pooling(share, least, min(youth, int(samples) // 4))
+    return bool(latents or degree > 1 or unknowns.size > len(unknowns.model.weights))
+
+
+def review_options(unknowns: Unknowns, options: Options) -> Options:
+    """A review's, given those of a batch climb. It need not be as fine, and must cost little beside waking."""
+    many = unknowns.model.dynamics.invariant and unknowns.size > _REVIEWED_TRACES
+    return replace(options, gradient="adjoint") if many else options
 
 
 def _latents(model: Model, order: int) -> float:

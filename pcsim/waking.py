@@ -30,7 +30,7 @@ def wake(
 ) -> Learnt:
     """Run the `sampled` circuit over the data once, changing its weights and noise precisions as it goes.
 
-    The posterior is provisional: `sleep` works it out again from the stored data.
+    Where evidence gathered at earlier weights no longer holds, it replays what it has heard so far.
 
     Args:
         model: a model, or a learnt result to go on from. Its pruned synapses stay out until the next sleep.

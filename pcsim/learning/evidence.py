@@ -23,6 +23,11 @@ class Evidence:
         self._kinds = np.concatenate([np.full(len(q.mean), q.kind) for q in unknowns.quantities.values()])
 
     @property
+    def kept(self) -> np.ndarray:
+        """(entry,), false for pruned entries, which are in no block."""
+        return np.isin(np.arange(self.unknowns.size), np.concatenate(self.blocks))
+
+    @property
     def precisions(self) -> list[np.ndarray]:
         """The posterior's, block by block."""
         prior = np.where(self.unknowns.precision > 0, self.unknowns.precision, FLAT)

@@ -2,8 +2,9 @@
 
 A push on one unit's equation shows in the sensory errors over the next few samples. That response is
 taken as two parts, each a pattern of errors (the unit's own error) times a kernel in time. A synapse's
-trace is its presynaptic activity through that kernel; a noise's trace is the unit's own past error. Traces
-hold only the past, so the rule has no drift at the true values. With no hidden variable it is exact.
+trace is its presynaptic activity through that kernel; a noise's trace is the unit's own past error. A synapse
+from a hidden variable also carries the part of it that only the errors reveal. Traces hold only the past, so the
+rule has no drift at the true values. In a linear model of independent samples it is exact.
 """
 
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ _SPREAD = np.linspace(-1, 1, 65)  # lags within an interval, in ticks
 class _Pair(NamedTuple):
     """A term of an entry's effect on the noises' covariance: `share` times push `post` by push `pre`.
 
-    Pushes are the noise channels, the columns of their covariance, then those of the states' covariance.
+    Pushes are the noise channels, the columns of their covariance, then those of the `_doubts`' covariance.
     `variable` is -1 for the last kind, whose share is also scaled by that `loop`'s slope.
     `stretches` marks a smoothness. Each field is a number, or an array over many terms.
     """
@@ -54,6 +55,7 @@ class LocalTraces:
         plastic[np.concatenate(blocks)] = True
         weights = np.flatnonzero(plastic[: len(unknowns.model.weights)])
         symbols = list(dynamics.arguments[dynamics.parts["weights"]][weights])
+        self._parts = parts = 1 if unknowns.model.static else _PARTS
         entries, posts, self._presynaptic = [], [], []
         for function, first in ((dynamics.flow, 0), (dynamics.observe, -len(dynamics.observe.outputs))):
             rows = dynamics.graph.gradients(function.outputs, symbols)
@@ -62,20 +64,26 @@ class LocalTraces:
             slopes = [slope for row in rows for slope in row.values()]
             self._presynaptic.append(Function(dynamics.graph, list(dynamics.arguments), slopes))
         pairs = [pair for pair in self._noise_pairs() if plastic[pair.entry]]
-        # A synapse from a unit to itself also carries the part of its state that is not yet known.
+        # By whether an output feels it and its place among the arguments, each variable whose doubt a synapse carries.
+        states, hidden = dynamics.parts["states"].stop, list(dynamics.arguments[: dynamics.parts["noises"].stop])
+        self._doubts = {(False, state): state for state in range(states)}
         loops: list[Sum] = []
-        for entry, post, slope in zip(entries, posts, self._presynaptic[0].outputs):
-            for own in dynamics.graph.gradients([slope], [dynamics.arguments[post]])[0].values():
-                pairs.append(_Pair(entry, post, 2 * self._channels + post, 1, -1, False, len(loops)))
-                loops.append(own)
+        sources = dynamics.graph.gradients([slope for f in self._presynaptic for slope in f.outputs], hidden)
+        for k, (entry, post, source) in enumerate(zip(entries, posts, sources)):
+            sensed = k >= len(self._presynaptic[0].outputs)
+            for place, slope in source.items():
+                if sensed or place >= states or place == post:  # between states it adds little, at great cost
+                    doubt = self._doubts.setdefault((sensed, place), len(self._doubts))
+                    pairs.append(_Pair(entry, post, 2 * self._channels + doubt, 1, -1, False, len(loops)))
+                    loops.append(slope)
         self._loops = Function(dynamics.graph, list(dynamics.arguments), [*loops, dynamics.graph.constant(1)])
         pairs += [pair._replace(post=pair.pre, pre=pair.post) for pair in pairs]
         self._synapses = len(entries)
-        entries, posts = entries * _PARTS, [post * _PARTS + part for part in range(_PARTS) for post in posts]
+        entries, posts = entries * parts, [post * parts + part for part in range(parts) for post in posts]
         pairs = [
-            pair._replace(post=pair.post * _PARTS + one, pre=pair.pre * _PARTS + other)
+            pair._replace(post=pair.post * parts + one, pre=pair.pre * parts + other)
             for pair in pairs
-            for one, other in np.ndindex(_PARTS, _PARTS)
+            for one, other in np.ndindex(parts, parts)
         ]
         self._entry = np.array(entries + [pair.entry for pair in pairs], int)
         self._post = np.array(posts + [pair.post for pair in pairs], int)
@@ -109,11 +117,15 @@ class LocalTraces:
     def follow(self, change: np.ndarray) -> None:
         """Nothing needs carrying over a change of weights: the traces hold only activity."""
 
+    def clear(self) -> None:
+        """Nor does a leap spoil them."""
+
     def gather(
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, gains: Gains
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Error times trace summed over these samples (entry,), and each block's Fisher information."""
-        latents, count, synapses, post, pre = gains.latents, len(scored), self._synapses * _PARTS, self._post, self._pre
+        latents, count, post, pre = gains.latents, len(scored), self._post, self._pre
+        synapses = self._synapses * self._parts
         now, start, end = (drive[activity.rows] for drive in self._drives)
         middle = (activity.before + activity.prior) / 2
         middle[:, latents.held] = activity.before[:, latents.held]
@@ -130,7 +142,7 @@ class LocalTraces:
         kernels, patterns = self._responses(gains, holding[-1])
         own = errors @ patterns.T
         traces, instant = np.empty((count, len(post))), np.zeros(len(post))
-        traces[:, :synapses] = _filtered(np.tile(presynaptic, _PARTS), kernels[post[:synapses]], count)
+        traces[:, :synapses] = _filtered(np.tile(presynaptic, self._parts), kernels[post[:synapses]], count)
         if self._pairs:
             lagged = self._lagged_covariances(self._pairs, latents, kernels)
             lagged *= self._loops(sweeping).mean(0)[self._pairs.loop, None]
@@ -158,8 +170,8 @@ class LocalTraces:
         if self._pairs:
             variables = [latents.model.variables[name] for name in dynamics.noises]
             mixed = block_diag(*(variable.mixing @ variable.mixing.T for variable in variables))
-            doubt = root @ root[latents.states].T + sweep @ (step.root @ step.root[latents.states].T)
-            pushed = np.hstack([pushed, pushed @ mixed, doubt / 2])
+            doubt = self._doubted(latents, root, step.root, sweep)
+            pushed = np.hstack([pushed, pushed @ mixed, doubt])
             direct = np.hstack([direct, direct @ mixed, np.zeros((len(sensor), doubt.shape[1]))])
         responses = [step.whiten @ (slope @ pushed + direct)]
         energy = (responses[0] ** 2).sum(0)
@@ -171,10 +183,18 @@ class LocalTraces:
                 break
         stacked = np.array(responses)
         left, sizes, right = np.linalg.svd(stacked.transpose(2, 0, 1), full_matrices=False)
-        kernels, patterns = (np.zeros((len(left), _PARTS, size)) for size in stacked.shape[:2])
-        rank = min(_PARTS, sizes.shape[1])
+        kernels, patterns = (np.zeros((len(left), self._parts, size)) for size in stacked.shape[:2])
+        rank = min(self._parts, sizes.shape[1])
         kernels[:, :rank], patterns[:, :rank] = ((left * sizes[:, None]).swapaxes(1, 2)[:, :rank], right[:, :rank])
         return np.concatenate(kernels), np.concatenate(patterns)
+
+    def _doubted(self, latents: Latents, prior: np.ndarray, after: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+        """(latent, doubt): the covariance of the latents at a sample with each variable, as its synapses met it."""
+        sensed, places = np.array(list(self._doubts), int).reshape(-1, 2).T
+        variables = latents.arguments()[places].T
+        late = np.tile(np.where(sensed, 1, 0.5), (latents.size, 1))  # a flow meets it in mid-interval
+        late[latents.held] = sensed  # or as it was drawn at the last sample
+        return prior @ (prior.T @ (late * variables)) + sweep @ (after @ (after.T @ ((1 - late) * variables)))
 
     def _lagged_covariances(self, pairs: _Pair, latents: Latents, kernels: np.ndarray) -> np.ndarray:
         """(pair, lag): each pair's effect on the covariance of one own error with another's past."""
@@ -190,9 +210,9 @@ class LocalTraces:
             shape = shape[np.abs(lags)]
             through = np.tensordot(kernels[pairs.post[which]], shape, (1, 1))
             lagged[which] = np.einsum("pdl,pl->pd", through, kernels[pairs.pre[which]])
-        spread = np.tile(np.concatenate([variable.noise for variable in variables]), 3)
+        spread = np.concatenate([*(variable.noise for variable in variables * 2), np.ones(len(self._doubts))])
         spread[spread == 0] = np.inf  # a noiseless channel's error is 0, and teaches its links nothing
-        post, pre = pairs.post // _PARTS, pairs.pre // _PARTS
+        post, pre = pairs.post // self._parts, pairs.pre // self._parts
         lateral = np.minimum(post, pre) >= self._channels
         return lagged * (pairs.share / np.where(lateral, spread[post] * spread[pre], 1))[:, None]
 

@@ -14,6 +14,7 @@ from pcsim.gaussian.extended import FilterOptions
 from pcsim.learning.activity import Activity, activity_ports, as_activity
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.local_traces import LocalTraces
+from pcsim.learning.review import Reviewer
 from pcsim.learning.synapses import Synapses
 from pcsim.learning.twin_traces import TwinTraces
 from pcsim.model.model import Model
@@ -24,6 +25,9 @@ from pcsim.support.checks import one_of, whole_number
 
 _TRACES = "exact", "local"
 _LONGEST_POOL = 256  # samples, so that the weights still change however much is remembered
+_ALARM, _CHANCE = 1.25, 8.0  # n errors alarm if their squares sum past n times the one, plus √n times the other
+_DAY_SPACING = 1.2  # about the growth in samples from one day's check to the next
+_LEAST_MEMORY = 50  # ticks: under a shorter one stale evidence soon fades, and is not reviewed
 
 
 class Learner:
@@ -34,15 +38,19 @@ class Learner:
     Attributes:
         age: how many samples have been heard; `remembered` discounts them by the model's memory.
         strain: the most that one change may add to any rate of the states, per usual interval.
+        reviewer: None if the evidence cannot go stale, or a replay would undo a lesion.
+        reviews: the ages at which it replaced the evidence. `residuals` are the latest replay's errors.
+        unmended: why the latest check, having failed, led to no review.
         options: how the circuit treats a curved flow and outputs.
         settings: what was chosen, as a result reports it.
     """
 
+    unmended = ""
     strain = 0.5  # at first; a trial that diverges lowers it
 
     def __init__(
         self, unknowns: Unknowns, vector: np.ndarray, kept: np.ndarray, age: float, samples: int, traces: str | None,
-        order: int | None, spiking: bool,
+        order: int | None, spiking: bool, reviewer: Reviewer | None,
     ) -> None:  # fmt: skip
         model, entries = unknowns.model, np.flatnonzero(kept)
         self.order = order = policy.waking_order(model) if order is None else whole_number("order", order, 0, 16)
@@ -58,6 +66,10 @@ class Learner:
         self.evidence = Evidence(unknowns, vector, blocks)
         self.pooling = policy.waking_pooling(unknowns, size, age + samples)
         self.age, self.remembered = age, 0.0 if model.memory else age
+        self.reviewer = reviewer if policy.waking_goes_stale(unknowns, size) else None
+        self.reviews: tuple[int, ...] = ()
+        self.residuals: list[np.ndarray] | None = None
+        self._dawn, self._checked, self._ahead = age, 0.0, samples
         self.settings = {"traces": traces, "waking order": order, "waking curvature": curvature}
         self.settings |= {"pooling": self.pooling._asdict()}
         self.settings |= {"waking iterated": options.iterated, "waking bent": options.second_order}
@@ -71,9 +83,9 @@ class Learner:
         return self.evidence.unknowns.at(self.evidence.vector)
 
     def learn(
-        self, activity: Activity, scored: np.ndarray, gains: Gains, ticks: float, drive: np.ndarray
+        self, activity: Activity, scored: np.ndarray, gains: Gains, ticks: float, drive: np.ndarray, trial: Trial
     ) -> np.ndarray | None:
-        """One change of weights from samples that took `ticks`; [inputs, time] was `drive` at the last.
+        """One change of weights from the `trial`'s samples that took `ticks`; [inputs, time] was `drive` at the last.
 
         Returns a root of any covariance that the change adds to the latents.
         """
@@ -93,10 +105,36 @@ class Learner:
         evidence.add(slope if latents.size else evidence.excused(slope, curvatures, scored.sum()), curvatures)
         self.age, self.remembered = self.age + heard, lasting * self.remembered + len(scored)
         point = np.concatenate([latents.arguments() @ activity.after[-1], drive])
-        return self.traces.follow(evidence.step(lambda vector: self._is_gentle(vector, latents, point), latents.tick))
+        change = evidence.step(lambda vector: self._is_gentle(vector, gains, point), latents.tick)
+        self._ahead -= len(scored)
+        if self.reviewer and span >= _LEAST_MEMORY and self._is_due(activity.errors[scored > 0], span):
+            self._review(self.reviewer.after(trial.part(slice(activity.rows.stop))), latents.tick)
+        return self.traces.follow(change) if self.evidence is evidence else None
 
-    def _is_gentle(self, vector: np.ndarray, latents: Latents, point: np.ndarray) -> bool:
-        """Whether the equations hold at `vector`, with rates and noise correlations near the present."""
+    def _review(self, reviewer: Reviewer, tick: float) -> None:
+        self._checked, self.unmended = self.age, ""
+        try:
+            if review := reviewer.review(self.evidence, self.order, not self._ahead):
+                (self.evidence, self.residuals), self.reviews = review, (*self.reviews, round(self.age))
+                self.evidence.step(lambda vector: True, tick)
+                self.traces.clear()
+        except NumericalError as failure:
+            self.unmended = str(failure)
+
+    def _is_due(self, errors: np.ndarray, span: float) -> bool:
+        """Whether to check the evidence: past youth if these errors are too large, and as a day ends.
+
+        Checks grow rarer as what is remembered grows, up to a `span` of ticks, which bounds the cost of a sample.
+        """
+        alarm = errors @ errors > _ALARM * len(errors) + _CHANCE * math.sqrt(len(errors))
+        if self._ahead:
+            return alarm and self.age > max(self.pooling.youth, self._checked + min(self._checked, span))
+        dawn, dusk = (math.ceil(math.log(1 + age, _DAY_SPACING) + age / span) for age in (self._dawn, self.age))
+        return alarm or self._checked > 0 or dusk > dawn
+
+    def _is_gentle(self, vector: np.ndarray, gains: Gains, point: np.ndarray) -> bool:
+        """Whether the equations hold at `vector`, with rates, spreads and noise correlations near the present."""
+        latents, tracker = gains.latents, gains.tracker
         old, new = latents.model, self.evidence.unknowns.at(vector)
         for before, after in zip(old.variables.values(), new.variables.values()):
             if before.lateral and after.lateral:
@@ -106,9 +144,14 @@ class Learner:
                 if np.abs(np.linalg.eigvalsh(shift)).max() > 0.5:
                     return False
         dynamics, points = old.dynamics, np.array([np.append(point, model.weights) for model in (old, new)])
-        (rates, slopes), outputs = dynamics.flow.linearise(points), dynamics.observe(points[1])
-        if not math.isfinite(rates.sum() + slopes.sum() + outputs.sum()):
+        (rates, slopes), (outputs, views) = dynamics.flow.linearise(points), dynamics.observe.linearise(points)
+        if not math.isfinite(rates.sum() + slopes.sum() + outputs[1].sum()):
             return False
+        # A weight from a hidden variable scales the errors' spread, which the curvature takes as fixed.
+        if (seen := np.nan_to_num(views[1] - views[0])[:, : dynamics.parts["noises"].stop]).any():
+            spread = tracker.latest.whiten @ seen @ latents.arguments() @ tracker.prior[0]
+            if np.linalg.norm(spread, 2) > 1:
+                return False
         change = (slopes[1] - slopes[0])[:, dynamics.parts["states"]] * latents.tick
         return not change.any() or np.abs(np.linalg.eigvals(change)).max() <= self.strain
 
@@ -136,7 +179,7 @@ class Plasticity(Rule):
 
     def __init__(self, learner: Learner, gains: Gains, synapses: Synapses, trial: Trial) -> None:
         self.learner, self.gains, self.synapses, self._ports = learner, gains, synapses, activity_ports(gains.wiring)
-        self._clock, self._drives = Clock(trial.time), gains.latents.drives(trial)[0]
+        self._trial, self._clock, self._drives = trial, Clock(trial.time), gains.latents.drives(trial)[0]
         self.history = History(np.full(trial.observed.shape, np.nan), [learner.evidence.vector])
         self._readings: list[np.ndarray] = []
         self._scored: list[np.ndarray] = []
@@ -172,7 +215,7 @@ class Plasticity(Rule):
         activity, scored = units.as_latents(gains.basis), np.array(self._scored)
         history.errors[activity.rows] = np.where(scored > 0, activity.errors, np.nan)
         ticks = self._clock.lengths[activity.rows].sum() + (not self._first)
-        self._doubt = self.learner.learn(activity, scored, gains, ticks, self._drives[stop - 1])
+        self._doubt = self.learner.learn(activity, scored, gains, ticks, self._drives[stop - 1], self._trial)
         history.surprise += 0.5 * np.nansum(history.errors[activity.rows] ** 2)
         history.vectors.append(self.learner.evidence.vector)
         history.changed.append(stop - 1)

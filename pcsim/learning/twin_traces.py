@@ -52,6 +52,11 @@ class TwinTraces:
         self._roots = [(narrow(np.column_stack([root, self._behind])), flat) for root, flat in self._roots]
         return self._behind[:, None].copy()
 
+    def clear(self) -> None:
+        """Start again from the units as they stand, after a leap in the weights that no trace could follow."""
+        self._traces, self._behind = np.zeros_like(self._traces), np.zeros_like(self._behind)
+        self._roots = self._roots[-1:] * len(self._roots)
+
     def gather(
         self, activity: Activity, scored: np.ndarray, vector: np.ndarray, gains: Gains
     ) -> tuple[np.ndarray, list[np.ndarray]]:

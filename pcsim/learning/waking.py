@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +17,11 @@ from pcsim.engines import ENGINES
 from pcsim.errors import DataError, InputError, ModelError, NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.interventions.applying import check_errors_bounded, scaled_for_waking
-from pcsim.interventions.descriptions import checked_interventions
+from pcsim.interventions.descriptions import apart, checked_interventions
 from pcsim.interventions.lesions import lesioned
 from pcsim.learning.plans import learning_gains, learning_plan
 from pcsim.learning.plasticity import History, Learner, Plasticity
+from pcsim.learning.review import Reviewer
 from pcsim.model.model import Model, check_model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.estimate import Estimate
@@ -53,8 +55,12 @@ def wake_circuit(
     seed: int,
     interventions: Any,
     convert: Converter | None = None,
+    reviews: bool = True,
 ) -> Learnt:
-    """`pcsim.wake`. `convert` is given each trial's plan on the held circuit, and gives the one that is run."""
+    """`pcsim.wake`. `convert` is given each trial's plan on the held circuit, and gives the one that is run.
+
+    Without `reviews`, evidence is never replaced by a replay.
+    """
     started = time.perf_counter()
     earlier = model if isinstance(model, Learnt) else None
     if earlier is None:
@@ -72,13 +78,18 @@ def wake_circuit(
 
     kept = earlier.present if earlier else np.ones(unknowns.size, bool)
     vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
-    learner = Learner(unknowns, vector, kept, age, sum(map(len, trials)), traces, order, bool(convert))
+    past, intact = len(store) - len(trials), reviews and not apart(interventions)[1]
+    reviewer = Reviewer(store[:past], weights[:past].tolist(), engine) if intact else None
+    learner = Learner(unknowns, vector, kept, age, sum(map(len, trials)), traces, order, bool(convert), reviewer)
     if earlier and age:
         heard = earlier.trial_weights @ [len(trial) for trial in earlier.trials]
         learner.evidence.recall(earlier.blocks, earlier.covariances, age / heard)
     learner, records, estimates = _run(learner, trials, engine, record, convert, interventions)
+    if learner.unmended:
+        doubt = f"wake: its intervals do not hold, and in the review {learner.unmended}"
+        warnings.warn(doubt, RuntimeWarning, stacklevel=4 + bool(convert))
 
-    settings = {"method": "wake", "engine": engine, **learner.settings}
+    settings = {"method": "wake", "engine": engine, **learner.settings, "reviews": list(learner.reviews)}
     settings |= {"interventions": interventions} if interventions else {}
     resumed = {key: earlier.settings[key] for key in ("order", "substeps") if earlier and key in earlier.settings}
     jacobian = sum(trial.log_jacobian.sum() for trial in trials)
@@ -98,7 +109,7 @@ def wake_circuit(
         log_evidence=log_probability,
         trials=store,
         trial_weights=weights,
-        whiteness=whiteness(unknowns.model, [each.errors for each in records]),
+        whiteness=whiteness(unknowns.model, learner.residuals or [each.errors for each in records]),
         settings=settings | resumed,
         history=_history(unknowns, records, trials, trials.labels),
         errors=shown.errors if any(name.endswith(".error") for name in estimates[0].traces) else None,
@@ -157,7 +168,7 @@ def _run(
         """On the held circuit, its rules end with the `Echo`."""
         fresh, model = copy.copy(learner), learner.model  # a refined plan starts the trial again
         fresh.evidence = copy.copy(learner.evidence)
-        kept = np.isin(np.arange(len(model.weights)), np.concatenate(fresh.evidence.blocks))
+        kept = fresh.evidence.kept[: len(model.weights)]
         settings |= {"held": bool(convert), "sweep_steps": sweep_steps or _LEAST_SWEEP * bool(model.dynamics.states)}
         gains, synapses = learning_gains(model, trial, kept, fresh.order, fresh.options, **settings)
         if isinstance(gains, InvariantGains):  # every change of weights unsettles them, and large ones are dear
@@ -180,6 +191,7 @@ def _run(
     for trial in trials:
         estimates.append(run(trial, 0 if learner.evidence.unknowns.model.linear else _RETRIES))
         learner = latest[0].learner
+        learner.reviewer = learner.reviewer and learner.reviewer.after(trial)
         histories.append(latest[0].history)
         if interventions:
             check_errors_bounded(trial.time, histories[-1].errors)

@@ -37,7 +37,9 @@ def wake_in_spikes(model: Model | Learnt, data: Any, options: dict[str, Any], gi
     quietly: dict[str, Any] = {"engine": "native", "record": False}
     rate = wake_circuit(model, data, **options | quietly, convert=neurons.gauged)
     neurons.calibrate()
-    learnt = wake_circuit(model, data, **options, convert=neurons.spiking)
+    # Replays are in rates, so they must not make up for what the neurons lose.
+    reviews = bool(rate.settings["reviews"]) and not settings.described["killed"]
+    learnt = wake_circuit(model, data, **options, convert=neurons.spiking, reviews=reviews)
     _check_followed(learnt, rate)
     assert learnt.activity is not None
     for estimate in learnt.activity.estimates:

@@ -1,0 +1,121 @@
+"""A second look at what has been heard, when evidence gathered at earlier weights no longer holds.
+
+Waking sums quadratics, each about the weights of its moment. Far from those weights they are wrong, and later samples
+cannot take them back. So the sum is checked against the stored samples. If it fails, filters search for better
+weights, the samples are replayed through the circuit there, and its errors times their traces replace the sum.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pcsim import policy
+from pcsim.data.trial import Trial
+from pcsim.discretisation.latents import Clock
+from pcsim.errors import NumericalError
+from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.objective import Objective, Optimum
+from pcsim.estimation.scoring import converge
+from pcsim.estimation.summary import covariance
+from pcsim.learning.evidence import Evidence
+from pcsim.learning.replay import Replayer
+from pcsim.model.unknowns import Unknowns
+
+_ASTRAY = 0.7  # posterior s.d. (RMS) from the mode, at which 90% intervals would cover 82%
+_NARROW = 1.5  # times too narrow, at which they would cover 73%
+_PIECE, _REACH = 0.5, 4.0  # of a model's memory: samples so close weigh much the same, and older ones under 2%
+
+
+class Review(NamedTuple):
+    """The `evidence` about better weights, and the replay's whitened `errors` (sample, channel) by trial."""
+
+    evidence: Evidence
+    errors: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """Holds the `trials` heard so far, and their `weights`. Replays run on that `engine`."""
+
+    trials: Sequence[Trial]
+    weights: Sequence[float]
+    engine: str
+
+    def after(self, trial: Trial) -> "Reviewer":
+        return replace(self, trials=[*self.trials, trial], weights=[*self.weights, 1.0])
+
+    def review(self, evidence: Evidence, order: int, last: bool) -> Review | None:
+        """None if the evidence holds; `NumericalError` if it does not, and no better weights can be found.
+
+        The `last` need not suit the traces, so its curvature spans as many entries as can be afforded.
+        """
+        likelihood, vector, kept = self._remembered(evidence.unknowns), evidence.vector, evidence.kept
+        with np.errstate(all="ignore"):
+            with suppress(NumericalError, np.linalg.LinAlgError):
+                if _holds(evidence, _objective(likelihood, vector, order).at(vector, kept)):
+                    return None
+            point = _best_climb(likelihood, evidence, order)
+            with suppress(NumericalError):  # where the circuit cannot follow these weights, the filter's errors stand
+                replayed = replace(likelihood, replay=Replayer(likelihood.unknowns, self.engine))
+                point = replace(point.objective, likelihood=replayed).at(point.vector, kept)
+            revised = Evidence(evidence.unknowns, point.vector, point.blocks if last else evidence.blocks)
+            revised.slope[kept] = point.gradient(np.flatnonzero(kept))
+            revised.curvatures = point.score.curvature(revised.blocks)
+        return Review(revised, point.score.errors)
+
+    def _remembered(self, unknowns: Unknowns) -> TrialsLikelihood:
+        """A model's memory cuts the trials into pieces, each discounted by its age."""
+        model = unknowns.model
+        if not model.memory:
+            return TrialsLikelihood.of(unknowns, self.trials, self.weights)
+        pieces, weights, later, cut = list[Trial](), list[float](), 0.0, False
+        for trial, weight in zip(reversed(self.trials), reversed(self.weights)):
+            if later > _REACH:
+                break
+            ages = later + (trial.time[-1] - trial.time) / model.memory
+            parts = math.ceil((ages[0] - later) / _PIECE) or 1
+            for rows in np.array_split(np.arange(len(trial)), min(parts, len(trial))):
+                if ages[rows[-1]] <= _REACH:
+                    pieces.append(trial.part(slice(rows[0], rows[-1] + 1)))
+                    weights.append(weight * np.exp(-ages[rows]).mean())
+            later, cut = ages[0] + Clock(trial.time).tick / model.memory, cut or parts > 1
+        if cut:  # the model's start says nothing of a trial's middle
+            starts = (f"{state.name}.{key}" for state in model.having("state") for key in ("start", "start_sd"))
+            unknowns = Unknowns(model.updated(dict.fromkeys(starts)))
+        return TrialsLikelihood.of(unknowns, pieces, weights)
+
+
+def _objective(likelihood: TrialsLikelihood, vector: np.ndarray, order: int) -> Objective:
+    objective = Objective.near(likelihood, vector, order=order)
+    return objective.using(policy.review_options(likelihood.unknowns, objective.options))
+
+
+def _holds(evidence: Evidence, point: Optimum) -> bool:
+    """Whether the mode is near, and the intervals wide enough, by the likelihood at the evidence's own weights."""
+    square, variance = 0.0, np.zeros(len(point.vector))
+    for block, precision in zip(point.blocks, point.precisions):
+        spread = covariance(precision)
+        square += point.slope[block] @ spread @ point.slope[block]
+        variance[block] = spread.diagonal()
+    for block, precision in zip(evidence.blocks, evidence.precisions):
+        variance[block] /= covariance(precision).diagonal()
+    return square < _ASTRAY**2 * point.kept.sum() and variance.max() < _NARROW**2
+
+
+def _best_climb(likelihood: TrialsLikelihood, evidence: Evidence, order: int) -> Optimum:
+    """From the present weights; and from the model's own, if that fails or leaves poor residuals."""
+    found, failures, kept = [], [], evidence.kept
+    for vector in (evidence.vector, evidence.unknowns.init() * kept):
+        try:
+            found.append(converge(_objective(likelihood, vector, order), vector, kept))
+            if found[-1].fits:
+                break
+        except NumericalError as failure:
+            failures.append(failure)
+    if not found:
+        raise failures[0]
+    return max(found, key=lambda optimum: optimum.log_joint)
