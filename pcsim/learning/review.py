@@ -18,8 +18,10 @@ from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock
 from pcsim.errors import NumericalError
 from pcsim.estimation.likelihood import TrialsLikelihood
+from pcsim.estimation.mirrors import likeliest_image
 from pcsim.estimation.objective import Objective, Optimum
-from pcsim.estimation.scoring import converge
+from pcsim.estimation.scoring import ITERATIONS, converge
+from pcsim.estimation.starts import best_optimum, mirrored
 from pcsim.estimation.summary import covariance
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.replay import Replayer
@@ -51,14 +53,15 @@ class Reviewer:
     def review(self, evidence: Evidence, order: int, last: bool) -> Review | None:
         """None if the evidence holds; `NumericalError` if it does not, and no better weights can be found.
 
-        The `last` need not suit the traces, so its curvature spans as many entries as can be afforded.
+        The `last` looks further afield. Its curvature need not suit the traces, so it spans all that can be afforded.
         """
         likelihood, vector, kept = self._remembered(evidence.unknowns), evidence.vector, evidence.kept
         with np.errstate(all="ignore"):
             with suppress(NumericalError, np.linalg.LinAlgError):
-                if _holds(evidence, _objective(likelihood, vector, order).at(vector, kept)):
+                point = _objective(likelihood, vector, order).at(vector, kept)
+                if _holds(evidence, point) and not (last and _has_rivals(point)):
                     return None
-            point = _best_climb(likelihood, evidence, order)
+            point = _best_climb(likelihood, evidence, order, last)
             with suppress(NumericalError):  # where the circuit cannot follow these weights, the filter's errors stand
                 replayed = replace(likelihood, replay=Replayer(likelihood.unknowns, self.engine))
                 point = replace(point.objective, likelihood=replayed).at(point.vector, kept)
@@ -106,16 +109,27 @@ def _holds(evidence: Evidence, point: Optimum) -> bool:
     return square < _ASTRAY**2 * point.kept.sum() and variance.max() < _NARROW**2
 
 
-def _best_climb(likelihood: TrialsLikelihood, evidence: Evidence, order: int) -> Optimum:
+def _has_rivals(point: Optimum) -> bool:
+    """Whether another optimum may be higher: a mirror image, or one that explains what this one leaves."""
+    unknowns = point.unknowns
+    poor = not unknowns.model.dynamics.invariant and not point.fits
+    return poor or likeliest_image(unknowns, point.vector, point.kept) is not None
+
+
+def _best_climb(likelihood: TrialsLikelihood, evidence: Evidence, order: int, last: bool) -> Optimum:
     """From the present weights; and from the model's own, if that fails or leaves poor residuals."""
-    found, failures, kept = [], [], evidence.kept
-    for vector in (evidence.vector, evidence.unknowns.init() * kept):
-        try:
-            found.append(converge(_objective(likelihood, vector, order), vector, kept))
-            if found[-1].fits:
-                break
-        except NumericalError as failure:
-            failures.append(failure)
-    if not found:
-        raise failures[0]
-    return max(found, key=lambda optimum: optimum.log_joint)
+    unknowns, kept, found = likelihood.unknowns, evidence.kept, []
+    with suppress(NumericalError):
+        found.append(converge(_objective(likelihood, evidence.vector, order), evidence.vector, kept))
+    try:
+        if not (found and found[0].fits):
+            vector = unknowns.init() * kept
+            if last and kept.all() and not unknowns.model.dynamics.invariant:
+                found.append(best_optimum(likelihood, vector, order, ITERATIONS, None, 0)[0])
+            else:
+                found.append(converge(_objective(likelihood, vector, order), vector, kept))
+    except NumericalError:
+        if not found:
+            raise
+    best = max(found, key=lambda optimum: optimum.log_joint)
+    return mirrored(best) if last else best

@@ -79,6 +79,16 @@ def test_an_onset_is_as_uncertain_as_the_closed_form_says(guess):
     assert awake.mean["onset"] == pytest.approx(mean, abs=sd) and awake.sd["onset"] == pytest.approx(sd, rel=0.2)
 
 
+def test_it_ends_at_the_mirror_image_that_the_prior_favours():
+    model = pcsim.Model(
+        equations="y = w^2",
+        variables={"y": {"columns": ["y"], "noise": 1}},
+        parameters={"w": {"mean": 2, "sd": 2, "init": -2}},
+    )
+    awake = pcsim.wake(model, np.full(20, 9.0))
+    assert awake.history["w"][-2] < 0 and awake.mean["w"] == pytest.approx(3, abs=0.01)
+
+
 def test_a_network_that_runs_away_comes_back():
     y, _, truth = make_network(8, seed=6)
     awake = pcsim.wake(network_model(8), {"y": y[:600]}, record=False)
