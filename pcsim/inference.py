@@ -22,6 +22,7 @@ from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
 from pcsim.run.plan import Plan
 from pcsim.run.traces import Recorded, checked_record
+from pcsim.schemes.lost import lost_from, warn_of_loss
 from pcsim.schemes.registry import SCHEMES, scheme_with
 from pcsim.spiking.settings import checked
 from pcsim.spiking.solver import SpikingSolver
@@ -83,7 +84,18 @@ def infer(
         settings = neurons.settings.described
     chosen |= settings
     chosen = {key: value.item() if isinstance(value, np.generic) else value for key, value in chosen.items()}
-    return assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started, **more)
+    result = assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started, **more)
+    if "seeks_mode" in result.facts:
+        _warn_if_lost(result)
+    return result
+
+
+def _warn_if_lost(result: Result) -> None:
+    for label, trial, surprised in zip(result.labels or [None], result.trials, result.surprised_by_trial):
+        if (first := lost_from(np.flatnonzero(surprised))) is not None:
+            place = f"time {trial.time[surprised][first]:g}" + f" of trial {label}" * bool(result.labels)
+            warn_of_loss(place, result.settings, stacklevel=4)
+            break
 
 
 def _check_no_circuit(scheme: Any, engine: Any, record: Any) -> None:

@@ -1,5 +1,6 @@
 """Running the reference and every circuit on the same data."""
 
+import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -63,8 +64,10 @@ def run_all(
             if in_brian2:
                 runs.append(_in_brian2(name, model, data, arguments, brian2_samples, reference.settings))
             else:
-                result = pcsim.infer(model, data, **arguments)
-                runs.append(SolverRun(name, result, compare(result, reference, data)))
+                with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as given:
+                    result = pcsim.infer(model, data, **arguments)
+                remark = " ".join(dict.fromkeys(f"{name}: {warning.message}" for warning in given))
+                runs.append(SolverRun(name, result, compare(result, reference, data), remark=remark))
         except Error as refusal:
             runs.append(SolverRun(name, refusal=str(refusal)))
     return runs

@@ -32,6 +32,7 @@ class Estimate:
             circuit's "units", "synapses" and "wiring". The wiring is {"populations": [{"name", "size",
             "role", "variable"}], "projections": [{"source", "target", "synapses"}]}, where a role is
             "error", "prediction", "sense", "dendrite" or "readout", and the variable may be "".
+            A circuit that follows one mode of a nonlinear model adds "seeks_mode".
     """
 
     mean: np.ndarray

@@ -172,11 +172,11 @@ class Result(ResultContents):
         """Whether a circuit's errors at each sample were larger than the model expects, by the evidence up to it."""
         if "misfit" not in self.estimates[0].series:
             raise self.lacks("self-check", "Run a circuit on the data")
-        return self._labelled({"surprised": ((), self._alarms)})["surprised"] == 1
+        return self._labelled({"surprised": ((), self.surprised_by_trial)})["surprised"] == 1
 
     @cached_property
-    def _alarms(self) -> list[np.ndarray]:
-        """By trial; none if there is no misfit."""
+    def surprised_by_trial(self) -> list[np.ndarray]:
+        """The plain arrays behind `surprised`; none if there is no misfit."""
         return [
             alarms(np.array(estimate.series["misfit"], float), np.isfinite(trial.observed).sum(1), 0.0)[0]
             for trial, estimate in zip(self.trials, self.estimates)
@@ -186,8 +186,8 @@ class Result(ResultContents):
     @property
     def surprise_note(self) -> str:
         """When it was `surprised`, in words; empty if it never was."""
-        stretches, count = [], int(sum(map(np.count_nonzero, self._alarms)))
-        for label, trial, raised in zip(self.labels or [None], self.trials, self._alarms):
+        stretches, count = [], int(sum(map(np.count_nonzero, self.surprised_by_trial)))
+        for label, trial, raised in zip(self.labels or [None], self.trials, self.surprised_by_trial):
             for first, stop in np.flatnonzero(np.diff(raised, prepend=False, append=False)).reshape(-1, 2):
                 until = f" to {trial.time[stop - 1]:g}" if stop - first > 1 else ""
                 stretches.append(f"{trial.time[first]:g}{until}" + f" of trial {label}" * bool(self.labels))

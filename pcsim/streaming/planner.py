@@ -28,6 +28,7 @@ class Planner:
 
     Attributes:
         retimes: whether its units keep their meaning in a circuit that is made for another usual interval.
+        described: its solver, scheme and interventions, as in a result's settings.
         interval: that of any calibrating data.
     """
 
@@ -36,6 +37,11 @@ class Planner:
     ) -> None:
         self.model, self.lookahead, self._interventions = model, lookahead, checked_interventions(interventions, [])
         spikes, scheme = one_of("solver", solver, ("rate", "spiking")) == "spiking", one_of("scheme", scheme, SCHEMES)
+        self.described = {
+            "solver": "spiking" if spikes else "rate",
+            "scheme": scheme,
+            "interventions": self._interventions,
+        }
         self.retimes, self.interval = scheme == "sampled" and not spikes, None
         self.spiking = checked({"calibrate": "model"} | settings, scheme) if spikes else None
         self._neurons: SpikingSolver | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from pcsim.errors import DataError, InputError, within_memory
 from pcsim.model.model import Model, check_model
 from pcsim.run.trials import refining
+from pcsim.schemes.lost import warn_of_loss
 from pcsim.schemes.sampled.gains import InvariantGains
 from pcsim.schemes.sampled.schedule import LONGEST
 from pcsim.streaming.composed import Composed
@@ -67,6 +68,7 @@ class Stream:
         self._twins: Twins | None = None
         self._tick = self._longest = 0.0  # what they are sized for: the usual interval, and the ticks of a sweep
         self._composed: Composed | None = None
+        self._lost: float | None = None
         self._usual, self._votes = 0.0, 0  # an interval in ticks, and its lead over all others of late
 
     @within_memory
@@ -99,6 +101,8 @@ class Stream:
         if not counted:
             self._origin, self._count = now, 0
         self._now, self._count = now, self._count + 1
+        if not composed:
+            self._warn_if_lost()
         return Reading(taken[0], taken[self._lag]) if len(taken) == taken.maxlen else None
 
     def pending(self) -> list[Reading]:
@@ -112,6 +116,13 @@ class Stream:
 
     def __repr__(self) -> str:
         return f"<Stream, {f'at time {self._now:g}' if self._twins else 'not started'}>"
+
+    def _warn_if_lost(self) -> None:
+        """Once each time that it happens."""
+        assert self._twins
+        before, self._lost = self._lost, self._twins.watch.lost
+        if self._lost not in (None, before):
+            warn_of_loss(f"time {self._lost:g}", self._planner.described, stacklevel=4)
 
     def _checked_time(self, given: Any) -> float:
         try:

@@ -5,6 +5,7 @@
 
 Below, an error unit's `drive` is L ε. A prediction unit's `motion` is Dμ, and its `gain` is G ξ. Its value is what
 its equation predicts, its `drive`, plus a state of its `own`. Each unit of a signal is sent the `next` derivative.
+In a nonlinear model, a brief tonic `nudge` takes the prediction units off a flat place.
 """
 
 from pcsim.circuit.builder import units

@@ -96,7 +96,7 @@ class Riccati(FlowRule):
 
     def settle(self) -> np.ndarray:
         """The gain while time stands still: Newton's for a static model, and otherwise Kalman's update."""
-        if self.wiring.model.static:
+        if self.wiring.static:
             basis, factor = np.linalg.qr(self.errors)
             return self.cap / 2 * np.linalg.solve(factor, basis.T)
         sensory = np.arange(len(self.errors)) < len(self.precision.whiten)  # P holds the others' prior

@@ -23,13 +23,14 @@ _SLACK = 4.0
 class Shape(NamedTuple):
     """The errors' highest `order`, and how many samples the senses interpolate `behind` and `ahead`.
 
-    A noise less smooth than `rough` ticks is taken as interpolated.
+    A noise less smooth than `rough` ticks is taken as interpolated. If `static`, each row is settled on its own.
     """
 
     order: int
     behind: int
     ahead: int
     rough: float
+    static: bool = False
 
 
 class Noise(NamedTuple):

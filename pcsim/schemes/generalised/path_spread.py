@@ -71,6 +71,10 @@ class PathSpread(Stateful):
         sd = np.linalg.norm(slopes.report @ (self._root[self._units] - self._truth(slopes) @ self._root), axis=1)
         return sd, np.linalg.norm(slopes.report @ self._diffuse[self._units], axis=1) > sd
 
+    def states(self) -> np.ndarray:
+        """A root of the covariance of the states' errors."""
+        return narrow(self._root[self._units][self.heads])
+
     def errors(self, slopes: Jacobians, whiten: np.ndarray) -> np.ndarray:
         """A root of the errors' covariance, sensory then hidden."""
         units = self._root[self._units]

@@ -35,7 +35,9 @@ def _only_drifts(model: Model) -> bool:
 def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
     channels = max(1, sum(v.size for v in model.having("state", "cause")))
-    held = model.static or (order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model))
+    memoryless = not (model.dynamics.states or any(v.smoothness for v in model.variables.values()))
+    static = model.static or (memoryless and order is None and not model.linear)  # no row's mode lies near the last's
+    held = static or (order is None and not ((ahead or local) and model.dynamics.states) and _only_drifts(model))
     if model.static and order:
         raise InputError("order: a static model has no derivatives. Remove it.")
     if order is None:
@@ -50,7 +52,7 @@ def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: 
             'Use scheme="sampled", or a lower order.'
         )
     if held:
-        return Shape(0, 0, 0, ROUGH)
+        return Shape(0, 0, 0, ROUGH, static)
     # Only a linear model's aliasing can be worked out; in others, more noises are taken as interpolated.
     return Shape(order, max(ahead, 1, order - ahead), ahead, ROUGH if invariant or local else 1.0)
 

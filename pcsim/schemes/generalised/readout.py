@@ -40,7 +40,7 @@ class FlowReadout(Readout):
         (shown, rows), model = self.block.shown(presentations), self.wiring.model
         errors = self.wiring.whitened(recorded["errors"])
         scored = np.s_[:, :: (errors.shape[1] - 1) // _SCORED_POINTS]
-        if model.static:
+        if self.wiring.static:
             self._check_settled(presentations.start, 0.5 * (errors[scored] ** 2).sum(2))
         errors = self.rule.scored(presentations.start, errors)
         self._ends[rows] = errors[shown, -1]
@@ -78,4 +78,6 @@ class FlowReadout(Readout):
         estimate.motion = self._motion / self.wiring.tick ** np.arange(self.wiring.orders)[:, None]
         estimate.series |= {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy}
         estimate.series["misfit"] = self._misfit()
+        if not self.wiring.model.linear:
+            estimate.facts["seeks_mode"] = True
         estimate.series |= {"constant": constant, "action": np.where(lengths > 0, lengths * (mean + constant), energy)}

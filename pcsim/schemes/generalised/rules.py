@@ -11,6 +11,7 @@ from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Latents, per_channel
 from pcsim.errors import NumericalError
 from pcsim.run.plan import Refine
+from pcsim.schemes.generalised.nudges import nudge
 from pcsim.schemes.generalised.precision import Precision, SensorNoise
 from pcsim.schemes.generalised.stimulus import Stimulus
 from pcsim.schemes.generalised.windows import Window
@@ -20,6 +21,7 @@ from pcsim.schemes.marginal import passed_on, unabsorbed
 DIFFUSE = 1e6  # the width of a flat prior, in units of what one sample resolves
 _CHAIN_ORDER = 8  # of the world's Gaussian-kernel noises; halved if there are `_MANY` hidden errors
 _MANY = 120
+LOOKS = 4  # for a flat place in each presentation: the senses move on meanwhile, and one nudge may lead to another
 _SHARES = 0.5 ** np.arange(40)[::-1]
 
 
@@ -87,7 +89,7 @@ class FlowRule(Rule):
     def _when(self, presentation: int) -> str:
         return f"at time {self.block.trial.time[self.block.rows[presentation]]:g}"
 
-    def refine(self, presentation: int, problem: str, **settings: int) -> None:
+    def refine(self, presentation: int, problem: str, **settings: float) -> None:
         """Ask to run again with these settings, unless a lesion may be the cause."""
         if not self.excused:
             raise Refine(f"{self._when(presentation)}, {problem}", settings)
@@ -130,6 +132,20 @@ class FlowRule(Rule):
                 self._latest_absorbing = self._absorbing.pop(first + k)
             scored[k] = unabsorbed(errors[k], self._latest_absorbing)
         return scored
+
+    def nudged(
+        self, presentation: int, step: int, read: Reader, precision: Precision, states: np.ndarray
+    ) -> np.ndarray | float:
+        """The "nudge" until the next of `steps`. `states` is a root of their covariance. No lesion is bypassed."""
+        if self.excused or self.steps.index(step) % (len(self.steps) // LOOKS):
+            return 0.0
+        (units, signals), senses = self.read_units(read), joined(read, self.wiring.senses)
+        if not step:  # the units have yet to take their inputs
+            units = self.units if self.wiring.static else units
+            signals, senses = self.block.signals[presentation], self.block.senses[presentation]
+        point, slopes = (units, signals, self.compared @ senses), self.slopes_at(presentation, units, signals)
+        move = nudge(self.wiring, point, slopes, precision.whiten, states)
+        return 0.0 if move is None else move * len(self.steps) / self.seconds
 
     def trust(
         self, gain: np.ndarray, precision: Precision, presentation: int, units: np.ndarray, signals: np.ndarray

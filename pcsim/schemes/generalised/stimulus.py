@@ -20,7 +20,7 @@ class Stimulus(Presentations):
     def __init__(self, wiring: FlowWiring, trial: Trial, lengths: np.ndarray, new: slice) -> None:
         model = wiring.model
         check_pulses(model, trial, wiring.local)
-        super().__init__(trial, lengths, new, wiring.shape.behind, wiring.shape.ahead, model.static)
+        super().__init__(trial, lengths, new, wiring.shape.behind, wiring.shape.ahead, wiring.static)
         self.samples = self.around(np.nan_to_num(trial.observed), 0.0)
         sensed, known = self.polynomials(self.samples, wiring.carried), self._known(wiring, trial, lengths, new)
         found = {f"{name}.sense": sensed[:, span] for name, span in model.dynamics.observed.items()} | known

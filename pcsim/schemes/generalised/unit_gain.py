@@ -12,7 +12,7 @@ from pcsim.discretisation.exponential import exponential
 from pcsim.errors import InputError
 from pcsim.schemes.generalised.path_spread import PathSpread
 from pcsim.schemes.generalised.precision import MeasuredError
-from pcsim.schemes.generalised.rules import DIFFUSE, FlowRule
+from pcsim.schemes.generalised.rules import DIFFUSE, LOOKS, FlowRule
 from pcsim.schemes.generalised.spread import Spread, discounted
 from pcsim.schemes.generalised.stimulus import Stimulus
 from pcsim.schemes.generalised.windows import Window
@@ -32,9 +32,10 @@ def _first_seen(block: Stimulus) -> Window | None:
 
 
 class UnitGain(FlowRule):
-    """`least_steps` is how many a presentation needs at the start, before any margin."""
+    """`least_steps` is how many a presentation has needed so far, before any margin."""
 
     carried = (*FlowRule.carried, "_diffuse", "_first_seen", "_heard")
+    _nudging = False
 
     def __init__(self, wiring: FlowWiring, block: Stimulus, steps: int, patience: int, rate: float) -> None:
         super().__init__(wiring, block, patience)
@@ -52,9 +53,9 @@ class UnitGain(FlowRule):
             report = np.pad(self.slopes.report, [(0, 0), (0, len(wiring.lower) + len(wiring.shares))])
             self._spread = Spread(self.system, self.start[1], block, report)
             self._parts, self._diffuse = [self._spread], self._diffuse_errors(report.shape[1])
-        elif wiring.model.static:
+        elif wiring.static or not wiring.model.linear:
             self.steps = tuple(range(0, self.integration_steps, self.integration_steps // 16))
-        else:
+        if not (self._invariant or wiring.static):
             _, root, flat = (part[self.latents.states] for part in self.start)
             self._path = PathSpread(wiring, self.slopes, root, self.widened(flat) / math.sqrt(DIFFUSE))
             self._measured = MeasuredError(self.noise)
@@ -74,9 +75,10 @@ class UnitGain(FlowRule):
             self._follow_alike(0)
 
     def diverged(self, presentation: int) -> None:
-        """A nonlinear flow can stiffen within one presentation, so smaller steps get two tries."""
+        """A nonlinear flow can stiffen within one presentation, or ring ever louder, so finer units get two tries."""
         if not self.wiring.model.linear and self.integration_steps < 16 * self.least_steps:
-            self.refine(presentation, f"the local circuit diverged. {WAY_OUT}", steps=5 * self.integration_steps)
+            problem, tau = f"the local circuit diverged. {WAY_OUT}", max(self.wiring.tau / 4, 1e-5)
+            self.refine(presentation, problem, steps=5 * self.integration_steps, tau=tau)
 
     def growth(self) -> float:
         """The factor by which a linear flow's errors grow in a usual sample; 1 if they hardly do."""
@@ -98,7 +100,7 @@ class UnitGain(FlowRule):
     def _gain(self, window: Window) -> float:
         """K times the presentation's length. With no clock or no prior, what the errors need to settle."""
         length, diffuse = window.length, self.start[2].any() and window == self._first_seen
-        if length or not (self.wiring.model.static or diffuse):
+        if length or not (self.wiring.static or diffuse):
             return self._rate * (length or 1.0)
         sizes = np.linalg.svd(self.error_slopes(self._precision(window)), compute_uv=False)
         slowest = sizes[sizes > 1e-7 * sizes.max(initial=0)].min(initial=np.inf) ** 2
@@ -124,10 +126,27 @@ class UnitGain(FlowRule):
         return whole[:both, :both], whole[:both, both:]
 
     def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
+        changes, static = self._weights(presentation, step, read), self.wiring.static
+        if self.wiring.model.linear:
+            return changes
+        states = np.empty((0, 0)) if static else self._path.states()
+        nudge = self.nudged(presentation, step, read, self._precision(self.block.window(presentation)), states)
+        self._nudging = bool(np.any(nudge))
+        if self._nudging and not static:  # the flow is stiffer where it is not flat
+            units, signals = self.read_units(read)
+            self.slopes = self.slopes_at(presentation, units + nudge * self.seconds / len(self.steps), signals)
+            self._check_steps(presentation, self._steps_for(self.block.window(presentation)), 1.2)
+        return {**changes, "nudge": nudge} | ({"rate": 0.0} if static and self._nudging else {})
+
+    def next_step(self, step: int) -> int:
+        look = self.integration_steps // LOOKS
+        return step + 1 if self.wiring.static or self._nudging else (step // look + 1) * look
+
+    def _weights(self, presentation: int, step: int, read: Reader) -> Changes:
         window, lower = self.block.window(presentation), self.wiring.lower
         precision = self._precision(window)
         if step:
-            return self._pace_descent(presentation, *self.read_units(read))
+            return self._pace_descent(presentation, *self.read_units(read)) if self.wiring.static else {}
         self.note_precision(presentation, precision)
         weights = self.wiring.precision_weights(precision.whiten)
         changes = {
@@ -144,7 +163,7 @@ class UnitGain(FlowRule):
         else:
             self.end(read)
             self._open, self._begun = presentation, self.read_units(read)[0]
-            if self.wiring.model.static:
+            if self.wiring.static:
                 return changes | self._pace_descent(presentation, self.units, self.block.signals[presentation])
             self._check_steps(presentation, self._steps_for(window), 1.2)
         return changes | {"rate": self._gain(window) / self.seconds}
@@ -155,6 +174,7 @@ class UnitGain(FlowRule):
         return np.append(self.noise.of(window)[2], hidden)
 
     def _check_steps(self, presentation: int, needed: float, margin: float) -> None:
+        self.least_steps = max(self.least_steps, needed)
         if needed > margin * self.integration_steps:
             problem = f"the local circuit became too stiff to follow. {WAY_OUT}"
             self.refine(presentation, problem, steps=math.ceil(2 * needed))
@@ -191,11 +211,11 @@ class UnitGain(FlowRule):
         units, signals = self.read_units(read)
         window = self.block.window(self._open)
         rows, precision = self.rows(self._open, self._open + 1), self._precision(window)
-        if not self.wiring.model.static:
+        if not self.wiring.static:
             self._follow(self._open, units, signals)
         self.slopes, self._open = self.slopes_at(self._open, units, signals), None
         self.record_constants(rows, precision)
-        if self.wiring.model.static:
+        if self.wiring.static:
             self.sd[rows] = self.laplace_sd(precision, np.empty((0, 0)), 1.0)
         else:
             sd, self.unseen[rows] = self._path.sd(self.slopes)

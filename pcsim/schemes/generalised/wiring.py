@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim.circuit.builder import Builder, units
+from pcsim.circuit.builder import TONIC, Builder, units
 from pcsim.circuit.network import Circuit, Phase, Population, Port, at
 from pcsim.discretisation.latents import per_channel
 from pcsim.model.algebra import Sum
@@ -41,6 +41,7 @@ class FlowWiring:
         free: where the free units lie among `own`, the prediction units' states end to end.
         heads: which free units are the states' values; each of the rest has one hidden error unit.
         shares: by hidden error unit, the independent values per tick that weigh its square in F.
+        depth: how many hidden errors at most depend on one another in turn.
         lower: the pattern of the "precision" synapses.
 
     `seen` is the trial's (sample, output channel) mask of what is not missing.
@@ -49,7 +50,7 @@ class FlowWiring:
     def __init__(self, model: Model, tick: float, shape: Shape, tau: float, local: bool, seen: np.ndarray) -> None:
         self.model, self.tick, self.shape, self.tau, self.local = model, tick, shape, tau, local
         self.orders, self.carried = shape.order + 1, shape.behind + shape.ahead + 1
-        self._builder = Builder(tau=tau)
+        self.static, self._builder = shape.static, Builder(tau=tau)
         self.noises = hidden_noises(model, tick, shape)
         self.shares = self.by_error([1.0 if local else noise.share for noise in self.noises.values()])
         self.redrawn = any(map(is_redrawn, self.noises.values()))
@@ -63,6 +64,7 @@ class FlowWiring:
         own = self._add_predictions()
         equations = generalise(model, graph, tick, self.noises, own, known, None if local else lines)
         self._wire_predictions(equations)
+        self.depth = (self.orders + 1) * len(self.own) * local
         hidden = [item for noise in self.noises.values() for item in self._add_errors(noise, equations)]
         self._add_senses(seen)
         ends = np.cumsum([0] + [self._builder.size([port]) for port in self.sensory + self.hidden])
@@ -107,6 +109,8 @@ class FlowWiring:
             for port, sums in (("drive", equations.drives[name]), ("motion", equations.motions[name])):
                 self._builder.wire(f"{name}.{port}", [Port(f"{name}.prediction", port)], list(sums.ravel()), name)
         self.heads = _joined(heads)[self.free]
+        if not self.model.linear:
+            self._builder.project("nudge", [TONIC], at(self.own, "nudge"), 0 * self.free, self.free, 0.0 * self.free)
 
     def _report(self, equations: Generalised, values: Table, symbols: Table) -> list[Sum]:
         """The reported channels. Where a white cause shows late, read-out units hold them."""
@@ -158,7 +162,7 @@ class FlowWiring:
         return np.repeat(values, [len(n.channels) * n.orders for n in self.noises.values()]).astype(float)
 
     def _add_error(self, name: str, size: int, variable: str, orders: int) -> Port:
-        return self._builder.place(STATIC_ERROR if self.model.static else ERROR, name, size, variable, orders=orders)
+        return self._builder.place(STATIC_ERROR if self.static else ERROR, name, size, variable, orders=orders)
 
     def _add_signal(self, name: str, size: int, orders: int, variable: str, kind: Population = SIGNAL) -> Port:
         """Units that are given a polynomial as each presentation begins, and carry it forward."""
@@ -187,7 +191,8 @@ class FlowWiring:
         return known, lines
 
     def _add_predictions(self) -> Table:
-        own, kind = {}, STATIC_PREDICTION if self.model.static else PREDICTION
+        own, kind = {}, STATIC_PREDICTION if self.static else PREDICTION
+        kind = kind if self.model.linear else replace(kind, equations=f"{kind.equations} + nudge")
         for v in self.model.having("state", "cause", "output"):
             orders = self.orders + (v.role == "state")
             port = self._builder.place(kind, f"{v.name}.prediction", v.size * orders, v.name, orders=orders)
@@ -215,7 +220,7 @@ class FlowWiring:
         return whitened
 
     def _add_senses(self, seen: np.ndarray) -> None:
-        outputs, self.sensory, mismatches = self.model.having("output"), [], []
+        outputs, self.sensory, self.senses = self.model.having("output"), [], []
         crossed = []  # whether an output's "precision" must cross its channels
         for v in outputs:
             sense = self._add_signal(f"{v.name}.sense", v.size, self.carried, v.name, SENSE)
@@ -223,7 +228,7 @@ class FlowWiring:
             self._builder.connect(
                 f"{v.name}.expected", [Port(f"{v.name}.prediction")], [sense._replace(variable="expected")], expected
             )
-            mismatches.append(sense._replace(variable="mismatch"))
+            self.senses.append(sense)
             self.sensory.append(self._add_error(f"{v.name}.error", v.size * self.orders, v.name, self.orders))
             if v.lateral and v.name not in self.noises:
                 self._link(self.sensory[-1], v.lateral.value, candidates(v), np.linalg.inv(v.mixing) * v.noise)
@@ -236,6 +241,7 @@ class FlowWiring:
         )
         self.lower = np.tril(per_channel(joined, np.ones((self.orders, self.orders), bool)))
         pattern = self.lower @ per_channel(np.eye(len(owner)), np.eye(self.orders, self.carried))
+        mismatches = at(self.senses, "mismatch")
         self._builder.connect("precision", mismatches, at(self.sensory, "drive"), np.zeros(pattern.shape), pattern)
 
     def _return_errors(self, hidden: list[Sum], outputs: list[Sum], symbols: list[Sum]) -> None:
@@ -274,6 +280,10 @@ class FlowWiring:
         """The weighted hidden errors and the generalised outputs, at each row of `units`."""
         return np.split(self._function(_point(units, signals)), self._ends, axis=-1)[:2]
 
+    def motion(self, units: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """The states' motion per tick, at each row of `units`."""
+        return np.split(self._function(_point(units, signals)), self._ends, axis=-1)[2][..., self.heads]
+
     def fault(self, units: np.ndarray, signals: np.ndarray) -> str:
         return self._function.fault(_point(units, signals)) or "an equation diverged"
 
@@ -282,7 +292,7 @@ class FlowWiring:
         units = np.zeros(len(self.free))
         units[self.heads] = states
         # Each error is its own unit less a function of earlier ones.
-        for _ in range((self.orders + 1) * len(self.own) * self.local):
+        for _ in range(self.depth):
             errors = self._unweighted(_point(units, signals))
             units[~self.heads] -= np.nan_to_num(errors, posinf=0, neginf=0)
         return units
@@ -294,7 +304,7 @@ class FlowWiring:
         start = np.zeros(sum(sizes))
         start[self.free] = units
         for port, values in zip(self.own, np.split(start, np.cumsum(sizes))):
-            variable = "origin" if self.model.static else "own"
+            variable = "origin" if self.static else "own"
             self._builder.add(replace(populations[port.population], start={variable: values}))
         return self._builder.circuit([Phase("flow", seconds, steps)], {"pace": 0.0, "rate": 1 / seconds})
 

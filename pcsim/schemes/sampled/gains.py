@@ -54,6 +54,7 @@ class Gains(Rule):
 
     block: Schedule
     jitter: np.ndarray | None = None
+    seeks_mode = False  # whether it follows one mode of a nonlinear model, and so may get lost
     system: Any
     move: Any
     slope: np.ndarray

@@ -12,7 +12,9 @@ from pcsim.discretisation.latents import Latents
 from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.run.plan import Refine
+from pcsim.schemes.flats import short_of, way_out
 from pcsim.schemes.forgetting import Forgetting
+from pcsim.schemes.sampled.chords import Approach, across_flow
 from pcsim.schemes.sampled.descent import Landscape, landscape, steer
 from pcsim.schemes.sampled.gains import Gains, corrections
 from pcsim.schemes.sampled.wiring import PHASE_SECONDS, PRIOR, Wiring
@@ -21,6 +23,8 @@ from pcsim.support import limits
 _STRAY = 0.05  # prior s.d. that a sweep may stray from the model's flow
 _AMPLE_STEPS = 2048  # a sweep takes more only to stay stable, or once it has strayed
 _UNSETTLED = 2e-3  # nats, the most that units may leave to descend
+_RESTING = 0.5  # nats left to descend, below which the units may be resting on a flat place
+_APPROACH, _BRISK = 12, 0.5  # the most steps along a chord, and their "relax"
 
 
 class PathGains(Gains):
@@ -29,9 +33,12 @@ class PathGains(Gains):
     With nonlinear outputs the gains are refreshed as the units move in the hold, so the units' fixed point is
     the mode of the nonlinear free energy. The modulator "relax" slows them where it curves sharply, or while
     their errors lag. The error units keep their first precision until the others rest, so that their past stays
-    comparable.
+    comparable; the held circuit's have no past. Unless it is learning, it takes chords where tangents are flat.
     """
 
+    _approach: Approach
+    _looked: bool
+    _aiming_until: int
     longest_coast = 24  # steps of a descent between two linearisations; 1 if excused, which spoils forecasts
     residuals: Callable[[Reader], np.ndarray] | None = None  # what is not yet explained, if no unit's value is that
 
@@ -43,6 +50,7 @@ class PathGains(Gains):
             0,
             *range(hold.start, (hold.start if dynamics.linear_outputs else hold.stop - len(hold) // 4) + 1),
         )
+        self.seeks_mode = not dynamics.linear
         forgets = dynamics.states and not (learning or dynamics.linear)
         self.forgetting = Forgetting(wiring.start[1].diagonal()[self.latents.states]) if forgets else None
         self._descending = [*wiring.hidden, *[PRIOR] * bool(len(wiring.support)), *wiring.innovations[0]]
@@ -103,10 +111,15 @@ class PathGains(Gains):
                 self._landscapes.clear()
             self._landscapes[key] = landscape(self.latents, block.seen[row], self.wiring)
         self._landscape, self._whiten = self._landscapes[key], self.tracker.latest.whiten
+        self._looked, self._aiming_until = self.learning, 0
         self._sample = block.trial.observed[row].copy(), block.now[row].copy(), latent
         self._white = self._white_covariance(row)
         units = np.concatenate([latent, np.zeros(len(self.wiring.support) + len(self._whiten))])
-        return {"precision": self._whiten[self._lower], **self._descend(row, self.wiring.hold.start, units)}
+        if not self.learning:
+            self._approach = Approach(self.system, self.basis.support, self._sample, self.tracker.prior[0])
+            if self._approach.aim(latent, self.slope, short_of):
+                self._aiming_until = self.wiring.hold.start + _APPROACH
+        return self._descend(row, self.wiring.hold.start, units)
 
     def _linearise(self, row: int, latent: np.ndarray) -> None:
         self.slope = self.system.view(self.system.dynamics.observe, latent, 0.0, self.block.now[row])[1]
@@ -138,7 +151,9 @@ class PathGains(Gains):
         if not block.arrives[presentation]:  # white causes are held until a sample
             held = self.latents.held
             move.matrix[held, held], move.noise[held] = 1, 0
-        if not block.departs[presentation]:
+        if block.departs[presentation]:
+            self._origin = latent
+        else:
             states, before = self.latents.states, self.move
             noise = narrow(np.hstack([move.matrix @ before.noise, move.noise]))
             response = move.matrix[states, states] @ before.held + move.held
@@ -165,12 +180,15 @@ class PathGains(Gains):
         latents, move, tracker, block = self.latents, self.move, self.tracker, self.block
         if block.intervals[row]:
             latent[latents.held] = 0
-        noise = move.noise
+        matrix, noise = move.matrix, move.noise
+        if block.intervals[row] and not (self.learning or self.system.dynamics.linear_flow):
+            interval = Interval(0.0, block.intervals[row], block.start[row], block.end[row])
+            matrix, noise = across_flow(self.system, move, self._origin, tracker.root[: latents.size], interval)
         if self.forgetting and self.forgetting.rate:
             extra, states = np.zeros((latents.size, latents.size)), latents.states
             extra[states] = self.forgetting.widening(latent[states], move.matrix[states] @ tracker.root[: latents.size])
             noise = np.hstack([noise, extra])
-        tracker.predict(move.matrix, noise)
+        tracker.predict(matrix, noise)
         spread = np.sqrt((tracker.prior[0][: latents.size] ** 2).sum(1))
         allowed = _STRAY * spread + 1e-5 * np.maximum(np.abs(latent), self._departed) + 1e-12
         stray = np.abs(latent - move.mean) > allowed
@@ -183,12 +201,31 @@ class PathGains(Gains):
         self._pending = row
 
     def _descend(self, row: int, step: int, units: np.ndarray) -> Changes:
-        after, basis, last = self.tracker.latest, self.basis, self.steps[-1]
+        latent, last = units[: self.latents.size], self.steps[-1]
+        aiming = step < min(self._aiming_until, last - 2)
+        chord = self._approach.chord(latent, self.slope) if aiming else None
+        if chord is not None:
+            self.slope = chord
+            self.tracker.observe(chord, self.latents.observation.root, self.block.seen[row])
+        else:
+            self._aiming_until = 0
+        after, basis = self.tracker.latest, self.basis
+        if step == self.wiring.hold.start or (self.residuals and not self.learning):
+            errors = units[-len(self._whiten) :]
+            errors[:] = after.whiten @ np.linalg.lstsq(self._whiten, errors)[0] if errors.any() else 0
+            self._whiten = after.whiten
         fresh, whitened = corrections(after.gain, after.scored, after.whiten, self.slope, self._white, basis.support)
         gain, left, rates = steer(
             self._landscape, *self._sample, units, self.slope, self._whiten, after.whiten, fresh,
             min(last - step, 1 if self.excused else self.longest_coast),
         )  # fmt: skip
+        if chord is not None:
+            rates = np.array([_BRISK])
+        elif left < _RESTING and not self._looked and step + _APPROACH // 2 < last:
+            self._looked = not self._approach.aim(latent, self.slope, way_out)
+            if not self._looked:
+                self._aiming_until = step + _APPROACH
+                return self._descend(row, step, units)
         if step == last and left > _UNSETTLED and not self.excused:
             raise self._refine(
                 row,
@@ -200,5 +237,4 @@ class PathGains(Gains):
             return self._synapses(after.whiten, whitened, fresh) | {"relax": 0.0}
         relax = [*rates.tolist(), None]
         self._agenda = [(step + k, relax[k]) for k in range(len(rates), 0, -1) if relax[k] != relax[k - 1]]
-        explained = basis.explained(self._whiten.dot(self.slope))
-        return {"explained": explained.ravel(), "gain": basis.gain(gain).ravel(), "relax": rates[0]}
+        return self._synapses(self._whiten, self._whiten.dot(self.slope), gain) | {"relax": rates[0]}

@@ -97,6 +97,8 @@ class SampledReadout(Readout):
         estimate.series |= {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy}
         # Settled errors share the one-step error's square between the senses and the prior.
         estimate.series |= {"constant": constant, "misfit": np.maximum(2 * (sensory + prior), 0) / self.gains.scored}
+        if self.gains.seeks_mode:
+            estimate.facts["seeks_mode"] = True
         if self._orders:
             estimate.motion, estimate.series["action"] = self._motion, action + constant
 
