@@ -19,7 +19,7 @@ from pcsim.circuit.network import Port, Probe
 from pcsim.data.trials import as_trials
 from pcsim.engines.native import NativeMachine
 from pcsim.run.trials import run_plan
-from pcsim.schemes.sampled.plan import sampled
+from pcsim.schemes.mixture.plan import sampled
 
 
 def standalone(circuit, inputs, port):

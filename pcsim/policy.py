@@ -419,3 +419,13 @@ def _latents(model: Model, order: int) -> float:
         return Latents(model, 1.0, order).size
     except ModelError:
         return math.inf
+
+
+# Inference by the default circuit
+
+_MIXED = 32  # states, or unknowns that the outputs feel: each costs a piece four more paths or points
+
+
+def circuit_belief(model: Model) -> Literal["mixture", "point"]:
+    dynamics = model.dynamics
+    return "point" if model.linear or max(dynamics.parts["states"].stop, len(dynamics.felt)) > _MIXED else "mixture"

@@ -127,6 +127,9 @@ class Circuit:
 
     `modulators` are numbers that every population can read, and a rule can change. A circuit with
     neurons takes Euler steps, equally long in every phase.
+
+    A rate circuit may have up to so many `copies`, which share their inputs and modulators, and no synapse. One runs at
+    first, until a rule gives them `SHARES`. Probes record their weighted mean.
     """
 
     populations: Mapping[str, Population]
@@ -134,6 +137,7 @@ class Circuit:
     phases: tuple[Phase, ...]
     modulators: Mapping[str, float] = field(default_factory=dict)
     method: Literal["euler", "rk4"] = "rk4"
+    copies: int = 1
 
     def __post_init__(self) -> None:
         """Refuse what an engine would ignore."""
@@ -220,6 +224,7 @@ class Circuit:
 
     def __str__(self) -> str:
         lines = ["Each sample: " + ", then ".join(f"{p.name} for {1000 * p.seconds:g} ms" for p in self.phases)]
+        lines += [f"Up to {self.copies} copies of all this compete"] * (self.copies > 1)
         arriving: dict[str, list[str]] = {}
         for projection in self.projections.values():
             for source, target, _, _, which in self.bundles(projection):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,22 @@ from pcsim.support.state import Stateful
 
 Changes = Mapping[str, np.ndarray | float]  # new values, by the name of a projection or a modulator
 Reader = Callable[[Port], np.ndarray]  # a view of a port's values, valid during a call
+Severed = Callable[[str, int], np.ndarray]  # which synapses of a projection are cut at a presentation
+
+# The change that weighs a circuit's copies: (copy,), adding to 1. A copy that had no share starts as the first is.
+# In such a circuit, values are read as (copy, unit), and weights may be changed as (copy, synapse).
+SHARES = "shares"
+
+
+def for_copies(values: Any, count: int) -> Any:
+    """Values (copy, any) for so many copies, of which any further ones follow the first. Others hold for all."""
+    if getattr(values, "ndim", 0) < 2 or len(values) == count:
+        return values
+    return values[[copy * (copy < len(values)) for copy in range(count)]]
 
 
 def joined(read: Reader, ports: Sequence[Port]) -> np.ndarray:
-    return np.concatenate([read(port) for port in ports]) if ports else np.empty(0)
+    return np.concatenate([read(port) for port in ports], axis=-1) if ports else np.empty(0)
 
 
 class Block:
@@ -50,14 +63,17 @@ class Rule(Stateful):
         phases: those in which it counts its steps, if it has any but 0. The circuit may be stepped more finely.
         reads: the instantaneous values that it reads. States and held variables can always be read.
         rules: any that it calls in turn.
+        inherits: whether it can `take_over` all that it needs, and so need not watch while another is in charge.
         excused: whether a lesion or spikes may keep the circuit from following its model.
+        severed: what lesions have cut. Only a rule that moves units itself should ask, so as not to bypass them.
     """
 
     steps: tuple[int, ...] = (0,)
     phases: tuple[Phase, ...] = ()
     reads: Sequence[Port] = ()
     rules: Sequence["Rule"] = ()
-    excused = False
+    inherits = excused = False
+    severed: Severed | None = None
 
     def parts(self) -> Sequence[Stateful]:
         return self.rules
@@ -91,10 +107,10 @@ class Rule(Stateful):
     def take_over(self, other: "Rule", read: Reader) -> None:
         """Between two samples, it replaces a rule for the same circuit under another model."""
 
-    def excuse(self) -> None:
-        self.excused = True
+    def excuse(self, severed: Severed | None = None) -> None:
+        self.excused, self.severed = True, severed or self.severed
         for part in self.rules:
-            part.excuse()
+            part.excuse(severed)
 
     def diverged(self, presentation: int) -> None:
         """The circuit has just diverged. A rule that knows of better settings raises `Refine`."""

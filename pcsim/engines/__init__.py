@@ -6,14 +6,20 @@ stretch, it yields their slice and each group's (presentation, step, unit). `rea
 
 from typing import Any
 
+from pcsim.circuit.network import Circuit
+from pcsim.engines.copies import CopiesMachine
 from pcsim.engines.native import NativeMachine
 
 ENGINES = ("native", "brian2")
 
 
+def _native(circuit: Circuit, *more: Any) -> NativeMachine:
+    return (CopiesMachine if circuit.copies > 1 else NativeMachine)(circuit, *more)
+
+
 def machine_for(engine: str) -> Any:
     if engine == "native":
-        return NativeMachine
+        return _native
     from pcsim.engines.brian_machine import BrianMachine
 
     return BrianMachine

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Projection
-from pcsim.circuit.rules import Rule
+from pcsim.circuit.rules import SHARES, Rule, for_copies
 from pcsim.circuit.stages import STAGES
 from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines.brian_text import as_text
@@ -74,7 +74,9 @@ class BrianCircuit:
 
     Attributes:
         network: the `brian2.Network`. Each sample takes `sample_duration`; run it with `namespace={}`.
-        groups: a `NeuronGroup` by population name, with the population's own variable names.
+        groups: a `NeuronGroup` by population name, with the population's own variable names. Any copies of the
+            circuit lie end to end in it.
+        shares: the weights of the copies that count.
         synapses: by projection name, one `Synapses` (weights `w`) for each pair of ports that it joins.
     """
 
@@ -84,7 +86,7 @@ class BrianCircuit:
                 f"this circuit is too stiff for Brian2: it needs {circuit.steps:,} steps per sample, and the "
                 f'limit is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the top precision.'
             )
-        self.circuit, self.rule = circuit, rule
+        self.circuit, self.rule, self.shares = circuit, rule, np.ones(1)
         self._slot = "after_start" if circuit.spiking else "end"  # of the rule, the inputs and `on_enter`
         self._make_schedule()
         self.clock = b2.Clock(circuit.seconds / self.ticks * b2.second, name="pcsim_clock*")
@@ -166,14 +168,17 @@ class BrianCircuit:
             inlets = [self._inlets[id(b)] for b in self._arriving.get(Port(population.name, name), [])]
             lines += [f"{name} = {' + '.join(inlets)} : 1" if inlets else f"{name} : 1"]
             lines += [f"{inlet} : 1" for inlet in inlets]
-        fed = {port.variable: rows for port, rows in inputs.items() if port.population == population.name}
+        copies = self.circuit.copies
+        fed = {
+            port.variable: np.tile(rows, copies) for port, rows in inputs.items() if port.population == population.name
+        }
         firing = population.firing and {
             "threshold": f"{as_text(unit, unit.stepwise[THRESHOLD]['excess'])} > 0",
             "reset": _at_once(unit, unit.stepwise[RESET]),
             "refractory": self.circuit.steps_in(population.firing.refractory) * self.clock.dt,
         }
         group = b2.NeuronGroup(
-            population.size,
+            population.size * copies,
             "\n".join(lines),
             method="euler" if self.circuit.spiking else _stage,
             clock=self.clock,
@@ -185,7 +190,7 @@ class BrianCircuit:
         for name in self._shared:
             setattr(group, name, b2.linked_var(self.conductor, name))
         for name, value in population.start.items():
-            setattr(group, name, value)
+            setattr(group, name, np.resize(value, len(group)))
         code = [f"{x} = (1 - stage_load) * {x} + stage_load * {x}_at(t, i)" for x in fed]
         changes = [
             (name, f"enter_{phase}", as_text(unit, value))
@@ -237,8 +242,10 @@ class BrianCircuit:
             namespace={},
             name=f"projection_{rank}",
         )
-        synapses.connect(i=bundle.pre, j=bundle.post)
-        synapses.w = weights
+        copy, populations = np.arange(self.circuit.copies)[:, None], self.circuit.populations
+        pre, post = (units + copy * populations[port.population].size for units, port in zip(bundle[2:4], bundle[:2]))
+        synapses.connect(i=pre.ravel(), j=post.ravel())
+        synapses.w = np.tile(weights, len(copy))
         updater = synapses.summed_updaters[inlet]
         updater.when, updater.order = "before_groups", rank
         self.network.add(synapses)
@@ -263,8 +270,12 @@ class BrianCircuit:
     def read(self, port: Port) -> np.ndarray:
         group = self.groups[port.population]
         if port.variable in self._units[port.population].instants:
-            return group.get_states([port.variable], units=False, subexpressions=True, level=0)[port.variable]
-        return group.variables[port.variable].get_value()
+            values = group.get_states([port.variable], units=False, subexpressions=True, level=0)[port.variable]
+        elif port.variable in self._units[port.population].synaptic and port in self._arriving:
+            values = sum(group.variables[self._inlets[id(bundle)]].get_value() for bundle in self._arriving[port])
+        else:
+            values = group.variables[port.variable].get_value()
+        return values.reshape(self.circuit.copies, -1)[: len(self.shares)] if self.circuit.copies > 1 else values
 
     def check(self, sample: int) -> None:
         """Brian2 only logs a divergence, so look for it."""
@@ -282,13 +293,26 @@ class BrianCircuit:
         if step == 0:
             self.check(max(sample - 1, 0))
             self._busy = self.rule.idle_until(sample) == sample
-        for name, value in self.rule(sample, step, self.read).items() if self._busy else ():
+        changes, copies = dict(self.rule(sample, step, self.read) if self._busy else {}), self.circuit.copies
+        if SHARES in changes:
+            shares = np.asarray(changes.pop(SHARES))
+            self._mirror(min(len(shares), len(self.shares)))
+            self.shares = shares
+        for name, value in changes.items():
             if name in self.circuit.modulators:
                 self.conductor.variables[name].set_value(value)
                 continue
-            weights = np.broadcast_to(value, len(self.circuit.projections[name].weights))
+            value = for_copies(for_copies(value, len(self.shares)), copies)
+            weights = np.broadcast_to(value, (copies, len(self.circuit.projections[name].weights)))
             for bundle, synapses in zip(self._bundles[name], self.synapses[name]):
-                synapses.variables["w"].set_value(weights[bundle.which])
+                synapses.variables["w"].set_value(weights[:, bundle.which].ravel())
+
+    def _mirror(self, first: int) -> None:
+        """Brian2 steps every copy, so the idle ones from `first` on are kept like the first of all."""
+        for name, unit in self._units.items():
+            for state in unit.rates:
+                values = self.groups[name].variables[state].get_value().reshape(self.circuit.copies, -1)
+                values[first:] = values[0]
 
 
 def build(circuit: Circuit, inputs: Mapping[Port, np.ndarray], rule: Rule | None) -> BrianCircuit:

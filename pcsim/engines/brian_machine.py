@@ -16,6 +16,7 @@ class BrianMachine(BrianCircuit):
     """Its inputs are set as each presentation begins, so it can go on past the last that it was given."""
 
     def __init__(self, circuit: Circuit, groups: Sequence[Sequence[Probe]], rule: Rule | None = None) -> None:
+        self._shares: dict[int, np.ndarray] = {}  # the copies', from each of these ticks on
         with numpy_target():
             super().__init__(circuit, {}, rule or Rule())
             self._monitors = [[(probe, self._monitor(probe)) for probe in group] for group in groups]
@@ -23,15 +24,21 @@ class BrianMachine(BrianCircuit):
 
     def _monitor(self, probe: Probe) -> Any:
         """A monitor of a probe's spikes, or of its port at every tick, once the sums are fresh."""
-        record, group = True if probe.units is None else probe.units, self.groups[probe.port.population]
+        group = self.groups[probe.port.population]
         if probe.port.variable == SPIKE:
             return b2.SpikeMonitor(group)
+        record = (
+            np.arange(len(group))
+            .reshape(self.circuit.copies, -1)[:, np.s_[:] if probe.units is None else probe.units]
+            .ravel()
+        )
         return b2.StateMonitor(group, probe.port.variable, record, clock=self.clock, when="groups", order=-1)
 
     def call_rule(self, sample: int, step: int) -> None:
         super().call_rule(sample, step)
+        self._shares[(self.first + sample) * self.ticks + self.step_ticks[step]] = self.shares
         for port, rows in self._inputs.items() if step == 0 else ():
-            self.groups[port.population].variables[port.variable].set_value(rows[sample])
+            self.groups[port.population].variables[port.variable].set_value(np.tile(rows[sample], self.circuit.copies))
 
     def run(self, inputs: Mapping[Port, np.ndarray]) -> Iterator[tuple[slice, list[np.ndarray]]]:
         self._inputs, self.first = inputs, self.first + self.samples
@@ -48,6 +55,7 @@ class BrianMachine(BrianCircuit):
                     raise KeyboardInterrupt  # Brian2 can stop early without raising
             starts = np.arange(count)[:, None] * self.ticks - begun
             taken = [[self._take(*pair, starts, first) for pair in group] for group in self._monitors]
+            self._shares = {max(self._shares): self._shares[max(self._shares)]}
             self.check(first + count - 1)
             nothing = [np.zeros((count, 1, 0))]
             yield slice(first, first + count), [np.concatenate(group or nothing, axis=-1) for group in taken]
@@ -58,7 +66,13 @@ class BrianMachine(BrianCircuit):
             ticks = np.rint(monitor.t_[:] / self.clock.dt_).astype(int)
             values = np.column_stack([*np.divmod(ticks, self.ticks), monitor.i[:]])
         else:
-            values = monitor.variables[probe.port.variable].get_value()[starts + self.step_ticks[list(probe.steps)]]
+            ticks, copies = starts + self.step_ticks[list(probe.steps)], self.circuit.copies
+            values = monitor.variables[probe.port.variable].get_value()[ticks]
+            if copies > 1:
+                ticks += (self.first + first) * self.ticks - starts[0]
+                shares = np.array([np.pad(each, (0, copies - len(each))) for each in self._shares.values()])
+                shares = shares[np.searchsorted(list(self._shares), ticks, "right") - 1]
+                values = np.einsum("psc,pscu->psu", shares, values.reshape(*shares.shape, -1))
             for sample in np.flatnonzero(~np.isfinite(values).all(axis=(1, 2)))[:1]:
                 raise Diverged(probe.port.population, first + int(sample))
         monitor.resize(0)

@@ -1,13 +1,14 @@
-"""Cutting, silencing and delaying, done to any plan. Its own rules are not told."""
+"""Cutting, silencing and delaying, done to any plan. Its gains do not allow for them."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pcsim.circuit.network import Circuit, Population, Port, Projection
-from pcsim.circuit.rules import Block, Changes, Reader
+from pcsim.circuit.rules import Block, Changes, Reader, for_copies
 from pcsim.errors import InputError
 from pcsim.interventions.descriptions import Intervention, apart
 from pcsim.interventions.spells import Spells, during, rounding
@@ -38,8 +39,13 @@ def lesioned(plan: Plan, interventions: Sequence[Intervention], time: np.ndarray
         lesions[-1].nudge = rounding(time)
     if not lesions:
         return plan
-    plan.excuse()
+    plan.excuse(partial(_severed, intact, [lesion for lesion in lesions if not isinstance(lesion, Delay)]))
     return replace(plan, circuit=lesions[-1].circuit, rules=[*plan.rules, *lesions])
+
+
+def _severed(circuit: Circuit, cuts: Sequence["Cut"], projection: str, presentation: int) -> np.ndarray:
+    masks = [cut.synapses[projection] for cut in cuts if projection in cut.synapses and cut.now[presentation]]
+    return np.any([np.zeros(len(circuit.projections[projection].pre), bool), *masks], axis=0)
 
 
 def _matching(circuit: Circuit, name: str | None, source: str | None, target: str | None) -> Masks:
@@ -89,8 +95,8 @@ class Cut(Spells):
 
     def amend(self, presentation: int, changes: Changes) -> Changes:
         for name in self.synapses.keys() & changes.keys():
-            weights = np.full(len(self.synapses[name]), changes[name], float)
-            self._asked = self._asked | {name: weights}
+            weights = changes[name] + np.zeros(len(self.synapses[name]))
+            self._asked = self._asked | {name: np.atleast_2d(weights)[0]}  # a rule sets each copy's own afresh
             changes = {**changes, **self._rewired(name, weights, bool(self.now[presentation]))}
         return changes
 
@@ -137,7 +143,7 @@ class Delay(Cut):
         earlier = laps * circuit.steps + np.interp(within, ends, np.arange(len(ends)))
         self._earlier, self._share = np.floor(earlier).astype(int), earlier % 1
         memory = int((np.arange(len(ends)) - self._earlier).max()) + 2
-        self._totals = np.zeros((memory, circuit.populations[self._axons].size))
+        self._totals = np.zeros((memory, circuit.copies * circuit.populations[self._axons].size))
         self._carried = np.zeros(self._totals.shape[1])
 
     def _with_axons(self, circuit: Circuit) -> Circuit:
@@ -190,9 +196,7 @@ class Delay(Cut):
         self._first, self._taken = self._taken, self._taken + len(block)
 
     def end(self, read: Reader) -> None:
-        self._totals[self._taken * len(self.steps) % len(self._totals)] = self._carried + read(
-            Port(self._axons, "total")
-        )
+        self._totals[self._taken * len(self.steps) % len(self._totals)] = self._sent(read)
 
     def resume(self, state: State) -> None:
         """Totals that were kept at other steps are interpolated."""
@@ -212,15 +216,20 @@ class Delay(Cut):
         return presentation
 
     def _rewired(self, name: str, weights: np.ndarray, active: bool) -> Changes:
-        late = weights[self.synapses[name]] * active
+        late = weights[..., self.synapses[name]] * active
         return {**super()._rewired(name, weights, active), f"{self._axons}.{name}": late}
 
     def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
         totals, first = self._totals, (self._first + presentation) * len(self.steps)
-        total = self._carried + read(Port(self._axons, "total"))
+        total = self._sent(read)
         totals[(first + step) % len(totals)] = total
         if step == 0:
             self._carried = total
         rows, share = first + self._earlier[step : step + 2], self._share[step : step + 2, None]
         before, after = (1 - share) * totals[rows % len(totals)] + share * totals[(rows + 1) % len(totals)]
-        return {**super().__call__(presentation, step, read), self._axons: (after - before) / self._lengths[step]}
+        late = ((after - before) / self._lengths[step]).reshape(self.circuit.copies, -1)
+        return {**super().__call__(presentation, step, read), self._axons: late if len(late) > 1 else late[0]}
+
+    def _sent(self, read: Reader) -> np.ndarray:
+        """Each axon's total so far, copy by copy."""
+        return self._carried + for_copies(read(Port(self._axons, "total")), self.circuit.copies).ravel()

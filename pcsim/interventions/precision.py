@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pcsim.circuit.network import Circuit, Phase
-from pcsim.circuit.rules import Block, Changes, Reader, Rules
+from pcsim.circuit.rules import SHARES, Block, Changes, Reader, Rules
 from pcsim.errors import InputError
 from pcsim.interventions.descriptions import Intervention, apart
 from pcsim.interventions.spells import Spells, during
@@ -98,8 +98,9 @@ class Switch(Spells):
         asked: list[Changes] = [{}] * len(self.rules)
         for k, rule in enumerate(self.rules):
             with suppress(*(() if k == now else (Refine,))):
-                asked[k] = rule(presentation, max(step - 1, 0), read)
-        self._latest = [{**latest, **changes} for latest, changes in zip(self._latest, asked)]
+                watches = k == now or not all(part.inherits for part in rule.rules)
+                asked[k] = rule(presentation, max(step - 1, 0), read) if watches else {}
+        self._latest = [{**latest, **_lasting(changes)} for latest, changes in zip(self._latest, asked)]
         return asked[now]
 
 
@@ -133,12 +134,17 @@ class Spliced(Readout):
         which, parts = self.switch.now[self.block.arrives], [replace(estimate, series={}) for _ in self.readouts]
         for readout, part in zip(self.readouts, parts):
             readout.report(part)
-        for name in ("mean", "sd", "motion")[: 2 + (part.motion is not None)]:
+        for name in [*part.beliefs(), *["motion"] * (part.motion is not None)]:
             setattr(estimate, name, _spliced([getattr(part, name) for part in parts], which))
         estimate.series |= {name: _spliced([part.series[name] for part in parts], which) for name in part.series}
 
-    def pending(self) -> tuple[np.ndarray, np.ndarray]:
+    def pending(self) -> Estimate:
         return self.readouts[self.switch.last].pending()
+
+
+def _lasting(changes: Changes) -> Changes:
+    """Those that are not for particular copies of a circuit, which come and go."""
+    return {name: value for name, value in changes.items() if name != SHARES and np.ndim(value) < 2}
 
 
 def _spliced(arrays: list, which: np.ndarray) -> np.ndarray:

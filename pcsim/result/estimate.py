@@ -48,6 +48,10 @@ class Estimate:
     quantiles: np.ndarray | None = None
     standard_error: np.ndarray | None = None
 
+    def beliefs(self) -> dict[str, np.ndarray]:
+        """By name, the arrays that describe each sample's posterior."""
+        return {name: rows for name in ("mean", "sd", "quantiles") if (rows := getattr(self, name)) is not None}
+
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The ends (sample, channel) of the central intervals that hold this share of the belief."""
         from scipy.special import ndtri

@@ -69,7 +69,7 @@ class Result(ResultContents):
 
     @cached_property
     def quantiles(self) -> xr.Dataset:
-        """The quantiles (time, probability, channel) that a reference of particles keeps of its belief."""
+        """The quantiles (time, probability, channel) of a belief that need not be Gaussian."""
         if self.estimates[0].quantiles is None:
             raise self.lacks("quantiles", "Its belief is Gaussian, so use interval, or mean and sd")
         return self._by_variable("quantiles").assign_coords(probability=PROBABILITIES)
@@ -166,6 +166,11 @@ class Result(ResultContents):
     def misfit(self) -> xr.DataArray:
         """The mean square of each sample's standardised one-step errors: about 1 if the model is right."""
         return self._series("misfit", "Run a circuit on the data", "1")
+
+    @property
+    def copies(self) -> xr.DataArray:
+        """How many copies of the circuit competed for each sample."""
+        return self._series("copies", "Run the default circuit on a nonlinear model", "1")
 
     @cached_property
     def surprised(self) -> xr.DataArray:

@@ -126,7 +126,7 @@ def _sampled(
     signals.append(TimeSignal("data_time", "data", text, "", ["data_time"], seconds, trial.time[:, None]))
     for name, values in estimate.series.items():
         if name != "neural_end":
-            text, unit = f"Each sample's {name.replace('_', ' ')}.", "" if name == "misfit" else NATS
+            text, unit = f"Each sample's {name.replace('_', ' ')}.", "" if name in ("misfit", "copies") else NATS
             signals.append(TimeSignal(name, "estimates", text, unit, [name], seconds, values[:, None]))
     return signals
 

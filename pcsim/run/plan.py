@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pcsim.circuit.network import Circuit, Phase, Port, Probe
-from pcsim.circuit.rules import Block, Rule
+from pcsim.circuit.rules import Block, Rule, Severed
 from pcsim.data.trial import Trial
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
@@ -60,8 +60,8 @@ class Readout(Monitor):
     def place_probes(self, detail: Detail) -> None:
         """Called before a run."""
 
-    def pending(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means and s.d.s of the last `lag` samples, oldest first."""
+    def pending(self) -> Estimate:
+        """The `beliefs` about the last `lag` samples, oldest first."""
         raise NotImplementedError
 
 
@@ -102,10 +102,10 @@ class Plan:
     monitors: Sequence[Monitor] = ()
     formulas: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
 
-    def excuse(self) -> None:
+    def excuse(self, severed: Severed | None = None) -> None:
         """The circuit is about to be lesioned or to spike: do not `Refine` it for failing to follow its model."""
         for rule in self.rules:
-            rule.excuse()
+            rule.excuse(severed)
 
 
 class Refine(NumericalError):

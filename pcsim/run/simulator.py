@@ -57,10 +57,9 @@ class Simulator(Stateful):
         if stop > first:
             self._run(plan.present(samples, lengths, slice(first, stop)), estimate)
         if last and plan.readout.lag:
-            mean, sd = plan.readout.pending()
-            if stop > first:
-                mean, sd = np.vstack([estimate.mean, mean]), np.vstack([estimate.sd, sd])
-            estimate.mean, estimate.sd = mean, sd
+            rest = plan.readout.pending()
+            for name, rows in rest.beliefs().items():
+                setattr(estimate, name, np.concatenate([getattr(estimate, name), rows]) if stop > first else rows)
         kept = slice(max(stop - plan.behind, 0), None)
         self.held, self.lengths, self.waiting = samples.part(kept), lengths[kept], len(samples) - stop
         return estimate

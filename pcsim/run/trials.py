@@ -30,7 +30,7 @@ def run_plan(plan: Plan, trial: Trial, engine: str, record: Recorded = False, sh
     """The plan's estimate, with traces. `share` is this trial's part of the memory for them."""
     circuit, lag, traces = plan.circuit, plan.readout.lag, TraceMonitor(plan, record, len(trial) / share)
     estimate = Simulator(plan, engine, [traces]).step(trial, Clock(trial.time).lengths, last=True)
-    estimate.mean, estimate.sd = estimate.mean[lag:], estimate.sd[lag:]
+    vars(estimate).update({name: rows[lag:] for name, rows in estimate.beliefs().items()})
     if "action" in estimate.series:
         estimate.totals["free_action"] = float(estimate.series.pop("action").sum())
     estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}

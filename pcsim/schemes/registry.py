@@ -8,7 +8,7 @@ from typing import Any
 from pcsim.errors import InputError
 from pcsim.run.plan import Plan
 from pcsim.schemes.generalised.plan import continuous, local
-from pcsim.schemes.sampled.plan import sampled
+from pcsim.schemes.mixture.plan import sampled
 from pcsim.support.checks import check_settings, one_of, whole_number
 
 SCHEMES: dict[str, Callable[..., Plan]] = {"sampled": sampled, "continuous": continuous, "local": local}

@@ -11,7 +11,7 @@ from pcsim.data.trials import as_trials
 from pcsim.engines import ENGINES, native
 from pcsim.run import traces
 from pcsim.run.trials import run_plan
-from pcsim.schemes.sampled.plan import sampled
+from pcsim.schemes.mixture.plan import sampled
 from tests.oracles import dense_posterior as dense
 from tests.oracles.dense_chain import chain_estimator, surprise
 from tests.oracles.linear import as_data, as_model, golden_convolution, roll_rate_score

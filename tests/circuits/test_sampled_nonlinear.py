@@ -26,13 +26,13 @@ def rmse(estimate, truth, first):
 
 @settings(max_examples=30)
 @given(st.sampled_from(list(OUTPUTS)), st.sampled_from([1, 0.1, 1e-3]), st.integers(0, 999))
-def test_units_descend_to_a_mode_of_the_nonlinear_free_energy(output, noise, seed):
+def test_a_point_belief_descends_to_a_mode_of_the_nonlinear_free_energy(output, noise, seed):
     random, function, size = np.random.default_rng(seed), OUTPUTS[output], 3 if "W" in output else 1
     y = function(random.uniform(-3, 3, size))
     y += noise * random.standard_normal(len(y))
     variables = {"v": {"size": size, "noise": 1}, "y": {"columns": range(len(y)), "noise": noise}}
     model = pcsim.Model(equations=f"v = 0.3\ny = {output}", variables=variables, parameters={"W": W})
-    found = pcsim.infer(model, {"y": y[None]}).mean["v"].values[0]
+    found = pcsim.infer(model, {"y": y[None]}, belief="point").mean["v"].values[0]
 
     def errors(v):
         return np.r_[v - 0.3, (y - function(v)) / noise]
@@ -40,14 +40,17 @@ def test_units_descend_to_a_mode_of_the_nonlinear_free_energy(output, noise, see
     assert 0.5 * errors(found) @ errors(found) - least_squares(errors, found, ftol=1e-14).cost < 0.01
 
 
+@pytest.mark.parametrize("belief", ["mixture", "point"])
 @settings(max_examples=20)
 @given(st.sampled_from(list(OUTPUTS)), st.sampled_from([1, 0.1, 1e-3]), st.integers(0, 999))
-def test_free_energy_never_rises_within_a_hold(output, noise, seed):
+def test_free_energy_never_rises_within_a_hold(belief, output, noise, seed):
     size = 3 if "W" in output else 1
     channels = len(OUTPUTS[output](np.ones(size)))
     variables = {"v": {"size": size, "noise": 1}, "y": {"columns": range(channels), "noise": noise}}
     model = pcsim.Model(equations=f"v = 0.3\ny = {output}", variables=variables, parameters={"W": W})
-    energy = pcsim.infer(model, pcsim.simulate(model, 3, seed)).traces["free_energy"].values.reshape(3, -1)
+    energy = (
+        pcsim.infer(model, pcsim.simulate(model, 3, seed), belief=belief).traces["free_energy"].values.reshape(3, -1)
+    )
     assert (np.diff(energy) <= 1e-9 * (1 + np.abs(energy[:, :-1]))).all()  # rounding alone
 
 
@@ -58,7 +61,7 @@ def test_linearising_seldom_ends_where_linearising_at_every_step_does(monkeypatc
     for longest in (path_gains.PathGains.longest_coast, 1):
         monkeypatch.setattr(path_gains.PathGains, "longest_coast", longest)
         looks.clear()
-        runs.append((pcsim.infer(model, data, lookahead=1), len(looks)))
+        runs.append((pcsim.infer(model, data, lookahead=1, belief="point"), len(looks)))
     (seldom, few), (always, many) = runs
     assert gap(seldom, always) < 1e-4
     assert few < many / 2
@@ -69,11 +72,13 @@ def test_linearising_seldom_ends_where_linearising_at_every_step_does(monkeypatc
 def test_a_precise_sample_draws_the_units_out_of_saturation(prior, sd, noise):
     variables = {"v": {"noise": sd}, "y": {"columns": "y", "noise": noise}}
     model = pcsim.Model(equations=f"v = {prior}\ny = 10 - 0.05 * softplus((10 - v) / 0.05)", variables=variables)
-    assert pcsim.infer(model, {"y": [9.96]}).mean["v"].item() == pytest.approx(10 - 0.05 * np.log(np.expm1(0.8)))
+    point, mixture = (pcsim.infer(model, {"y": [9.96]}, belief=belief) for belief in ("point", "mixture"))
+    assert point.mean["v"].item() == pytest.approx(right := 10 - 0.05 * np.log(np.expm1(0.8)))
+    np.testing.assert_allclose(np.ravel(mixture.interval("v")), right, atol=20 * noise)
 
 
 def test_bogaczs_exercise_settles_at_the_root_of_its_cubic():
-    v = pcsim.infer(pcsim.load_model("bogacz"), {"u": [2.0]}).mean["v"].item()
+    v = pcsim.infer(pcsim.load_model("bogacz"), {"u": [2.0]}, belief="point").mean["v"].item()
     assert v == pytest.approx(np.roots([2, 0, -3, -3]).real.max(), abs=1e-6)
 
 
@@ -108,6 +113,8 @@ def test_brian2_agrees_with_the_native_engine(draw, settings):
     model, data = draw(0, 3)
     native, brian = (pcsim.infer(model, data, engine=e, lookahead=1, **settings) for e in ("native", "brian2"))
     assert gap(brian, native) < 1e-4
+    for name, trace in native.traces.items():
+        np.testing.assert_allclose(brian.traces[name], trace, atol=1e-6)
 
 
 def test_stiff_flows_get_the_steps_they_need():
@@ -140,4 +147,5 @@ def test_it_recovers_from_spms_bad_starts(shared):
     model, data, truth = golden_case("lorenz", shared / "golden")
     assert rmse(pcsim.infer(model, data).mean["x"], truth["x"], 32) <= 0.42
     model, data, truth = golden_case("double_well", shared / "golden")
-    assert rmse(abs(pcsim.infer(model, data).mean["x"]), abs(truth["x"]), 0) <= 0.83
+    run = pcsim.infer(model, data)  # the data hide the sign, so the mean lies between the wells
+    assert rmse(np.hypot(run.mean["x"], run.sd["x"]), abs(truth["x"]), 0) <= 0.83

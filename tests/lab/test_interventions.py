@@ -91,11 +91,14 @@ def test_each_independent_row_has_the_laplace_posterior_of_its_own_precision(clo
     )
     scaling = lab.scale_precision("u", 4, start=1, stop=2)
     exact = pcsim.infer(model, {"u": [2.0] * 3}, "reference", method="laplace", interventions=scaling)
-    circuit = pcsim.infer(model, {"u": [2.0] * 3}, interventions=scaling)
+    circuit = pcsim.infer(model, {"u": [2.0] * 3}, interventions=scaling, belief="point")
+    mixture, v = pcsim.infer(model, {"u": [2.0] * 3}, interventions=scaling), np.linspace(-4, 8, 2001)
     for row, precision in enumerate([1, 4, 1]):
         mode = np.roots([2 * precision, 0, 1 - 4 * precision, -3]).real.max()
         assert exact.mean["v"][row].item() == pytest.approx(mode, abs=0.003)
         assert circuit.mean["v"][row].item() == pytest.approx(mode, abs=0.003)
+        density = np.exp(-((v - 3) ** 2 + precision * (2 - v**2) ** 2) / 2)
+        assert mixture.mean["v"][row].item() == pytest.approx(v @ density / density.sum(), abs=0.03)
         curvature = 1 + precision * (6 * mode**2 - 4)
         assert exact.sd["v"][row].item() == pytest.approx(curvature**-0.5, rel=0.003)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcsim._kernels import add_scaled, dot, product, triangularise
+from pcsim.gaussian.mixture.inner import inner
 from pcsim.support.compiling import compiled
 
 TIE = 1 + 1e-6  # a later candidate must win by this factor, so that rounding never decides between mirror images
@@ -30,13 +31,13 @@ class Mixture(NamedTuple):
     origin: np.ndarray
 
 
-@compiled()
+@inner()
 def new_mixture(count: int, rows: int, columns: int) -> Mixture:
     blank = np.zeros((count, rows))
     return Mixture(np.zeros(count), blank, np.zeros((count, rows, columns)), blank.copy(), np.zeros(count, np.int64))
 
 
-@compiled()
+@inner()
 def narrow_into(root: np.ndarray, spent: np.ndarray, wide: np.ndarray, size: int) -> None:
     """Fill the first `size` columns of `root` with a root like `wide`, and add to `spent` what later rows lose."""
     lower = triangularise(wide, size)
@@ -48,7 +49,7 @@ def narrow_into(root: np.ndarray, spent: np.ndarray, wide: np.ndarray, size: int
                 spent[i] += lower[i, j] ** 2
 
 
-@compiled(inline="always")
+@inner(inline="always")
 def _log_volume(means: np.ndarray, spreads: np.ndarray, i: int, j: int, share: float, lower: np.ndarray) -> float:
     """The log determinant of the covariance of components i and j together, where i has this `share`."""
     total, factor = 0.0, 1.0
@@ -70,7 +71,7 @@ def _log_volume(means: np.ndarray, spreads: np.ndarray, i: int, j: int, share: f
     return total + math.log(factor)
 
 
-@compiled(error_model="numpy")
+@inner()
 def _moments(belief: Mixture, focus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each component's mean and covariance of `focus @ latents`, in units of the whole belief's s.d."""
     count, width = len(belief.weight), len(focus)
@@ -92,7 +93,7 @@ def _moments(belief: Mixture, focus: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return means, spreads
 
 
-@compiled(error_model="numpy", fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _groups(weight: np.ndarray, means: np.ndarray, spreads: np.ndarray, most: int, tolerance: float) -> np.ndarray:
     """For each component, the one that it joins: cheapest pair first, until `most` are left and the next is dear.
 

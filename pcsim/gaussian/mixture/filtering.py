@@ -1,37 +1,32 @@
-"""The Gaussian-sum filter from sample to sample, with its own choice of steps and its check on its predictions."""
+"""The Gaussian-sum filter from sample to sample, with its check on its own predictions."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from pcsim._kernels import exact_product
 from pcsim.data.trial import Trial
-from pcsim.discretisation.grids import simpson
 from pcsim.discretisation.latents import Clock, Latents
-from pcsim.discretisation.routes import Interval, too_many_steps
-from pcsim.discretisation.transition import FixedTransition, fixed_transition
+from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.innovations import Carried, Start, first_sample
+from pcsim.gaussian.mixture import rivals
 from pcsim.gaussian.mixture.components import Mixture, merged
-from pcsim.gaussian.mixture.hold import hold, report
+from pcsim.gaussian.mixture.crossing import Crossed, Crossing, Effort
+from pcsim.gaussian.mixture.hold import Heard, hold, report
 from pcsim.gaussian.mixture.regression import Curve
-from pcsim.gaussian.mixture.sweep import Passage, sweep
-from pcsim.gaussian.sensing import Senses, sense
-from pcsim.model.tape import Function, new_registers
-from pcsim.support import limits
+from pcsim.model.tape import Function
+from pcsim.support.self_check import heard
 from pcsim.support.state import Stateful
 
-COMPONENTS = 12  # that are kept from one sample to the next
-_PIECES, _TOLERANCE = 100, 0.02  # that a leg or a sample may add; and the need for which a piece is split
-_FIRST_SUBSTEPS, _AMPLE_SUBSTEPS = 8, 256  # per tick; past the latter, only the centre's own path asks for more
-_LEFT_BEND, _MOST_LEGS, _SHAKEN = 0.05, 16, 0.2
-_OUTLIER, _DOUBT = 12.0, 4.0
-_EFFORT = 3
-_NONE = np.empty(0)
+COMPONENTS = 12  # that are kept from one sample to the next; four lose track of Kitagawa's growth model
+_USUAL, _HARDER = Effort(100, 0.02), Effort(300, 0.02 / 3)
+_DOUBT = 5.0  # the self-check's level past which it tries harder; ideal errors are there about once in 1,000 samples
+_OUTLIER = 12.0  # a lone error's square, less 1, past which it may be an outlier: 3.6 s.d.
+_COARSE = 0.05  # the flow's mean bend among the pieces that a sample picks out, past which those are split further
+_NONE, _ROWS = np.empty(0), ("mean", "root", "spent")
 
 
 class MixtureFilter(Stateful):
@@ -42,200 +37,118 @@ class MixtureFilter(Stateful):
 
     Attributes:
         belief: the `Mixture`. Its `origin` is each component's place in the belief before the last `predict`.
-        flat: (row, any), directions that a diffuse start still leaves open. Until they are spent it never splits.
-        before, before_flat: after `observe`, the prior of each component's heaviest piece.
-        split: whether the flow was split in the last interval.
-        doubt: nats by which recent errors favour twice the predicted spread.
+        crossed: the last interval, if any time passed.
+        before: after `observe`, the prior of each component's heaviest piece.
+        split: whether the flow or the outputs split the belief at this sample.
+        doubt: the level of the self-check.
     """
 
-    carried = ("belief", "flat", "doubt", "_rivals", "_substeps", "_legs", "_range")
+    carried = ("belief", "doubt", "_rivals", "_range")
 
     def __init__(self, latents: Latents, start: Carried, lag: int = 0, tallies: bool = False) -> None:
         self.latents, self.system, dynamics = latents, VaryingSystem(latents, 1e-3), latents.model.dynamics
-        self._tallied, self._lagged = tallies * latents.white.shape[1], lag * latents.noise_channels
-        mean, root, flat = (np.pad(part, [(0, self._lagged + self._tallied), (0, 0)][: part.ndim]) for part in start)
-        self.belief, self.flat = Mixture(np.ones(1), mean[None], root[None], 0 * mean[None], np.zeros(1, int)), flat
-        self.doubt, self._substeps, self._legs = 0.0, _FIRST_SUBSTEPS, 1
-        self._rivals: list[Mixture] = []
-        self._range = np.array([np.zeros(latents.size), mean[: latents.size], (start[1] ** 2).sum(1)])
+        tallied, self._lagged = tallies * latents.white.shape[1], lag * latents.noise_channels
+        mean, root = (np.pad(part, [(0, self._lagged + tallied), (0, 0)][: part.ndim]) for part in start[:2])
+        self.belief = Mixture(np.ones(1), mean[None], root[None], 0 * mean[None], np.zeros(1, int))
+        self.doubt, self._rivals = 0.0, list[Mixture]()
+        self._reach, self._range = np.linalg.norm(root[latents.states], axis=1), (math.inf, -math.inf)
 
-        self.arguments, states = latents.arguments(), dynamics.parts["states"].stop
-        used, places = self.arguments.any(1), np.arange(len(self.arguments))
-        felt = np.isin(places, _used(dynamics.observe)) & used
-        self._felt, self._moving = self.arguments[felt], np.arange(latents.noise_channels) >= states
+        self.arguments = latents.arguments()
+        places, states = np.arange(len(self.arguments)), dynamics.parts["states"].stop
+        felt = np.isin(places, _used(dynamics.observe)) & self.arguments.any(1)
+        self._felt, self._own = self.arguments[felt], self.arguments[-latents.observation.channels :]
         self._focus = self.arguments[felt | (places < states) | self.arguments[:, latents.held].any(1)]
-        self._leg = lru_cache(32)(self._make_leg)
+        self._crossing = Crossing(self.system, self._focus, tallied)
+
+    def parts(self) -> list:
+        return [self._crossing]
 
     def curve(self, function: Function, now: np.ndarray, sample: np.ndarray = _NONE) -> Curve:
         """One of the dynamics' functions at a sample."""
         whiten = self.latents.observation.whitener(~np.isnan(sample)) if len(sample) else _NONE.reshape(0, 0)
         return Curve(function.tape, len(function.outputs), now[None], self.system.weights, _NONE, 0.0, sample, whiten)
 
-    def _make_leg(self, length: float, substeps: int, legs: int) -> tuple[FixedTransition, np.ndarray, np.ndarray]:
-        way = fixed_transition(self.system, length, substeps, legs)
-        tally = np.zeros((self._tallied, way.along.shape[1] - len(way.after)))
-        if self._tallied:  # white noise is drawn last, node by node
-            shares = simpson(way.noise_nodes) / simpson(way.noise_nodes).sum() / way.pieces
-            tally[:, -len(shares) * self._tallied :] = np.kron(np.sqrt(shares), np.eye(self._tallied))
-        driving = way.along.reshape(way.noise_nodes, len(self._moving), -1).any((0, 2))
-        return way, tally, self._moving[driving]
+    def predict(self, length: float, begin: np.ndarray, end: np.ndarray) -> None:
+        """Cross `length` ticks, with [inputs, time] going from `begin` to `end`."""
+        belief = self.belief._replace(origin=np.arange(len(self.belief.weight)))
+        self._effort = _HARDER if self.doubt > _DOUBT else _USUAL
+        self.crossed: Crossed | None = None
+        if length:
+            belief, self._rivals = rivals.together(belief, self._rivals) if self._rivals else belief, []
+            self.crossed = self._crossing(belief, Interval(0.0, length, begin, end), self._effort)
+            belief = self.crossed.swept.pieces
+            if len(belief.weight) > 1 and not self.crossed.split:  # what the flow forgot need not be split twice
+                belief = merged(belief, self._focus, len(belief.weight), self._effort.tolerance / 10)[0]
+        self.belief = belief
 
-    def predict(self, length: float, begin: np.ndarray, end: np.ndarray) -> Passage | None:
-        """Cross `length` ticks, with [inputs, time] going from `begin` to `end`. Returns how, if any time passed."""
-        belief, self.split = self.belief._replace(origin=np.arange(len(self.belief.weight))), False
-        if not length:
-            self.belief = belief
-            return None
-        if self._rivals:
-            belief, self._rivals = _together([belief, *self._rivals]), []
-        cuts, jumps = self.system.switches.cuts(begin, end), self.system.dynamics.jumps_with_states
-        ample, diffuse = _AMPLE_SUBSTEPS // (4 if jumps else 1), bool(self.flat.any())
-        self._substeps = max(self._substeps, 2 * _FIRST_SUBSTEPS * diffuse)
-        while True:
-            if self._substeps * length > limits.INTEGRATION_STEPS:
-                raise too_many_steps(begin[-1], end[-1])
-            way, tally, inner = self._leg(length, self._substeps, self._legs)
-            passage = Passage(way, cuts, begin, end, tally, inner)
-            pieces, flat, error, bend = self._cross(passage, belief, math.inf if self._substeps >= ample else 1.0)
-            if error > 1 and self._substeps >= ample:
-                # The careful integrator knows stiffness from a bend, and names any equation at fault.
-                centre = belief.mean[0, : self.latents.size].copy()
-                needed = self.system.move(centre, Interval(0.0, length, begin, end)).substeps / length
-                ample = max(ample, math.ceil(2 * needed) * (not jumps))
-            if error > 1 and self._substeps < ample:
-                self._substeps *= 2
-            elif bend > _LEFT_BEND and self._legs < _MOST_LEGS and not diffuse and self._shaken(pieces, way):
-                self._legs *= 2
-            else:
-                break
-        if not len(pieces.weight):
-            raise NumericalError(f"at time {end[-1]:g}, the belief left the equations' domain. Guard them.")
-        if error < 1 / 64 and self._substeps > 2:
-            self._substeps //= 2
-        if bend < _LEFT_BEND / 8 and self._legs > 1:
-            self._legs //= 2
-        self.belief, self.flat = pieces, flat
-        return passage
+    def observe(self, sample: np.ndarray, now: np.ndarray, moves: np.ndarray | None = None) -> tuple[float, np.ndarray]:
+        """The sample's surprise, and its errors (channel,) as normal scores: NaN where missing.
 
-    def _shaken(self, pieces: Mixture, way: FixedTransition) -> bool:
-        """Whether white noise gives a state so much of its spread that the order of its kicks may matter."""
-        mean, root = pieces.mean[:, self.latents.states], pieces.root[:, self.latents.states]
-        variance = pieces.weight @ ((mean - pieces.weight @ mean) ** 2 + (root**2).sum(2))
-        return bool(
-            (way.duration / way.pieces * (self.latents.white[: len(variance)] ** 2).sum(1) > _SHAKEN * variance).any()
-        )
-
-    def _cross(self, passage: Passage, belief: Mixture, accepted: float) -> tuple[Mixture, np.ndarray, float, float]:
-        flat, worst, left, (most, tolerance) = self.flat, 0.0, 0.0, self._effort()
-        for leg in range(passage.way.pieces):
-            if leg:
-                belief = merged(belief, self._focus, COMPONENTS, tolerance / 10)[0]
-            parents = len(belief.weight)
-            belief, flat, error, bend = sweep(passage, leg, belief, flat, most, tolerance, accepted)
-            worst, left, self.split = max(worst, error), max(left, bend), self.split or len(belief.weight) > parents
-            if not len(belief.weight):
-                break
-        if 1 < len(belief.weight) <= parents:  # what the flow has forgotten need not be split twice
-            belief = merged(belief, self._focus, parents, tolerance / 10)[0]
-        return belief, flat, worst, left
-
-    def _effort(self) -> tuple[int, float]:
-        effort = _EFFORT if self.doubt > _DOUBT else 1
-        return 0 if self.flat.any() else effort * _PIECES, _TOLERANCE / effort
-
-    def observe(self, sample: np.ndarray, now: np.ndarray) -> tuple[float, np.ndarray]:
-        """The sample's surprise, and its errors (channel,) as normal scores: NaN if missing, or spent on a start."""
-        prior, seen, (more, tolerance), dynamics = self.belief, ~np.isnan(sample), self._effort(), self.system.dynamics
-        self.before_flat = self.flat
-        if self.flat.any():
-            return self._observe_diffuse(sample, now)
-        curve, more = self.curve(dynamics.observe, now, sample), more * min(1 + len(self._felt), 6) // 2
-        self.belief, self.before, evidence, tails, self.pieces = hold(
-            curve, self.arguments, self._felt, self._focus, prior, more, COMPONENTS, tolerance, dynamics.linear_outputs
-        )
-        if not len(self.belief.weight):
-            self.system.view(dynamics.observe, prior.mean[0, : self.latents.size].copy(), 0.0, now)
+        First, each piece is given any `moves` (origin, latent).
+        """
+        prior, seen = _moved(self.belief, moves), ~np.isnan(sample)
+        curve = self.curve(self.system.dynamics.observe, now, sample)
+        found = self._hold(curve, prior)
+        if self.crossed and self.crossed.split and len(found.after.weight):
+            weights, bends = self.crossed.swept[2:]
+            stakes, bends = np.zeros(len(weights)), np.log1p(bends)
+            stakes[weights > 0] = found.shares
+            if stakes @ bends > max(_COARSE, 2 * weights @ bends):
+                prior = _moved(self.crossed.again(np.log(stakes + 1e-3 * weights + 1e-300)).pieces, moves)
+                found = self._hold(curve, prior)
+        if not len(found.after.weight):
+            self.system.view(self.system.dynamics.observe, prior.mean[0, : self.latents.size].copy(), 0.0, now)
             raise NumericalError(f"at time {now[-1]:g}, no piece of the belief can give the sample. Check its values.")
-        errors = np.where(seen, np.copysign(ndtri(np.maximum(tails.min(0), 1e-300)), tails[0] - tails[1]), np.nan)
-        if channels := int(seen.sum()):
-            self._check(prior, float(errors[seen] @ errors[seen]), channels)
-        return float(self.latents.observation.normaliser(seen[None])[0]) - evidence, errors
+        self.before, self.belief = found.before, found.after
+        self.split, (less, more) = found.pieces > 1, found.tails
+        errors = np.copysign(ndtri(np.maximum(np.minimum(less, more), 1e-300)), less - more)
+        if channels := np.count_nonzero(seen):
+            self._check(prior, float(errors[seen] @ errors[seen]), int(channels))
+        errors[~seen] = np.nan
+        return float(self.latents.observation.normaliser(seen[None])[0]) - found.evidence, errors
 
-    def _observe_diffuse(self, sample: np.ndarray, now: np.ndarray) -> tuple[float, np.ndarray]:
-        """A flat prior has no spread to fit a line over, so the outputs' tangent is taken at their mode."""
-        self.before = prior = merged(self.belief, self._focus, 1, math.inf)[0]
-        senses, errors, size = Senses.of(self.latents, True), np.zeros(len(sample)), self.latents.size
-        registers, known = new_registers(senses.observe.tape), np.append(now, self.system.weights)
-        registers[1 + len(self.arguments) :][: len(known)] = known
-        step, _, settled = sense(
-            senses, registers, sample, prior.mean[0, :size].copy(), prior.root[0], self.flat, errors
-        )
-        if not settled:
-            self.system.view(self.system.dynamics.observe, prior.mean[0, :size].copy(), 0.0, now)
-            raise NumericalError(f"at time {now[-1]:g}, the diffuse start has no mode. Give the states start_sd.")
-        spent = prior.spent + np.append(np.zeros(size), (step.lost**2).sum(1))
-        self.belief = prior._replace(mean=prior.mean + step.gain @ errors, root=step.root[None], spent=spent)
-        self.flat, self.pieces = step.flat, 1
-        return step.constant + step.scored @ errors**2 / 2, np.where(step.scored, errors, np.nan)
+    def _hold(self, curve: Curve, prior: Mixture) -> Heard:
+        """Each further axis takes more pieces to resolve, up to what is affordable."""
+        more = self._effort.pieces * min(1 + len(self._felt), 5) // 2
+        how = more, COMPONENTS, self._effort.tolerance, self.system.dynamics.linear_outputs
+        return hold(curve, self.arguments, self._felt, self._own, self._focus, prior, *how)
 
     def _check(self, prior: Mixture, squares: float, channels: int) -> None:
-        """Large errors call up light rivals, which the next sample may prefer."""
-        self.doubt = min(max(0.0, self.doubt + min(0.375 * squares / channels, _DOUBT) - math.log(2)), 2 * _DOUBT)
+        self.doubt, states = heard(self.doubt, squares / channels, channels), self.latents.states
         if self.latents.model.static:
             return
+        mean = self.belief.weight @ self.belief.mean[:, states]
+        self._range = low, high = np.minimum(self._range[0], mean), np.maximum(self._range[1], mean)
         if squares - channels > _OUTLIER * math.sqrt(channels):
-            deaf = merged(prior, self._focus, COMPONENTS // 3, _TOLERANCE)[0]
-            self._rivals = [deaf._replace(weight=1e-3 * deaf.weight)]
-        if self.doubt > _DOUBT:
-            whole, size, states = (
-                merged(self.belief, self._focus, 1, math.inf)[0],
-                self.latents.size,
-                self.latents.states,
-            )
-            count, _, ceiling = self._range
-            for factor, weight in ((3, 0.1), (1e3, 0.01)):
-                sd = np.linalg.norm(whole.root[0, states], axis=1)
-                extra = np.zeros((1, whole.root.shape[1], size))
-                extra[0, states, states] = np.diag(np.minimum(factor * sd, np.sqrt(ceiling[states])))
-                wide = whole._replace(root=np.concatenate([whole.root, extra], axis=2), weight=np.array([weight]))
-                self._rivals = [*self._rivals, merged(wide, self._focus, 1, math.inf)[0]]
+            self._rivals = [rivals.deaf(prior, self._focus)]
+        if self.doubt > _DOUBT and len(mean):
+            reach = np.maximum(self._reach, (high - low) / 4)
+            self._rivals = [*self._rivals, *rivals.wider(self.belief, self._focus, states, reach)]
 
     def commit(self, now: np.ndarray, means: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The means and s.d.s (component, channel) of this sample and then of each that is carried, latest first.
 
         Any `means` (component, [latents, those channels]) take the place of the filter's own.
         """
-        belief, size, readout = self.belief, self.latents.size, self.system.dynamics.readout
-        earlier = slice(size, size + self._lagged)
+        curve = self.curve(self.system.dynamics.readout, now)
+        self.belief, shown = self._remembered(curve, self.belief, means)
+        self._rivals = [self._remembered(curve, rival)[0] for rival in self._rivals]
+        sd = np.sqrt(np.einsum("krc,krc->kr", shown.root, shown.root) + shown.spent)
+        return shown.mean, sd
+
+    def _remembered(self, curve: Curve, belief: Mixture, means: np.ndarray | None = None) -> tuple[Mixture, Mixture]:
+        """The belief with this sample's reported channels carried; and those, followed by the earlier ones."""
+        size = self.latents.size
         if means is not None:
             belief = belief._replace(mean=np.hstack([means[:, :size], belief.mean[:, size:]]))
-        shown = report(self.curve(readout, now), self.arguments, belief)
-        mean = np.hstack([shown.mean, belief.mean[:, earlier]]) if means is None else means[:, size:]
-        root = np.concatenate([shown.root, belief.root[:, earlier]], axis=1)
-        spent = np.hstack([shown.spent, belief.spent[:, earlier]])
-        sd = np.sqrt(np.einsum("krc,krc->kr", root, root) + spent)
-        if self.flat.any():
-            slope = self.system.view(readout, belief.mean[0, :size].copy(), 0.0, now)[1]
-            flat = np.vstack([exact_product(slope, self.flat), self.flat[earlier]])
-            sd[:, flat.any(1)], self.flat = np.inf, self._shifted(self.flat[None], flat[None])[0]
-        if belief.mean.shape[1] > size:
-            rows = mean, root, spent
-            belief = belief._replace(**dict(zip(("mean", "root", "spent"), map(self._shifted, belief[1:4], rows))))
-            self._rivals = [
-                rival._replace(**{
-                    name: self._shifted(part, np.repeat(lead[:1], len(part), 0) * (name != "root"))
-                    for name, part, lead in zip(("mean", "root", "spent"), rival[1:4], (mean, root, sd**2))
-                })
-                for rival in self._rivals
-            ]  # fmt: skip
-        self.belief = belief
-        centre = belief.weight @ belief.mean[:, :size]
-        count, middle, spread = self._range
-        share = 1 / (count + 2)
-        self._range = np.array(
-            [count + 1, middle + share * (centre - middle), np.maximum(spread, (centre - middle) ** 2 / 4)]
-        )
-        return mean, sd
+        shown = report(curve, self.arguments, belief)
+        if belief.mean.shape[1] == size:
+            return belief, shown if means is None else shown._replace(mean=means[:, size:])
+        earlier = np.s_[:, size : size + self._lagged]
+        parts = {name: np.concatenate([getattr(shown, name), getattr(belief, name)[earlier]], 1) for name in _ROWS}
+        parts |= {} if means is None else {"mean": means[:, size:]}
+        carried = {name: self._shifted(getattr(belief, name), parts[name]) for name in _ROWS}
+        return belief._replace(**carried), shown._replace(**parts)
 
     def _shifted(self, rows: np.ndarray, reported: np.ndarray) -> np.ndarray:
         """(component, row, ...) with the latest `reported` rows carried, and the tallies cleared."""
@@ -250,17 +163,19 @@ def _used(function: Function) -> np.ndarray:
     return registers[(registers >= 0) & (registers < function.tape.arguments)]
 
 
-def _together(mixtures: list[Mixture]) -> Mixture:
-    whole = Mixture(*map(np.concatenate, zip(*mixtures)))
-    whole.origin[len(mixtures[0].weight) :] = 0
-    return whole._replace(weight=whole.weight / whole.weight.sum())
+def _moved(belief: Mixture, moves: np.ndarray | None) -> Mixture:
+    if moves is None:
+        return belief
+    mean = belief.mean.copy()
+    mean[:, : moves.shape[1]] += moves[belief.origin]
+    return belief._replace(mean=mean)
 
 
 class Predictions(NamedTuple):
     """How well each sample of a trial was predicted.
 
     Attributes:
-        errors: (sample, channel), normal scores; NaN where missing, or spent on a diffuse start.
+        errors: (sample, channel), normal scores; NaN where missing.
         surprise: (sample,), in nats.
         split: whether the belief was ever split, which leaves the surprise a little rough in the model's values.
     """
@@ -278,5 +193,5 @@ def mixture_innovations(latents: Latents, trial: Trial, clock: Clock, start: Sta
         belief.predict(length, begin, end)
         surprise[row], errors[row] = belief.observe(trial.observed[row].copy(), now)
         belief.commit(now)
-        split |= belief.split or belief.pieces > 1
+        split |= belief.split
     return Predictions(errors, surprise, split)

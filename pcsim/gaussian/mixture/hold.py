@@ -1,13 +1,15 @@
 """Weighing and correcting a mixture by a sample, and reading the model's variables from it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from pcsim._kernels import add_scaled, dot, paste, product
 from pcsim.gaussian.mixture.components import Mixture, merged, narrow_into, new_mixture
+from pcsim.gaussian.mixture.inner import inner
 from pcsim.gaussian.mixture.regression import Curve, Pieces, new_pieces, orthonormal, regress, transposed
-from pcsim.gaussian.mixture.splitting import Corrections, correct, log_total, new_corrections, split
+from pcsim.gaussian.mixture.splitting import Corrections, correct, log_total, new_corrections, place_belief, split
 from pcsim.gaussian.mixture.sweep import NEGLIGIBLE
 from pcsim.support.compiling import compiled
 
@@ -17,7 +19,26 @@ _WORTH_TURNS, _WORTH_SEARCH = 1e-5, 0.05  # the weights of a piece and of a pare
 _REACHES = (2.0, -2.0, 6.0, -6.0)  # prior s.d. from which a surprised parent's modes are sought
 
 
-@compiled(error_model="numpy")
+class Heard(NamedTuple):
+    """What a sample makes of a prior. With no component, it cannot be explained.
+
+    Attributes:
+        before: the prior of each component's heaviest piece.
+        evidence: in nats, beyond that of a sample with no error from an exact prediction.
+        tails: (2, channel), the predicted chance of less than the sample and of more, given the channels before.
+        pieces: how many there were.
+        shares: the posterior weight of each component of the prior.
+    """
+
+    after: Mixture
+    before: Mixture
+    evidence: float
+    tails: np.ndarray
+    pieces: int
+    shares: np.ndarray
+
+
+@inner()
 def pieces_of(
     belief: Mixture, arguments: np.ndarray, felt: np.ndarray, room: int, outputs: int
 ) -> tuple[Pieces, np.ndarray]:
@@ -35,52 +56,42 @@ def pieces_of(
     return pieces, ways
 
 
-@compiled(error_model="numpy", _nrt=False)
-def _place(pieces: Pieces, k: int, shift: np.ndarray, upper: np.ndarray, to: int) -> None:
-    """Make piece `to` the belief with this mean and root of precision in the axes of piece k."""
-    pieces.parent[to], pieces.log_weight[to] = pieces.parent[k], 0.0
-    for i in range(len(shift)):
-        pieces.centre[to, i] = pieces.centre[k, i]
-        for j in range(len(shift)):
-            pieces.centre[to, i] += shift[j] * pieces.axes[k, j, i]
-            value = pieces.axes[k, j, i]
-            for earlier in range(j):
-                value -= upper[earlier, j] * pieces.axes[to, earlier, i]
-            pieces.axes[to, j, i] = value / upper[j, j]
-
-
-@compiled(error_model="numpy")
+@inner()
 def _descend(curve: Curve, pieces: Pieces, k: int, corrections: Corrections, turns: int) -> tuple[float, float]:
     """From the piece's correction, lower the free energy that is expected under it. Returns that, and the bend there.
 
-    Each turn fits the line under the corrected belief, and corrects the piece by that line instead.
+    Each turn fits the line under the corrected belief, and corrects the piece by that line instead. After so many
+    `turns`, it goes on only while each gains a nat.
     """
     spare, axes = len(pieces.bend) - 1, pieces.centre.shape[1]
     shift, upper, which = corrections.shift[k].copy(), corrections.precision[k].copy(), np.full(1, spare)
     least, bend, failures, column = np.inf, np.inf, 0, np.empty(axes)
-    for _ in range(turns):
-        _place(pieces, k, shift, upper, spare)
+    for turn in range(_LONE_TURNS):
+        place_belief(pieces, k, shift, upper, spare)
         regress(curve, pieces, which)
         mean, slope = pieces.mean[spare], pieces.slope[spare]
-        energy = (dot(mean, mean) + dot(slope.ravel(), slope.ravel()) + pieces.bend[spare] + dot(shift, shift)) / 2
+        scatter = 0.0
+        for c in range(len(mean)):
+            scatter += pieces.scatter[spare, c, c]
+        energy = (dot(mean, mean) + dot(slope.ravel(), slope.ravel()) + scatter + dot(shift, shift)) / 2
         for j in range(axes):
             for i in range(j, -1, -1):
                 column[i] = ((i == j) - dot(upper[i, i + 1 : j + 1], column[i + 1 :])) / upper[i, i]
             energy += (dot(column[: j + 1], column) - 1) / 2 + math.log(upper[j, j])
         energy -= pieces.log_weight[spare]
         if energy < least:
-            gain, least, bend, failures = least - energy, energy, pieces.bend[spare], 0
+            gain, least, bend, failures = least - energy, energy, scatter, 0
             paste(corrections.precision[k], 0, 0, upper)
             for j in range(axes):
                 corrections.shift[k, j] = shift[j]
-            if gain < 1e-6:
+            if gain < (1e-6 if turn + 1 < turns else 1.0):
                 break
             paste(slope, 0, 0, product(transposed(upper), slope))
             for j in range(axes):
                 add_scaled(mean, -shift[j], slope[j])
             correct(pieces, spare, corrections)
             shift, upper = corrections.shift[spare].copy(), corrections.precision[spare].copy()
-        elif energy < least + 1e-3 or (failures > 1 and energy < least + 1):
+        elif energy < least + 1e-3 or turn + 1 >= turns or (failures > 1 and energy < least + 1):
             break
         else:  # half way back, to the best so far or else to the prior's centre
             failures += 1
@@ -91,7 +102,7 @@ def _descend(curve: Curve, pieces: Pieces, k: int, corrections: Corrections, tur
     return least, bend
 
 
-@compiled(error_model="numpy")
+@inner(inline="always")
 def _search(
     curve: Curve, pieces: Pieces, corrections: Corrections, logs: np.ndarray, count: int, parent: int, log_weight: float
 ) -> int:
@@ -104,7 +115,7 @@ def _search(
     for k in range(count):
         if pieces.parent[k] == parent:
             own[k], lead = logs[k], k if logs[k] > logs[lead] else lead
-    _place(pieces, lead, corrections.shift[lead], corrections.precision[lead], spare)
+    place_belief(pieces, lead, corrections.shift[lead], corrections.precision[lead], spare)
     start, apart = pieces.centre[spare].copy(), np.empty(axes)
     if dot(start, start) + dot(corrections.errors[lead], corrections.errors[lead]) < 6 + 1.5 * (axes + curve.outputs):
         return count
@@ -116,7 +127,7 @@ def _search(
             corrections.shift[found, i] = _REACHES[attempt - 1] * way[i] if attempt else start[i]
             for j in range(axes):
                 pieces.axes[found, i, j], corrections.precision[found, i, j] = i == j, 3.0 * (i == j)
-        logs[found] = log_weight - _descend(curve, pieces, found, corrections, _LONE_TURNS)[0]
+        logs[found] = log_weight - _descend(curve, pieces, found, corrections, np.int64(_LONE_TURNS))[0]
         new = logs[found] > -np.inf
         for other in range(count, found):
             for i in range(axes):
@@ -131,7 +142,7 @@ def _search(
     return found
 
 
-@compiled(error_model="numpy")
+@inner()
 def _realise(belief: Mixture, ways: np.ndarray, pieces: Pieces, k: int, out: Mixture, place: int) -> None:
     """Write a piece out in full."""
     parent = pieces.parent[k]
@@ -147,9 +158,8 @@ def _realise(belief: Mixture, ways: np.ndarray, pieces: Pieces, k: int, out: Mix
             add_scaled(out.root[place, i], dot(lean, axes[j]) - lean[j], ways[parent, j])
 
 
-@compiled(error_model="numpy")
+@inner()
 def _tails(pieces: Pieces, corrections: Corrections, count: int) -> np.ndarray:
-    """(2, channel), the predicted chance of less than the sample and of more, each given the channels before."""
     logs, tails = pieces.log_weight[:count].copy(), np.zeros((2, corrections.errors.shape[1]))
     for c in range(tails.shape[1]):
         total = log_total(logs)
@@ -165,19 +175,22 @@ def _tails(pieces: Pieces, corrections: Corrections, count: int) -> np.ndarray:
 
 @compiled(error_model="numpy")
 def hold(
-    curve: Curve, arguments: np.ndarray, felt: np.ndarray, focus: np.ndarray, prior: Mixture,
+    curve: Curve, arguments: np.ndarray, felt: np.ndarray, own: np.ndarray, focus: np.ndarray, prior: Mixture,
     more: int, most: int, tolerance: float, linear: bool,
-) -> tuple[Mixture, Mixture, float, np.ndarray, int]:  # fmt: skip
+) -> Heard:  # fmt: skip
     """Split into up to `more` further pieces, correct them, and merge them into at most `most` components.
 
-    Returns those; the prior of each one's heaviest piece; the sample's log evidence, beyond that of one with no error
-    from an exact prediction; its `_tails`; and how many pieces there were. With no component, it cannot be explained.
+    `own` gives the outputs' own noise from the latents.
     """
     (parents, rows, columns), size = prior.root.shape, focus.shape[1]
     searches = (1 + len(_REACHES)) * math.ceil(1 / _WORTH_SEARCH)
     pieces, ways = pieces_of(prior, arguments, felt, parents + more + searches * (not linear), curve.outputs)
     corrections, spare = new_corrections(pieces, curve.outputs), len(pieces.bend) - 1
-    fitted = split(curve, pieces, corrections, parents + more, tolerance)
+    own = product(curve.whiten, own)
+    for k in range(parents):
+        for c, noise in enumerate(product(own, prior.root[k])):
+            pieces.floor[k, c] = dot(noise, noise)
+    fitted = split(curve, pieces, corrections, parents + more, tolerance, np.empty(0))
     logs, count, total = np.full(spare, -np.inf), len(fitted), log_total(fitted)
     tails, shares = _tails(pieces, corrections, count), np.zeros(parents)
     for k in range(count):
@@ -200,24 +213,24 @@ def hold(
     after = new_mixture(left, rows, columns)
     for place in range(left):
         k = kept[place]
-        _place(pieces, k, corrections.shift[k], corrections.precision[k], spare)
+        place_belief(pieces, k, corrections.shift[k], corrections.precision[k], spare)
         _realise(prior, ways, pieces, spare, after, place)
         after.weight[place] = math.exp(logs[k] - total)
     if not left:
-        return after, after, total, tails, count
+        return Heard(after, after, total, tails, count, shares)
     posterior, leads = merged(after, focus, most, tolerance / 10)
     before = new_mixture(len(leads), rows, size)
     for place, lead in enumerate(leads):
-        _realise(prior, ways, pieces, kept[lead], after, 0)
-        add_scaled(before.mean[place], 1.0, after.mean[0])
-        narrow_into(before.root[place], before.spent[place], after.root[0], size)
-    return posterior, before, total, tails, count
+        _realise(prior, ways, pieces, kept[lead], after, lead)
+        add_scaled(before.mean[place], 1.0, after.mean[lead])
+        narrow_into(before.root[place], before.spent[place], after.root[lead], size)
+    return Heard(posterior, before, total, tails, count, shares)
 
 
 @compiled(error_model="numpy")
 def report(curve: Curve, arguments: np.ndarray, belief: Mixture) -> Mixture:
     """The curve's values under each component, as rows that could be carried along with it."""
-    pieces, ways = pieces_of(belief, arguments, arguments, 0, curve.outputs)
+    pieces, ways = pieces_of(belief, arguments, arguments, len(belief.weight), curve.outputs)
     out, which = new_mixture(len(ways), curve.outputs, ways.shape[2]), np.empty(1, np.int64)
     for k in range(len(ways)):
         which[0], out.weight[k] = k, belief.weight[k]

@@ -8,15 +8,15 @@ import numpy as np
 from pcsim._kernels import add_scaled, cut, dot, padded_zeros, paste, product
 from pcsim.discretisation.bundles import bundle_registers, integrate_bundle, run_bundle
 from pcsim.gaussian.mixture.components import TIE
+from pcsim.gaussian.mixture.inner import inner
 from pcsim.model.tape import Tape
-from pcsim.support.compiling import compiled
 
 # Gauss and Hermite's five points, less the centre. Three would miss the bend of a cube.
 _INNER, _OUTER = math.sqrt(5 - math.sqrt(10)), math.sqrt(5 + math.sqrt(10))
 NODES = (-_INNER, _INNER, -_OUTER, _OUTER)
 MASSES = tuple(4.8 / (node**4 - 6 * node**2 + 3) ** 2 for node in NODES)
 _CENTRE = 1 - sum(MASSES)
-# Two more points, on a diagonal and out of step with those, catch a staircase or a wave that they would take for a line.
+# Two more points, on a diagonal and out of step with those, catch a staircase or a wave that looks straight to them.
 _CHECKS = (0.47, -0.83)
 _HUGE = 1e100  # a larger value counts as outside the equations' domain
 
@@ -47,11 +47,12 @@ class Pieces(NamedTuple):
     Attributes:
         lift: (parent, the curve's coordinate, axis and then 1), the map to the curve's points.
         width: (parent,), how many axes it uses.
-        floor: (parent, output), any variance that the outputs have beyond what these axes give them.
+        floor: (parent, output), noise that hides a bend: what these axes leave out, or the outputs' own smooth noise.
         centre, axes: (piece, coordinate) and (piece, axis, coordinate).
         mean, slope, scatter: (piece, output), (piece, axis, output), and the lower triangle (piece, output, output)
             of the covariance about the line.
-        bend: (piece,), that scatter over the sensor's variance if there is a sample, and otherwise over the outputs'.
+        curl: (piece,), that scatter over the outputs' variance, summed.
+        bend: (piece,), the same; but over the variance of their noise if there is a sample.
         way: (piece, axis), the unit vector along which it bends most.
     """
 
@@ -65,11 +66,12 @@ class Pieces(NamedTuple):
     mean: np.ndarray
     slope: np.ndarray
     scatter: np.ndarray
+    curl: np.ndarray
     bend: np.ndarray
     way: np.ndarray
 
 
-@compiled(error_model="numpy")
+@inner()
 def new_pieces(weight: np.ndarray, room: int, coordinates: int, axes: int, outputs: int) -> Pieces:
     """The first are the parents themselves, which have these weights. The caller fills `lift` and `width`."""
     parents, room = len(weight), max(room, len(weight)) + 1
@@ -77,7 +79,7 @@ def new_pieces(weight: np.ndarray, room: int, coordinates: int, axes: int, outpu
         np.zeros((parents, coordinates, axes + 1)), np.zeros(parents, np.int64), np.zeros((parents, outputs)),
         np.zeros(room, np.int64), np.zeros(room), np.zeros((room, axes)), np.zeros((room, axes, axes)),
         np.zeros((room, outputs)), np.zeros((room, axes, outputs)), np.zeros((room, outputs, outputs)),
-        np.zeros(room), np.zeros((room, axes)),
+        np.zeros(room), np.zeros(room), np.zeros((room, axes)),
     )  # fmt: skip
     for k in range(parents):
         pieces.parent[k], pieces.log_weight[k] = k, math.log(weight[k])
@@ -86,7 +88,7 @@ def new_pieces(weight: np.ndarray, room: int, coordinates: int, axes: int, outpu
     return pieces
 
 
-@compiled(error_model="numpy")
+@inner()
 def orthonormal(rows: np.ndarray) -> np.ndarray:
     """Each row's part that is new, in order, of length 1. A row that adds no direction becomes 0. It works in place."""
     for i in range(len(rows)):
@@ -101,12 +103,12 @@ def orthonormal(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-@compiled()
+@inner()
 def transposed(matrix: np.ndarray) -> np.ndarray:
     return cut(matrix.T, 0, 0, matrix.shape[1], len(matrix))
 
 
-@compiled(error_model="numpy")
+@inner()
 def evaluate(curve: Curve, points: np.ndarray) -> np.ndarray:
     """(output, point); NaN outside the equations' domain."""
     count, outputs = points.shape[1], curve.outputs
@@ -128,19 +130,19 @@ def evaluate(curve: Curve, points: np.ndarray) -> np.ndarray:
     return product(curve.whiten, values) if len(curve.sample) else values
 
 
-@compiled(inline="always")
+@inner(inline="always")
 def _corners(axes: int) -> int:
     """How many points lie off the axes, where products of coordinates show."""
     return 0 if axes < 2 else 4 if axes == 2 else 6 if axes <= 4 else 8
 
 
-@compiled(inline="always")
+@inner(inline="always")
 def _side(corner: int, axis: int) -> int:
     """The inner node at which a corner lies on an axis. Corners come in opposite pairs, with Walsh's signs."""
     return ((2 * axis >> corner // 2) + corner) % 2
 
 
-@compiled(error_model="numpy")
+@inner()
 def regress(curve: Curve, pieces: Pieces, which: np.ndarray) -> None:
     """Fit the lines of those pieces of one parent. One whose centre is outside the domain loses all weight."""
     parent, most = pieces.parent[which[0]], pieces.centre.shape[1]
@@ -166,7 +168,7 @@ def regress(curve: Curve, pieces: Pieces, which: np.ndarray) -> None:
         _judge(pieces, k, axes, misses, len(curve.sample) > 0)
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
 def _fit(pieces: Pieces, k: int, axes: int, values: np.ndarray, first: int, misses: np.ndarray) -> None:
     """`misses` becomes a root of the scatter: five columns for each axis, then the corners' and the checks'."""
     corners = _corners(axes)
@@ -203,16 +205,17 @@ def _fit(pieces: Pieces, k: int, axes: int, values: np.ndarray, first: int, miss
             pieces.scatter[k, c, other] = dot(misses[c], misses[other])
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
 def _judge(pieces: Pieces, k: int, axes: int, misses: np.ndarray, sensed: bool) -> None:
-    """Set the piece's `bend` and `way`."""
-    worst, most, pieces.bend[k] = 0, 0.0, 0.0
+    """Set the piece's `curl`, `bend` and `way`."""
+    worst, most, pieces.bend[k], pieces.curl[k] = 0, 0.0, 0.0, 0.0
     for c in range(len(misses)):
         variance = pieces.floor[pieces.parent[k], c] + pieces.scatter[k, c, c] + (1e-11 * pieces.mean[k, c]) ** 2
         for j in range(axes):
             variance += pieces.slope[k, j, c] ** 2
-        bend = pieces.scatter[k, c, c] / (1.0 if sensed else variance + 1e-300)
+        bend = pieces.scatter[k, c, c] / (1 + pieces.floor[pieces.parent[k], c] if sensed else variance + 1e-300)
         pieces.bend[k] += bend
+        pieces.curl[k] += pieces.scatter[k, c, c] / (variance + sensed + 1e-300)
         if bend > TIE * most:
             worst, most = c, bend
     if not len(misses):
@@ -235,7 +238,7 @@ def _judge(pieces: Pieces, k: int, axes: int, misses: np.ndarray, sensed: bool) 
         way[j] /= length
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
 def cholesky(matrix: np.ndarray, ridge: float, lower: np.ndarray) -> None:
     """Fill `lower` from the lower triangle of `matrix + ridge I`, which may be singular."""
     for r in range(len(matrix)):

@@ -7,12 +7,13 @@ import numpy as np
 
 from pcsim._kernels import add_scaled, dot
 from pcsim.gaussian.mixture.components import TIE
+from pcsim.gaussian.mixture.inner import inner
 from pcsim.gaussian.mixture.regression import Curve, Pieces, cholesky, regress
-from pcsim.support.compiling import compiled
 
 # Three children, this much narrower, keep the mean and the variance. Wider ones keep more tail, but need more splits.
 _NARROWER = 0.6
 _APART = math.sqrt(3 - 3 * _NARROWER**2)
+_UNFELT, _NEARLY_STRAIGHT = 0.005, 0.1  # a bend that needs no split in any case; the curl of x² at 2 s.d. from 0
 
 
 class Corrections(NamedTuple):
@@ -33,7 +34,7 @@ class Corrections(NamedTuple):
     row: np.ndarray
 
 
-@compiled()
+@inner()
 def new_corrections(pieces: Pieces, channels: int) -> Corrections:
     room, axes = pieces.centre.shape
     errors = np.zeros((room, channels))
@@ -41,7 +42,7 @@ def new_corrections(pieces: Pieces, channels: int) -> Corrections:
     return Corrections(np.zeros((room, axes)), np.zeros((room, axes, axes)), errors, errors.copy(), *scratch)
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
 def correct(pieces: Pieces, k: int, out: Corrections) -> float:
     """Condition a piece on its line's being 0, by Givens' rotations, which keep precise senses exact.
 
@@ -75,7 +76,32 @@ def correct(pieces: Pieces, k: int, out: Corrections) -> float:
     return total
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
+def place_belief(pieces: Pieces, k: int, shift: np.ndarray, upper: np.ndarray, to: int) -> None:
+    """Make piece `to` the belief with this mean and root of precision in the axes of piece k."""
+    pieces.parent[to], pieces.log_weight[to] = pieces.parent[k], 0.0
+    for i in range(len(shift)):
+        pieces.centre[to, i] = pieces.centre[k, i]
+        for j in range(len(shift)):
+            pieces.centre[to, i] += shift[j] * pieces.axes[k, j, i]
+            value = pieces.axes[k, j, i]
+            for earlier in range(j):
+                value -= upper[earlier, j] * pieces.axes[to, earlier, i]
+            pieces.axes[to, j, i] = value / upper[j, j]
+
+
+@inner(inline="always")
+def _felt_bend(curve: Curve, pieces: Pieces, k: int, corrections: Corrections) -> float:
+    """Outputs that are nearly straight over the prior hide no other mode, so only the posterior's own bend counts."""
+    if pieces.bend[k] < _UNFELT or pieces.curl[k] > _NEARLY_STRAIGHT:
+        return pieces.bend[k]
+    spare = len(pieces.bend) - 1
+    place_belief(pieces, k, corrections.shift[k], corrections.precision[k], spare)
+    regress(curve, pieces, np.full(1, spare))
+    return min(pieces.bend[k], max(pieces.bend[spare] - pieces.log_weight[spare], pieces.curl[k] / 2))
+
+
+@inner(_nrt=False)
 def log_total(logs: np.ndarray) -> float:
     top, total = -np.inf, 0.0
     for value in logs:
@@ -85,35 +111,48 @@ def log_total(logs: np.ndarray) -> float:
     return top + math.log(total)
 
 
-@compiled(error_model="numpy")
-def split(curve: Curve, pieces: Pieces, corrections: Corrections, most: int, tolerance: float) -> np.ndarray:
+@inner()
+def split(
+    curve: Curve, pieces: Pieces, corrections: Corrections, most: int, tolerance: float, stakes: np.ndarray
+) -> np.ndarray:
     """Fit the parents, then split the neediest piece while √weight × ln(1 + bend) is over the `tolerance`.
 
     Returns the log weights of all the pieces, at most `most`. These include the likelihood of any sample.
+    Any `stakes` are other log weights for those pieces, by which it then goes on until there is no room.
     """
-    count, logs, needs = len(pieces.width), np.empty(len(pieces.bend)), np.empty(len(pieces.bend))
-    which, along, done = np.empty(3, np.int64), np.empty(pieces.centre.shape[1]), 0
+    count, room = len(pieces.width), len(pieces.bend)
+    logs, needs, leanings = np.empty(room), np.empty(room), np.zeros(room)
+    which, along, done, fresh = np.empty(3, np.int64), np.empty(pieces.centre.shape[1]), 0, 0
     while True:
-        fresh = which
         if done < len(pieces.width):
-            which[0], fresh, done = done, which[:1], done + 1
+            which[0], fresh, done = done, 1, done + 1
         else:
             k = 0
             for other in range(count):
                 k = other if needs[other] > needs[k] + (TIE - 1) else k
             if count + 2 > most or not needs[k] - log_total(logs[:count]) / 2 > math.log(tolerance):
-                return logs[:count]
-            which[0], which[1], which[2], count = count, count + 1, k, count + 2
+                for k in range(count):
+                    logs[k] -= leanings[k]
+                if not len(stakes):
+                    return logs[:count]
+                for k in range(count):
+                    leanings[k] = stakes[k] - logs[k] if logs[k] > -np.inf else 0.0
+                    logs[k], needs[k] = logs[k] + leanings[k], needs[k] + leanings[k] / 2
+                stakes, most = stakes[:0], room - 1
+                continue
+            which[0], which[1], which[2], fresh, count = count, count + 1, k, 3, count + 2
+            leanings[count - 2] = leanings[count - 1] = leanings[k]
             _divide(pieces, which, along)
-        regress(curve, pieces, fresh)
-        for n in range(len(fresh)):
-            k = fresh[n]
+        regress(curve, pieces, which[:fresh])
+        for n in range(fresh):
+            k = which[n]
             logs[k] = pieces.log_weight[k] - (correct(pieces, k, corrections) if len(curve.sample) else 0.0)
-            logs[k] = logs[k] if logs[k] > -np.inf else -np.inf
-            needs[k] = logs[k] / 2 + math.log(math.log1p(pieces.bend[k]))
+            logs[k] = logs[k] + leanings[k] if logs[k] > -np.inf else -np.inf
+            bend = _felt_bend(curve, pieces, k, corrections) if len(curve.sample) else pieces.bend[k]
+            needs[k] = logs[k] / 2 + math.log(math.log1p(bend))
 
 
-@compiled(error_model="numpy", _nrt=False)
+@inner(_nrt=False)
 def _divide(pieces: Pieces, children: np.ndarray, along: np.ndarray) -> None:
     """The last of the children is the piece itself, and stays in the middle."""
     k = children[2]

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcsim._kernels import add_scaled, cut, dot, exact_product, paste, product
+from pcsim._kernels import add_scaled, cut, dot, paste, product
 from pcsim.discretisation.grids import halved, lay_out
 from pcsim.discretisation.transition import FixedTransition, cross, piece_of
 from pcsim.gaussian.mixture.components import Mixture, narrow_into, new_mixture
+from pcsim.gaussian.mixture.inner import inner
 from pcsim.gaussian.mixture.regression import (
     NODES,
     Curve,
@@ -39,7 +40,7 @@ class Passage(NamedTuple):
     Attributes:
         cuts, begin, end: its switches, and [inputs, time] at its ends.
         tally: (last rows, draw), what a leg's draws add to the mixture's last rows.
-        inner: (mode,), whether that noise enters through an equation, and is not just added to a state's rate.
+        indirect: (mode,), whether that noise enters through an equation, and is not just added to a state's rate.
     """
 
     way: FixedTransition
@@ -47,10 +48,24 @@ class Passage(NamedTuple):
     begin: np.ndarray
     end: np.ndarray
     tally: np.ndarray
-    inner: np.ndarray
+    indirect: np.ndarray
 
 
-@compiled(error_model="numpy")
+class Swept(NamedTuple):
+    """The `pieces` after a leg.
+
+    Attributes:
+        error: of the steps, as a share of what they may have.
+        weights, bends: of every piece that was made. Those that were dropped weigh 0.
+    """
+
+    pieces: Mixture
+    error: float
+    weights: np.ndarray
+    bends: np.ndarray
+
+
+@inner()
 def _laid(passage: Passage, edges: np.ndarray, offsets: np.ndarray) -> tuple[Curve, np.ndarray]:
     """The flow over these steps, and `offsets` ([latents, draws], any) as offsets of its coordinates."""
     way, count = passage.way, offsets.shape[1]
@@ -80,7 +95,7 @@ def follow(passage: Passage, means: np.ndarray) -> np.ndarray:
     return transposed(now)
 
 
-@compiled(error_model="numpy")
+@inner()
 def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
     """(axis, standard normal), given the `root` before the leg and the tangent's root after it."""
     modes, chains, states = passage.way.modes, len(passage.way.after), len(passage.way.start_sd)
@@ -91,7 +106,7 @@ def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
     paste(ways, states, size, cut(modes, 0, chains, len(modes), modes.shape[1] - chains))
     paste(ways, states + len(modes), 0, wide[chains:size])
     for j, way in enumerate(orthonormal(ways)):
-        wanted = j < states or states <= _FEW_STATES or (j < states + len(modes) and passage.inner[j - states])
+        wanted = j < states or states <= _FEW_STATES or (j < states + len(modes) and passage.indirect[j - states])
         for i in range(chains, size):
             wanted = wanted or dot(way, wide[i]) ** 2 > _SLIGHT * dot(wide[i], wide[i])
         if wanted and dot(way, way) > 0:
@@ -100,7 +115,7 @@ def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
     return ways[:count]
 
 
-@compiled(error_model="numpy")
+@inner(inline="always")
 def _step_error(passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray) -> float:
     """What halving the steps changes, as a share of what it may. Infinite if a path leaves the domain."""
     points = np.zeros((offsets.shape[1], 1 + 4 * axes))
@@ -125,20 +140,22 @@ def _step_error(passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: 
 
 @compiled(error_model="numpy")
 def sweep(
-    passage: Passage, leg: int, belief: Mixture, flat: np.ndarray, most: int, tolerance: float, accepted: float
-) -> tuple[Mixture, np.ndarray, float, float]:
-    """The pieces after a leg, any flat directions, the steps' error, and the bend that splitting left.
+    passage: Passage, leg: int, belief: Mixture,
+    most: int, tolerance: float, accepted: float, stakes: np.ndarray,
+) -> Swept:  # fmt: skip
+    """One leg. There are no pieces if the steps' error is over what is `accepted`, or if all leave the domain.
 
-    There are no pieces if the error is over what is `accepted`, or if all leave the equations' domain.
+    With `stakes`, as in `split`, there may be thrice the `most` pieces.
     """
     way, (parents, rows, size) = passage.way, belief.root.shape
     chains, states, draws = len(way.after), len(way.start_sd), way.along.shape[1] - len(way.after)
     room, channels, error = 2 * states + len(way.modes), len(way.along) // way.noise_nodes, 0.0
     edges = piece_of(way, leg, passage.cuts, belief.mean[0, :0], passage.begin, passage.end)[0]
-    pieces = new_pieces(belief.weight, most, states + (2 * len(edges) - 1) * channels, room, states)
+    pieces = new_pieces(
+        belief.weight, most * (3 if len(stakes) else 1), states + (2 * len(edges) - 1) * channels, room, states
+    )
     rest, leans = new_mixture(parents, rows, size), np.zeros((parents, rows, room))  # what follows the tangent
-    offsets, onward = np.zeros((size + draws, room + 1)), flat.copy()
-    curve = _laid(passage, edges, offsets[:, :0].copy())[0]
+    curve = _laid(passage, edges, np.zeros((size + draws, 0)))[0]
     for k in range(parents):
         mean, root = belief.mean[k], belief.root[k]
         _, after, path = piece_of(way, leg, passage.cuts, mean[:chains], passage.begin, passage.end)
@@ -151,8 +168,6 @@ def sweep(
         if not dot(wide.ravel(), wide.ravel()) + dot(prior, prior) < 1e200:
             pieces.log_weight[k], error = -np.inf, np.inf
             continue
-        if flat.shape[1]:
-            paste(onward, 0, 0, exact_product(matrix, flat))
         ways = _axes(passage, root, wide)
         across, offsets = transposed(ways), np.zeros((size + draws, room + 1))
         lean = product(wide, across)
@@ -175,19 +190,19 @@ def sweep(
             error, math.sqrt(belief.weight[k]) * _step_error(passage, edges, offsets, len(ways), pieces.floor[k])
         )
     if error > accepted:
-        return new_mixture(0, rows, size), flat, error, 0.0
-    logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance)
-    out, bend = _outcome(pieces, logs, rest, leans, belief.origin, chains)
-    return out, onward, error, bend
+        return Swept(new_mixture(0, rows, size), error, np.empty(0), np.empty(0))
+    logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance, stakes)
+    out, weights = _outcome(pieces, logs, rest, leans, belief.origin, chains)
+    return Swept(out, error, weights, pieces.bend[: len(logs)])
 
 
-@compiled(error_model="numpy")
+@inner()
 def _outcome(
     pieces: Pieces, logs: np.ndarray, rest: Mixture, leans: np.ndarray, origin: np.ndarray, chains: int
-) -> tuple[Mixture, float]:
+) -> tuple[Mixture, np.ndarray]:
     """The states follow each piece's line, and the other rows `leans` (parent, row, axis)."""
     (_, rows, size), states, total = rest.root.shape, pieces.mean.shape[1], log_total(logs)
-    count, widest, bend, lower = 0, 0, 0.0, np.zeros((states, states))
+    count, widest, weights, lower = 0, 0, np.zeros(len(logs)), np.zeros((states, states))
     for k in range(len(logs)):
         count += math.exp(logs[k] - total) > NEGLIGIBLE
         widest = max(widest, pieces.width[pieces.parent[k]])
@@ -195,7 +210,7 @@ def _outcome(
     for k in range(len(logs)):
         parent, weight = pieces.parent[k], math.exp(logs[k] - total)
         if weight > NEGLIGIBLE:
-            out.weight[place], out.origin[place], bend = weight, origin[parent], bend + weight * pieces.bend[k]
+            out.weight[place], out.origin[place], weights[k] = weight, origin[parent], weight
             root, lean = out.root[place], leans[parent]
             paste(root, 0, 0, rest.root[parent])
             cholesky(pieces.scatter[k], 0.0, lower)
@@ -208,4 +223,4 @@ def _outcome(
                 for j in range(pieces.width[parent]):
                     root[i, size + j] = pieces.slope[k, j, i - chains] if state else dot(lean[i], pieces.axes[k, j])
             place += 1
-    return out, bend
+    return out, weights

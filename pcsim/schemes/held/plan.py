@@ -87,9 +87,9 @@ class HeldReadout(SampledReadout):
         due, self._owed = np.vsplit(np.vstack([self._owed, series["allowance"]]), [len(latent)])
         estimate.sd = np.sqrt(estimate.sd**2 + due)
 
-    def pending(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, sd = super().pending()
-        return mean, np.sqrt(sd**2 + self._owed)
+    def pending(self) -> Estimate:
+        rest = super().pending()
+        return replace(rest, sd=np.sqrt(rest.sd**2 + self._owed))
 
     def _reported(self, variances: np.ndarray, latent: np.ndarray) -> np.ndarray:
         """What independent variances (sample, latent) of the latents' units give the reported channels."""

@@ -90,6 +90,10 @@ class Basis:
         """The latents (..., latent) that these values of the units stand for."""
         return mixed(units.T, self._from_units).T
 
+    def units(self, latents: np.ndarray) -> np.ndarray:
+        """A copy of these latents (..., [latents, any]), as values of the units."""
+        return mixed(latents.T, self._to_units).T.copy()
+
     def slopes(self, slopes: np.ndarray) -> np.ndarray:
         """Slopes (row, latent) in the latents, as slopes in the units."""
         return mixed(slopes.T, self._slopes).T

@@ -17,20 +17,15 @@ from pcsim.schemes.sampled import LINEAR, NONLINEAR, Equations, schedule
 from pcsim.schemes.sampled.gains import Gains, InvariantGains
 from pcsim.schemes.sampled.path_gains import PathGains
 from pcsim.schemes.sampled.readout import SampledReadout
-from pcsim.schemes.sampled.wiring import Start, Wiring, wire_sampled
+from pcsim.schemes.sampled.wiring import RightSides, Start, Wiring, wire_sampled
 from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
 
 
-def sampled(
-    model: Model, trial: Trial, lookahead: int, *, order: int = 8, tau: float | None = None, sweep_steps: int = 0
+def at_a_point(
+    model: Model, trial: Trial, lookahead: int, order: int = 8, tau: float | None = None, sweep_steps: int = 0
 ) -> Plan:
-    """Settings:
-
-    order: how many derivatives each Gaussian-kernel noise carries.
-    tau: the units' time constant in seconds: 0.004, or 0.002 where errors have further to fall.
-    sweep_steps: integration steps between samples; by default as many as the model's rates need.
-    """
+    """With one Gaussian belief, which meets any nonlinear equation at its tangent."""
     gains = gains_for(*lay_out(model, trial, lookahead, rate_equations(model), order, tau, sweep_steps))
     return assemble(gains.wiring, [gains], SampledReadout(gains))
 
@@ -48,6 +43,7 @@ def lay_out(
     tau: float | None = None,
     sweep_steps: int = 0,
     start: Start | None = None,
+    right_sides: RightSides | None = None,
 ) -> tuple[Wiring, InvariantSystem | None]:
     """The wiring, and the model's matrices if they are fixed. `start` takes the place of the model's own."""
     dynamics, clock, lag = model.dynamics, Clock(trial.time), min(lookahead, len(trial) - 1)
@@ -64,9 +60,8 @@ def lay_out(
         )
     own = linear.start(drive) if linear else latents.given_start()
     tau = schedule.time_constant(latents, own, linear) if tau is None else number("tau", tau, 1e-5, 0.008)
-    return wire_sampled(
-        latents, equations, start or own, lag, tau, sweep, drive
-    ), linear if dynamics.invariant else None
+    wiring = wire_sampled(latents, equations, start or own, lag, tau, sweep, drive, right_sides)
+    return wiring, linear if dynamics.invariant else None
 
 
 def gains_for(wiring: Wiring, system: InvariantSystem | None, learning: bool = False) -> Gains:

@@ -102,6 +102,6 @@ class SampledReadout(Readout):
         if self._orders:
             estimate.motion, estimate.series["action"] = self._motion, action + constant
 
-    def pending(self) -> tuple[np.ndarray, np.ndarray]:
-        width = self.latents.noise_channels
-        return self.recent.reshape(-1, width)[-2::-1], self.gains.tracker.carried_sd().reshape(-1, width)[::-1]
+    def pending(self) -> Estimate:
+        width, sd = self.latents.noise_channels, self.gains.tracker.carried_sd()
+        return Estimate(self.recent.reshape(-1, width)[-2::-1], sd.reshape(-1, width)[::-1])

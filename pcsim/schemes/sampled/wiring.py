@@ -1,6 +1,7 @@
 """The populations and projections of the `sampled` scheme."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from pcsim.schemes.sampled.basis import Basis
 
 PHASE_SECONDS = 0.1
 CLOCK, READOUT, PRIOR = Port("clock"), Port("readout"), Port("prior")
+RightSides = Callable[[Model, Builder, dict[str, np.ndarray]], dict[str, np.ndarray]]  # given the units' symbols
 Start = tuple[np.ndarray, np.ndarray, np.ndarray]  # the latents' mean, root and flat directions at the first sample
 
 
@@ -57,9 +59,16 @@ def error_population(variable: Variable) -> str:
 
 
 def wire_sampled(
-    latents: Latents, equations: Equations, start: Start, lag: int, tau: float, sweep_steps: int, drive: np.ndarray
+    latents: Latents,
+    equations: Equations,
+    start: Start,
+    lag: int,
+    tau: float,
+    sweep_steps: int,
+    drive: np.ndarray,
+    right_sides: RightSides | None = None,
 ) -> Wiring:
-    """`drive` is [inputs, time] at the first sample."""
+    """`drive` is [inputs, time] at the first sample. Any `right_sides` take the place of the model's own."""
     model, basis = latents.model, Basis(latents)
     dynamics, builder = model.dynamics, Builder(model.weights, tau=tau)
 
@@ -88,7 +97,12 @@ def wire_sampled(
             port = builder.place(equations.prediction, f"{v.name}.prediction", v.size, v.name)
         given[v.name] = builder.symbols(port)
 
-    for name, sums in dynamics.right_sides(builder.graph, given, builder.weights).items():
+    sides = (
+        right_sides(model, builder, given)
+        if right_sides
+        else dynamics.right_sides(builder.graph, given, builder.weights)
+    )
+    for name, sums in sides.items():
         builder.wire(f"{name}.equation", [Port(f"{name}.prediction", "drive")], list(sums), name)
     drift = latents.noise_flow()[0]
     for (variable, _, _, span), port in zip(latents.sources, hidden):
