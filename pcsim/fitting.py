@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from pcsim.data.trials import as_trials
 from pcsim.errors import DataError, InputError, within_memory
-from pcsim.estimation.bootstrap import debiased
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.starts import best_optimum
@@ -55,7 +54,7 @@ def fit(
         raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
     first = _first_vector(unknowns, init, seed)
     optimum, climbs = best_optimum(TrialsLikelihood.of(unknowns, trials), first, order, iterations, starts, seed)
-    learnt = summarise(debiased(optimum), {"method": "fit", "estimate": method, "seed": int(seed), "starts": climbs})
+    learnt = summarise(optimum, {"method": "fit", "estimate": method, "seed": int(seed), "starts": climbs})
     if method == "map":
         learnt = replace(learnt, covariances=[c * np.nan for c in learnt.covariances], log_evidence=math.nan)
     return replace(learnt, seconds=time.perf_counter() - started)

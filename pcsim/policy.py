@@ -30,6 +30,7 @@ class Options:
 
     Attributes:
         gradient: "traces" perturbs a filter per entry. "adjoint", for fixed matrices, runs backwards once.
+            "differences" are wide ones of the Gaussian-sum filter, which chooses its own steps and has no anchors.
         order: of the noise chains; None for exact noise.
         substeps, iterated, second_order: as in `FilterOptions`.
         start: of states with no `start_sd`. "wide" is provisional, and suits stable and unstable values alike.
@@ -38,7 +39,7 @@ class Options:
         free: the options that `revised` may still raise. `anchorings` counts its searches for anchors.
     """
 
-    gradient: Literal["traces", "adjoint"]
+    gradient: Literal["traces", "adjoint", "differences"]
     order: int | None
     substeps: int
     iterated: bool
@@ -58,7 +59,7 @@ class Options:
             "substeps": self.substeps,
             "iterated": self.iterated,
             "bent": self.second_order,
-            "score": "sweep" if self.gradient == "adjoint" else "traces",
+            "score": "sweep" if self.gradient == "adjoint" else self.gradient,
             "start": self.start,
             "anchored": any(self.anchors),
             "first-order traces": bool(self.second_order and self.first_order_traces),
@@ -91,6 +92,8 @@ _FINISH = 2e10  # Fisher's curvature, or exact noise; higher, since they are wor
 _LONGER_CHAINS = 3e11  # the filters of one step; highest, since short chains change the answer itself
 # A filter per pair of entries. `_size` counts neither a second-order filter's extra paths nor a circuit's steps.
 _OBSERVED, _OBSERVED_SECOND_ORDER, _OBSERVED_REPLAY = 3e10, 1.5e9, 4.5e8
+_DIFFERENCES = 4e9  # a Gaussian-sum filter per entry, which costs some twenty times what `_size` counts
+_EFFORT, _MOST_EFFORT = 1000, 4  # entries times samples times effort; and enough for a stiff oscillator
 _JOINT_ADJOINT = 2000  # entries, past which the adjoint's curvature is taken unit by unit: its solves are cubic
 _DRAWS = 4  # starts from the prior; few, since each is a whole climb
 _ORDERS = (2, 3, 5, 8)  # of the noise chains, tried in turn
@@ -153,7 +156,7 @@ def tolerance(problem: Estimation, options: Options) -> float:
     model = problem.unknowns.model
     if options.first_order_traces or model.dynamics.jumps or (problem.replay and not model.linear):
         return 0.1
-    return 0.02 if options.gradient == "adjoint" or problem.replay else 2e-4
+    return 0.02 if options.gradient == "adjoint" or problem.replay or not model.linear else 2e-4
 
 
 def joint_curvature(options: Options, entries: int) -> bool:
@@ -180,6 +183,30 @@ def finishes_by_traces(problem: Estimation, options: Options, entries: int) -> b
     return options.gradient == "adjoint" and entries * _size(problem, options.order) <= _FINISH
 
 
+def finishes_by_mixture(problem: Estimation) -> bool:
+    return circuit_belief(problem.unknowns.model) == "mixture"
+
+
+def takes_differences(problem: Estimation, options: Options) -> bool:
+    return problem.unknowns.size * _size(problem, options.order) <= _DIFFERENCES
+
+
+def rough_effort(problem: Estimation) -> int:
+    """Times the usual, for a Gaussian-sum filter whose likelihood has proved rough."""
+    return max(1, min(_MOST_EFFORT, _EFFORT // (max(problem.unknowns.size, 1) * sum(map(len, problem.trials)))))
+
+
+def by_differences(options: Options) -> Options:
+    """The Gaussian-sum filter needs none of a single Gaussian's allowances."""
+    anchors = (None,) * len(options.anchors)
+    return replace(options, gradient="differences", iterated=False, second_order=False, anchors=anchors)
+
+
+def starts_rough(problem: Estimation) -> bool:
+    """A short record shows a split flow's roughness too faintly to be told, and the remedy then costs little."""
+    return not problem.unknowns.model.dynamics.linear_flow and rough_effort(problem) == _MOST_EFFORT
+
+
 def takes_exact_noise(problem: Estimation, model: Model) -> bool:
     """Whether the evidence of the fitted `model` is worked out with exact noise in place of chains."""
     return model.dynamics.invariant and _chained(problem.unknowns.model) and _size(problem, None, model) <= _FINISH
@@ -199,6 +226,13 @@ _ERRATIC = 0.02  # of the misfit: far from the data a nonlinear filter is errati
 _ANCHORINGS = 6  # each moves the optimum and so the next anchor, which must end
 # Past these steps a tick, a change in the likelihood may be only the filter's caprice, or that of a jump.
 _USUAL_SUBSTEPS, _JUMPY_SUBSTEPS = 256, 16
+# The squared differences of two filters' surprises and errors: their mean, and their mean over the samples that tell
+# most about some entry. Within both, a single Gaussian's traces are nearly as good as the mixture's own.
+_APART, _TELLING = 0.1, 0.35
+
+
+def filters_alike(apart: float, telling: float) -> bool:
+    return apart < _APART and telling < _TELLING
 
 
 def revised(
@@ -281,6 +315,8 @@ def with_anchors(problem: Estimation, options: Options, vector: np.ndarray) -> O
 def _too_coarse(problem: Estimation, options: Options, vector: np.ndarray, reached: float, slack: float) -> bool:
     """Whether the steps matter: past the usual number, only if they are unstable or finer ones agree elsewhere."""
     steps, jumps = options.substeps, problem.unknowns.model.dynamics.jumps
+    if options.iterated and math.isfinite(plain := problem.value(vector, other := replace(options, iterated=False))):
+        options, reached = other, plain  # modes can jump at the least change
     finer = problem.value(vector, replace(options, substeps=2 * steps))
     if abs(finer - reached) < _SAME / 10 + slack:
         return False

@@ -11,7 +11,7 @@ from pcsim import policy
 from pcsim.engines import ENGINES
 from pcsim.errors import InputError, NumericalError, within_memory
 from pcsim.estimation import pruning
-from pcsim.estimation.bootstrap import debiased
+from pcsim.estimation.finishing import finished, rescued
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge
@@ -56,13 +56,21 @@ def sleep(
         raise InputError("protect, inclusion_rate: they guide pruning, and prune is False. Remove them.")
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
-    optimum = mirrored(_best_climb(learnt, TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay)))
-    if settings.get("debiased", True):  # else the bootstrap has already shown no bias
-        optimum = debiased(optimum)
+    likelihood = TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay)
+    resume = policy.replay_settings(learnt.parent) if replay else {}
+    resume |= learnt.settings if "order" in learnt.settings else {}
+    starts = [learnt.vector, unknowns.init()]
+    try:
+        optimum = _best_climb(learnt, likelihood, resume)
+    except NumericalError as failure:
+        optimum = rescued(Objective.near(likelihood, learnt.vector, resume=resume), starts, learnt.present, failure)
+    else:
+        optimum = finished(mirrored(optimum), starts[:1])
     evidence = None
     if prune and unknowns.prunable.any():
-        pruned, evidence, rate, rounds = pruning.prune(optimum, protected, inclusion_rate)
-        optimum = converge(pruned.objective, pruned.vector, pruned.kept)
+        optimum, evidence, rate, rounds = pruning.prune(optimum, protected, inclusion_rate)
+        if optimum.objective.options.gradient != "differences":  # which have no finer climb
+            optimum = converge(optimum.objective, optimum.vector, optimum.kept)
         settings |= {"inclusion_rate": rate, "rounds": rounds}
     if replay:
         settings |= {"method": "sleep", "engine": engine, "replayed": replay.samples}
@@ -73,10 +81,8 @@ def sleep(
     return replace(slept, carried={"before": learnt.vector}, seconds=time.perf_counter() - started)
 
 
-def _best_climb(learnt: Learnt, likelihood: TrialsLikelihood) -> Optimum:
+def _best_climb(learnt: Learnt, likelihood: TrialsLikelihood, resume: dict[str, Any]) -> Optimum:
     """From the learnt weights; and from the model's own if that fails, or waking may have found a poor optimum."""
-    resume = policy.replay_settings(learnt.parent) if likelihood.replay else {}
-    resume |= learnt.settings if "order" in learnt.settings else {}
 
     def climb(vector: np.ndarray) -> Optimum:
         objective = Objective.near(likelihood, vector * learnt.present, resume=resume)

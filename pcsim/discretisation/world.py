@@ -1,6 +1,5 @@
 """A model run forwards, as the world that makes the data, by the sample or by the block."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,14 +7,11 @@ import numpy as np
 
 from pcsim._kernels import dot
 from pcsim.data.trial import Trial
-from pcsim.discretisation.integration import integrate
 from pcsim.discretisation.invariant import InvariantSystem
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.discretisation.routes import Interval
 from pcsim.discretisation.steps import Steps, block_length
-from pcsim.discretisation.transition import FixedTransition, cuts_of, fixed_transitions, piece_of
 from pcsim.discretisation.varying import VaryingSystem
-from pcsim.errors import NumericalError
 from pcsim.support.compiling import compiled
 from pcsim.support.progress import track
 
@@ -82,31 +78,6 @@ class World:
         return np.array(hidden), np.array(predicted)
 
 
-def fixed_step_trial(
-    latents: Latents, like: Trial, clock: Clock, place: np.ndarray, substeps: int, random: np.random.Generator
-) -> tuple[Trial, np.ndarray]:
-    """A trial with the times, inputs and gaps of `like`, and its states (sample, state).
-
-    It is far quicker than a `World`, since it takes the noise chains and the fixed steps of the extended filter.
-    The states begin at `place`, in units of `start_sd` from `start`.
-    """
-    mean, root, _ = latents.given_start()
-    latent = mean + root @ np.append(random.standard_normal(latents.states.start), place)
-    sensing = copy.deepcopy(random)
-    random.standard_normal(like.observed.shape)  # the flow skips the sensors' draws
-    system, path = VaryingSystem(latents), np.empty((len(like), latents.size))
-    now, begin, end = latents.drives(like)
-    cuts, firsts = cuts_of(system, clock, begin, end)
-    for rows, way in fixed_transitions(system, like.time, clock, substeps):
-        _follow_pieces(way, cuts, firsts[rows.start :], latent, begin[rows], end[rows], random, path[rows])
-    weights = np.tile(latents.model.weights, (len(like), 1))
-    predicted = latents.model.dynamics.observe(np.hstack([path @ latents.arguments().T, now, weights]))
-    if not (np.abs(predicted) < 1e150).all():
-        raise NumericalError("the model diverges when it runs free. Check that its equations are stable.")
-    observed = np.where(np.isnan(like.observed), np.nan, latents.observation.draw(predicted, sensing))
-    return replace(like, observed=observed), path[:, latents.states]
-
-
 @compiled()
 def _follow_steps(steps: Steps, latent: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     hidden, sensed = steps.baseline.copy(), -steps.target
@@ -121,22 +92,3 @@ def _follow_steps(steps: Steps, latent: np.ndarray, draws: np.ndarray) -> tuple[
         for i in range(sensed.shape[1]):
             sensed[k, i] += dot(steps.slope[kind, i], latent)
     return hidden, sensed
-
-
-@compiled()
-def _follow_pieces(
-    way: FixedTransition, cuts: np.ndarray, firsts: np.ndarray, latent: np.ndarray, begin: np.ndarray, end: np.ndarray,
-    random: np.random.Generator, out: np.ndarray,
-) -> None:  # fmt: skip
-    chains, given = len(way.after), np.empty(way.after.shape[1])
-    for k in range(len(out)):
-        for piece in range(way.pieces):
-            for i in range(len(given)):
-                given[i] = latent[i] if i < chains else random.standard_normal()
-            edges, after, path = piece_of(way, piece, cuts[firsts[k] : firsts[k + 1]], given, begin[k], end[k])
-            states = latent[chains:].copy()
-            states = integrate(way.rates, len(states), states, path, way.weights, edges, way.duration)[0]
-            for i in range(len(latent)):
-                latent[i] = dot(given, after[i]) if i < chains else states[i - chains]
-        for i in range(len(latent)):
-            out[k, i] = latent[i]

@@ -1,10 +1,11 @@
 """The innovations likelihood of weighted trials: a pure function of the learnt values and the options."""
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,11 +21,27 @@ from pcsim.estimation.perturbed import StepSizes, TraceScore
 from pcsim.estimation.score import Replay, Score
 from pcsim.gaussian.extended import FilterOptions, extended_innovations
 from pcsim.gaussian.innovations import Innovations, Start, first_sample, invariant_innovations
+from pcsim.gaussian.mixture.filtering import Predictions, mixture_innovations
 from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 from pcsim.policy import Options
 
 _LARGEST_LOG = 150  # of a noise or smoothness; its fourth power is then still a number
+TAIL = 4.0  # a normal score beyond this is ragged, since splitting thins the tails
+
+
+class Beside(NamedTuple):
+    """The filter beside the Gaussian-sum filter.
+
+    Attributes:
+        score: the filter's traces, with the mixture's normal scores as errors.
+        apart: (sample,), the squared differences of their surprises and of their errors, summed.
+        log_likelihood: the mixture's.
+    """
+
+    score: TraceScore
+    apart: np.ndarray
+    log_likelihood: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +70,11 @@ class TrialsLikelihood:
 
     def __call__(self, vector: np.ndarray, options: Options, steps: StepSizes | None = None) -> Score:
         """`NumericalError` if the model cannot take the vector. Traces start from any `steps` given, and tune them."""
-        try:
-            with np.errstate(all="ignore"):
-                score = self._score(vector, options, steps or StepSizes.of(self.unknowns))
-        except (ModelError, np.linalg.LinAlgError) as problem:
-            raise NumericalError(str(problem)) from None
+        with _numerical():
+            score = self._score(vector, options, steps or StepSizes.of(self.unknowns))
         if not math.isfinite(score.log_likelihood):
             raise NumericalError("the filter diverged at these values. Check the parameters' init.")
-        score.log_likelihood += self._jacobian
+        score.log_likelihood += self.jacobian
         return score
 
     def value(self, vector: np.ndarray, options: Options) -> float:
@@ -90,12 +104,47 @@ class TrialsLikelihood:
                 for trial, clock, place in zip(self.trials, self.clocks, options.places)
             ]
 
+    def by_mixture(self, vector: np.ndarray, options: Options, replayed: bool, effort: int = 1) -> list[Predictions]:
+        """Each trial's, from any anchor's narrow start: by the Gaussian-sum filter, or `replayed` by any circuit."""
+        trials = []
+        with _numerical():
+            model = self.model(vector, options)
+            for trial, clock, anchor in zip(self.trials, self.clocks, options.anchors):
+                latents = Latents(model, clock.tick, options.order)
+                start = anchor.start(latents)[0] if anchor else first_sample(latents, trial, _start(options))
+                if replayed and self.replay:
+                    trials.append(self.replay.in_copies(model, trial, options.order, start, effort))
+                else:
+                    trials.append(mixture_innovations(latents, trial, clock, start, effort))
+        if not all(np.isfinite(trial.surprise).all() for trial in trials):
+            raise NumericalError("the filter diverged at these values. Check the parameters' init.")
+        return trials
+
+    def beside_mixture(self, vector: np.ndarray, options: Options, steps: StepSizes) -> Beside:
+        errors, apart, surprises, mixed = [], [], [], self.by_mixture(vector, options, True)
+        with _numerical():
+            model, how = self.model(vector, options), _filter(options)
+            for trial, clock, anchor, other in zip(self.trials, self.clocks, options.anchors, mixed):
+                parts = Latents(model, clock.tick, options.order), trial, clock
+                own = anchor.narrow(*parts, how) if anchor else extended_innovations(*parts, _start(options), how)
+                scores = np.where(np.abs(other.errors) < TAIL, other.errors, own.errors)
+                apart.append((own.surprise - other.surprise) ** 2 + ((scores - own.errors) ** 2).sum(1))
+                own = own._replace(errors=scores, surprise=other.surprise)
+                whole = anchor.released(own)[0] if anchor else own
+                errors.append(whole.errors)
+                surprises.append(whole.surprise.sum())
+            score = self._traced(vector, options, steps, errors)
+        return Beside(score, np.concatenate(apart), self.jacobian - float(self.weights @ surprises))
+
     def _score(self, vector: np.ndarray, options: Options, steps: StepSizes) -> Score:
         if options.gradient == "adjoint":
             assert options.order is not None
             record = self.trials, self.weights, options.order, _start(options), 1e3 * self._scale
             return AdjointScore(self.unknowns, self.model(vector, options), *record, self.replay)
         errors = self._replayed(vector, options, self.replay) if self.replay else None
+        return self._traced(vector, options, steps, errors)
+
+    def _traced(self, vector: np.ndarray, options: Options, steps: StepSizes, errors: list | None) -> TraceScore:
         score = TraceScore(partial(self._innovations, options), vector, self.weights, steps, errors)
         if options.second_order and options.first_order_traces:
             score.follow(partial(self._innovations, replace(options, second_order=False)))
@@ -135,7 +184,8 @@ class TrialsLikelihood:
         return [Clock(trial.time) for trial in self.trials]
 
     @cached_property
-    def _jacobian(self) -> float:
+    def jacobian(self) -> float:
+        """What the outputs' links add to the log likelihood."""
         return float(self.weights @ [trial.log_jacobian.sum() for trial in self.trials])
 
     @cached_property
@@ -145,6 +195,16 @@ class TrialsLikelihood:
     @cached_property
     def _unreplayed(self) -> "TrialsLikelihood":
         return replace(self, replay=None)
+
+
+@contextmanager
+def _numerical() -> Iterator[None]:
+    """Values that the model cannot take end in `NumericalError`."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (ModelError, np.linalg.LinAlgError) as problem:
+        raise NumericalError(str(problem)) from None
 
 
 def _filter(options: Options) -> FilterOptions:

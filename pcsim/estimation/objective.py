@@ -17,10 +17,14 @@ FLAT = 1e-6  # the precision that keeps a flat prior's curvature invertible
 
 
 class Tilt(NamedTuple):
-    """A plane that is added to the log likelihood: `slope` (entry,) times the distance from `about`."""
+    """A plane that is added to the log likelihood: `height`, plus `slope` (entry,) times the distance from `about`."""
 
+    height: float
     slope: np.ndarray
     about: np.ndarray
+
+    def at(self, vector: np.ndarray) -> float:
+        return self.height + float(self.slope @ (vector - self.about))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +33,13 @@ class Objective:
 
     Attributes:
         steps: the traces' perturbations, which each gradient tunes for the next.
-        tilt, doubt: against the filter's bias; and (entry,), a bias of the optimum that no tilt could take out.
+        tilt: against the filter's bias.
     """
 
     likelihood: TrialsLikelihood
     options: policy.Options
     steps: StepSizes
     tilt: Tilt | None = None
-    doubt: np.ndarray | None = None
 
     @classmethod
     def near(cls, likelihood: TrialsLikelihood, vector: np.ndarray, **given: Any) -> Self:
@@ -81,7 +84,7 @@ class Optimum:
     def log_likelihood(self) -> float:
         """The score's, tilted."""
         tilt = self.objective.tilt
-        return self.score.log_likelihood + (float(tilt.slope @ (self.vector - tilt.about)) if tilt else 0.0)
+        return self.score.log_likelihood + (tilt.at(self.vector) if tilt else 0.0)
 
     def gradient(self, entries: np.ndarray) -> np.ndarray:
         """The score's, tilted."""

@@ -139,6 +139,13 @@ class TraceScore(Score):
         slopes = np.array([self._entry(entry)[0] for entry in entries])
         return slopes * self._counts @ slopes.T
 
+    def weighted(self, entries: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Fisher's information with these `shares` (sample,) of each sample's, if each has its own covariance."""
+        roots, ends = np.array([self._entry(entry)[1] for entry in entries]), np.cumsum([*map(len, self.errors)])
+        channels = self.errors[0].shape[1]
+        each = [np.repeat(part, channels**power) for part in np.split(shares, ends[:-1]) for power in (1, 2)]
+        return roots * np.concatenate(each) @ roots.T
+
     def curvature(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
         roots = (np.array([self._entry(entry)[1] for entry in block]) for block in blocks)
         return [root @ root.T for root in roots]

@@ -133,8 +133,8 @@ def _moves(
     ranked = [entry for entry in np.argsort(-gain) if candidates[entry] and gain[entry] > -doubt]
     changed = [entry for entry in ranked if proposal.kept[entry] != optimum.kept[entry]]
     halves = [changed[: len(changed) >> k] for k in range(1, max(len(changed), 1).bit_length() - 1)]
-    # A curvature from co-activity is too noisy to judge one entry's worth of evidence.
-    singles = [] if optimum.objective.options.gradient == "adjoint" else [[entry] for entry in ranked[:_SINGLE_MOVES]]
+    # Co-activity and wide differences are too noisy to judge one entry's worth of evidence.
+    singles = [[entry] for entry in ranked[:_SINGLE_MOVES]] if optimum.objective.options.gradient == "traces" else []
     for move in (*halves, *singles):
         kept = optimum.kept.copy()
         kept[move] = ~kept[move]

@@ -1,10 +1,14 @@
 """What a likelihood gives to learning, and what a circuit may give to a likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from pcsim.data.trial import Trial
+from pcsim.gaussian.innovations import Carried
+from pcsim.gaussian.mixture.filtering import Predictions
+from pcsim.model.model import Model
 
 
 class Score(ABC):
@@ -44,7 +48,12 @@ class Replayed(NamedTuple):
     latents: np.ndarray
 
 
-# Takes the model at the present values, a trial, the order of the noise chains, and the start: the latents'
-# mean, root and flat directions, or else their mean and the `SettledGains` that follow from it. With the
-# former it also takes the filter's `FilterOptions`.
-Replay = Callable[..., Replayed]
+class Replay(Protocol):
+    """A circuit that runs over a trial, with the model at the present values and noise chains of this `order`."""
+
+    def __call__(self, model: Model, trial: Trial, order: Any, start: Any, options: Any = None) -> Replayed:
+        """`start` is the latents' mean, root and flat directions, with the filter's `FilterOptions`; or else their
+        mean and the `SettledGains` that follow from it."""
+
+    def in_copies(self, model: Model, trial: Trial, order: Any, start: Carried, effort: int) -> Predictions:
+        """By the circuit whose belief splits."""

@@ -12,6 +12,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from pcsim import policy
 from pcsim.errors import NumericalError
+from pcsim.estimation.differences import DifferenceScore, MixtureObjective
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.support.line_search import backtrack, lbfgs_step
 from pcsim.support.progress import track
@@ -25,6 +26,8 @@ _SECANTS, _PATIENCE = 60, 15  # how many are remembered, and the steps between t
 _BY_UNIT = 10  # first steps that go unit by unit even where the whole curvature is affordable; see `maximise`
 # Posterior s.d. that may seem to be left when steps gain next to nothing, and when none gains, as at a kink.
 _CREEPING, _KINKED = 0.3, 1.0
+_STRIDES, _STUCK = 25, 2.0  # on a rough likelihood: the most steps, and the s.d. that may seem left when none gains
+_ROUGHNESS = 2.0  # nats that a short step on it may seem to lose
 
 
 class _Newton:
@@ -55,6 +58,8 @@ def maximise(
 
     Check the result's `converged`, or use `converge`. A slow climb asks `give_up` every so often.
     """
+    if isinstance(start.objective, MixtureObjective):
+        return _stride(replace(start, iterations=0), min(iterations, _STRIDES))
     point = guide = replace(start, iterations=0, converged=False)
     costly = start.objective.options.gradient == "adjoint"  # its curvature is far more work than its gradient
     # Far from the top, co-activity misjudges how units depend on each other, unless links join their noises.
@@ -99,6 +104,35 @@ def maximise(
                 guide = replace(point, by_unit=True) if guide.by_unit else point
             climb.append(point.log_joint)
             advance()
+
+
+def _stride(point: Optimum, iterations: int) -> Optimum:
+    """Climb a likelihood that is rough, and whose slopes are dear. A step too short to be checked is just taken."""
+    size = point.kept.sum()
+    with track("Learning", None) as advance, np.errstate(all="ignore"):
+        for _ in range(iterations if size else 0):
+            step, score = _Newton(point, point, 0.0)(point.slope), point.score
+            assert isinstance(score, DifferenceScore)
+            if score.outdated:
+                point = point.moved(0 * step)
+                continue
+            promised, better = point.slope @ step, None
+            short = promised < 1 + size / 2
+            for length in _LENGTHS:
+                with suppress(NumericalError):
+                    gain = (trial := point.moved(length * step)).log_joint - point.log_joint
+                    if gain > (-_ROUGHNESS if short else 0):
+                        better = _extended(point, trial) if gain > 0.7 * promised and not short else trial
+                        break
+            if score.suited and better and short:
+                return replace(
+                    better, score=score.carried_to(better.score, better.vector - point.vector), converged=True
+                )
+            if score.suited and not better:
+                return replace(point, converged=promised < _STUCK**2 * size)
+            point = better or replace(point, score=score.afresh())
+            advance()
+    return replace(point, converged=not size)
 
 
 def _square(step: np.ndarray, point: Optimum) -> float:
@@ -182,7 +216,7 @@ def converge(
         if options != objective.options:
             rough = None
         elif not point.converged:
-            raise _not_converged(point, spent, exhausted)
+            raise not_converged(point, spent, exhausted)
         elif rough:
             point.iterations = spent
             return point
@@ -190,7 +224,7 @@ def converge(
             rough = point
 
 
-def _not_converged(point: Optimum, steps: int, exhausted: bool) -> NumericalError:
+def not_converged(point: Optimum, steps: int, exhausted: bool) -> NumericalError:
     pull = np.zeros(len(point.vector))
     for block, precision in zip(point.blocks, point.precisions):
         pull[block] = np.abs(point.slope[block]) / np.sqrt(precision.diagonal())

@@ -9,24 +9,26 @@ import numpy as np
 
 from pcsim import policy
 from pcsim.discretisation.latents import Latents
-from pcsim.discretisation.world import fixed_step_trial
+from pcsim.discretisation.world import World
 from pcsim.errors import NumericalError
-from pcsim.estimation.bootstrap import STREAM
+from pcsim.estimation.finishing import finished, rescued
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.mirrors import likeliest_image
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import converge, maximise
 from pcsim.model.unknowns import Unknowns
 
-_SHRUNK = 1.0  # in a noise's logarithm: a fall past this hints that the outputs' scatter stood in for it
+_ROAMED = 200  # samples of a free run, enough to show how far the states go
 _BETTER = 0.1  # nats by which a later start must win, so that ties go to the model's own
 
 
 def best_optimum(
     likelihood: TrialsLikelihood, vector: np.ndarray, order: int | None, iterations: int, starts: int | None, seed: int
 ) -> tuple[Optimum, int]:
-    """The highest of `starts` climbs, and how many were made. By default that is one, unless there is doubt."""
-    first, best, failures = Objective.near(likelihood, vector, order=order), None, []
+    """The highest of `starts` climbs, finished, and how many were made: by default one, unless there is doubt."""
+    first, failures = Objective.near(likelihood, vector, order=order), []
+    best: Optimum | None = None
+    whole: Optimum | None = None  # `best`, once it is finished
     for count, start in enumerate(_starts(likelihood, first.options, vector, starts, seed), 1):
         objective = first if count == 1 else Objective.near(likelihood, start, order=order)
         try:
@@ -35,14 +37,18 @@ def best_optimum(
                 objective = objective.using(policy.with_anchors(likelihood, options, start))
             optimum = converge(objective, start, iterations=iterations)
             if best is None or optimum.log_joint > best.log_joint + _BETTER:
-                best = optimum
+                best, whole = optimum, None
         except NumericalError as failure:
             failures.append(failure)
         if count == starts or (starts is None and best and not _doubtful(best, count)):
             break
-    if best is None:
-        raise failures[0]
-    return mirrored(_by_modes(best, vector, order) if starts is None else best), count
+        if starts is None and best and count == 2:  # poor residuals may be the filter's doing, not the start's
+            with suppress(NumericalError):
+                if (whole := finished(mirrored(best), [vector])).fits:
+                    break
+    if best:
+        return whole or finished(mirrored(best), [vector]), count
+    return rescued(first, [vector], np.ones(len(vector), bool), failures[0], iterations), count
 
 
 def mirrored(optimum: Optimum) -> Optimum:
@@ -54,24 +60,6 @@ def mirrored(optimum: Optimum) -> Optimum:
         options = policy.with_anchors(objective.likelihood, replace(objective.options, anchorings=0), image)
         other = converge(objective.using(options), image, optimum.kept)
         if other.log_joint > optimum.log_joint:
-            return other
-    return optimum
-
-
-def _by_modes(optimum: Optimum, first: np.ndarray, order: int | None) -> Optimum:
-    """The better of this climb and one with the outputs at their modes, from the `first` noise levels.
-
-    Over the prior's spread, an output's scatter can stand in for its noise, which then ends too low for its mode.
-    """
-    unknowns, found = optimum.unknowns, optimum.objective.options
-    shrunk = (optimum.vector < first - _SHRUNK)[unknowns.logarithmic].any()
-    if unknowns.model.dynamics.linear_outputs or found.iterated or not shrunk:
-        return optimum
-    fresh = Objective.near(optimum.objective.likelihood, first, order=order)
-    options = replace(fresh.options, substeps=found.substeps, second_order=found.second_order, iterated=True)
-    with suppress(NumericalError):
-        other = converge(fresh.using(options), np.where(unknowns.logarithmic, first, optimum.vector), iterations=40)
-        if other.log_joint > optimum.log_joint + _BETTER:
             return other
     return optimum
 
@@ -104,10 +92,11 @@ def _loosened(likelihood: TrialsLikelihood, options: policy.Options, vector: np.
     changes: dict[str, Any] = {}
     roamed = np.zeros_like(options.places[0])  # each state's s.d. over a free run, unless that diverges
     if not unknowns.model.linear:
-        clock, random = likelihood.clocks[0], np.random.default_rng(STREAM)
-        latents = Latents(likelihood.model(vector, options), clock.tick, options.order)
-        with suppress(NumericalError):
-            roamed = fixed_step_trial(latents, trials[0], clock, options.places[0], 8, random)[1].std(0)
+        known = {f"{state.name}.start_sd": 0.0 for state in unknowns.model.having("state")}
+        clock = likelihood.clocks[0]
+        latents = Latents(likelihood.model(vector, options).at(known), clock.tick, options.order)
+        with suppress(NumericalError), np.errstate(all="ignore"):
+            roamed = World(latents, trials[0], clock, np.random.default_rng(0)).run(_ROAMED)[0][:, : len(roamed)].std(0)
     for state in unknowns.model.having("state"):
         spread = 0 if state.start_sd is None else state.start_sd
         spread = np.maximum(spread, roamed[unknowns.model.dynamics.states[state.name]])

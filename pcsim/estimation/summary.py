@@ -17,8 +17,8 @@ from pcsim.result.whiteness import whiteness
 def summarise(optimum: Optimum, settings: dict[str, Any]) -> Learnt:
     """The result at a converged `optimum`. The `settings` that made it have "method" among them."""
     objective, entries = optimum.objective, int(optimum.kept.sum())
-    likelihood, options, doubt = objective.likelihood, objective.options, objective.doubt
-    debiased, by_traces = bool(objective.tilt) or doubt is not None, replace(options, gradient="traces")
+    likelihood, options, tilt = objective.likelihood, objective.options, objective.tilt
+    debiased, by_traces = bool(tilt and tilt.slope.any()), replace(options, gradient="traces")
     settings = settings | options.settings | {"iterations": optimum.iterations, "debiased": debiased}
     if policy.finishes_by_traces(likelihood, options, entries):
         polished = maximise(objective.using(by_traces).at(optimum.vector, optimum.kept), iterations=30)
@@ -26,23 +26,20 @@ def summarise(optimum: Optimum, settings: dict[str, Any]) -> Learnt:
     exact = math.nan
     if policy.takes_exact_noise(likelihood, likelihood.model(optimum.vector, options)):
         exact = likelihood.value(optimum.vector, replace(by_traces, order=None))
-    log_likelihood = optimum.score.log_likelihood if math.isnan(exact) else exact
-    curvature = "Fisher" if optimum.objective.options.gradient == "traces" else "co-activity"
+    log_likelihood = optimum.score.log_likelihood + (tilt.height if tilt else 0) if math.isnan(exact) else exact
+    curvature = "co-activity" if optimum.objective.options.gradient == "adjoint" else "Fisher"
     if policy.takes_observed_curvature(likelihood, options, entries):
         optimum, curvature = with_observed_curvature(optimum), "observed"
     precisions = optimum.precisions
     if len(optimum.blocks) > 1:
         precisions, curvature = widened_precisions(optimum), "by unit"
-    elif entries and not optimum.unknowns.model.linear:
+    elif entries and not optimum.unknowns.model.linear and options.gradient == "traces":
         precisions = allowing_for_tails(optimum)
-    covariances = [covariance(precision) for precision in precisions]
-    if doubt is not None:
-        covariances[0] += np.outer(*[doubt[optimum.blocks[0]]] * 2)
     return Learnt(
         unknowns=likelihood.unknowns,
         vector=optimum.vector,
         blocks=optimum.blocks,
-        covariances=covariances,
+        covariances=[covariance(precision) for precision in precisions],
         log_likelihood=log_likelihood,
         log_evidence=optimum.log_evidence + log_likelihood - optimum.log_likelihood,
         trials=likelihood.trials,

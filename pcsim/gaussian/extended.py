@@ -33,6 +33,23 @@ class FilterOptions(NamedTuple):
     second_order: bool = False
 
 
+class Lost(NumericalError):
+    """The filter diverged. Naming the equation at fault can take far longer than filtering did, and a search passes
+    over most such failures. So that is left until the message is wanted."""
+
+    def __str__(self) -> str:
+        system, mean, interval, now = self.args
+        try:
+            with np.errstate(all="ignore"):
+                system.view(system.dynamics.observe, system.move(mean, interval).mean, 0.0, now)
+        except NumericalError as fault:
+            return str(fault)
+        return f"at time {now[-1]:g}, the filter diverged. Check the parameters' init and the start."
+
+    def __reduce__(self) -> tuple:
+        return NumericalError, (str(self),)
+
+
 def extended_innovations(
     latents: Latents,
     trial: Trial,
@@ -42,8 +59,7 @@ def extended_innovations(
     moves: np.ndarray | None = None,
 ) -> Innovations:
     """Noises must be chains. The result's `leans` are for the `moves` (latent, any) of the start's mean."""
-    system, dynamics = VaryingSystem(latents), latents.model.dynamics
-    count, channels = trial.observed.shape
+    system, (count, channels) = VaryingSystem(latents), trial.observed.shape
     moves = np.zeros((latents.size, 0)) if moves is None else moves.copy()
     errors, whiten, surprise = np.zeros((count, channels)), np.zeros((count, channels, channels)), np.zeros(count)
     leans = np.zeros((count, channels, moves.shape[1]))
@@ -58,12 +74,7 @@ def extended_innovations(
             errors[rows], whiten[rows], surprise[rows], leans[rows],
         )  # fmt: skip
         if (k := rows.start + done) < rows.stop:
-            # The careful integrator names the equation at fault.
-            moved = system.move(mean, Interval(0.0, clock.lengths[k], begin[k], end[k]))
-            system.view(dynamics.observe, moved.mean, 0.0, now[k])
-            raise NumericalError(
-                f"at time {trial.time[k]:g}, the filter diverged. Check the parameters' init and the start."
-            )
+            raise Lost(system, mean, Interval(0.0, clock.lengths[k], begin[k], end[k]), now[k])
     return Innovations(errors, whiten, np.arange(count), surprise, (mean, root, flat), leans)
 
 

@@ -100,6 +100,9 @@ def _predicted(slept: Learnt, vector: np.ndarray, trials: Sequence[Trial], obser
     def log_probability(stop: int | None) -> float:
         likelihood = TrialsLikelihood.of(slept.unknowns, [trial.until(stop) for trial in trials])
         options = policy.first_options(likelihood, vector, resume=slept.settings)
+        if slept.settings.get("score") == "differences":
+            mixed = likelihood.by_mixture(vector, options, replayed=False)
+            return likelihood.jacobian - sum(trial.surprise.sum() for trial in mixed)
         return likelihood(vector, policy.with_anchors(likelihood, options, vector)).log_likelihood
 
     return (log_probability(None) - (log_probability(observe) if observe else 0)) / samples

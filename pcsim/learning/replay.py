@@ -11,7 +11,9 @@ from pcsim.discretisation.latents import Clock
 from pcsim.errors import NumericalError
 from pcsim.estimation.score import Replayed
 from pcsim.gaussian.extended import FilterOptions
+from pcsim.gaussian.innovations import Carried
 from pcsim.gaussian.kalman import Update
+from pcsim.gaussian.mixture.filtering import Predictions
 from pcsim.gaussian.settled import SettledGains
 from pcsim.learning.activity import activity_ports, as_activity
 from pcsim.learning.plans import learning_gains, learning_plan
@@ -20,10 +22,13 @@ from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 from pcsim.run.simulator import Simulator
 from pcsim.run.trials import refining
+from pcsim.schemes.mixture.plan import splitting_rule
+from pcsim.schemes.mixture.readout import MixtureReadout
+from pcsim.schemes.mixture.rule import Finer
 from pcsim.schemes.sampled import LINEAR
 from pcsim.schemes.sampled.basis import Basis
 from pcsim.schemes.sampled.gains import Gains, InvariantGains
-from pcsim.schemes.sampled.plan import lay_out
+from pcsim.schemes.sampled.plan import assemble, lay_out
 from pcsim.schemes.sampled.schedule import longest_sweep, sweep_steps
 from pcsim.schemes.sampled.wiring import Wiring
 
@@ -60,6 +65,17 @@ class Replayer:
         refined = dict(self._refined) if self._runs % _REFINED_RUNS else {}
         replayed, self._refined = refining(attempt, refined), refined
         return replayed
+
+    def in_copies(self, model: Model, trial: Trial, order: int, start: Carried, effort: int) -> Predictions:
+        def attempt(finer: Finer = (), tau: float | None = None) -> Predictions:
+            rule = splitting_rule(model, trial, 0, finer, order, tau, 0, start)
+            rule.filter.learning = effort
+            plan = assemble(rule.wiring, [rule], MixtureReadout(rule))
+            Simulator(plan, self.engine).step(trial, Clock(trial.time).lengths)
+            self.samples += len(trial)
+            return rule.predictions
+
+        return refining(attempt, {})
 
     def _replay(self, gains: Gains, trial: Trial) -> Replayed:
         wiring, plan = gains.wiring, learning_plan(gains, [gains])

@@ -11,6 +11,8 @@ from pcsim import lab
 from pcsim.data.trials import as_trials
 from pcsim.discretisation.latents import Clock, Latents
 from pcsim.gaussian.mixture.filtering import mixture_innovations
+from pcsim.learning.replay import Replayer
+from pcsim.model.unknowns import Unknowns
 from tests.circuits.test_sampled import gap
 from tests.oracles.cases import CASES
 from tests.oracles.grid_filter import grid_posterior
@@ -116,8 +118,11 @@ def test_a_mild_model_keeps_one_copy_and_spreads_its_prediction_units():
 def test_the_units_settle_on_the_filter_that_learning_uses():
     model, y = record("relu", 20)
     [trial] = as_trials(model, {"y": y})
-    surprise = mixture_innovations(Latents(model, 1.0, 8), trial, Clock(trial.time), "diffuse").surprise
-    np.testing.assert_allclose(pcsim.infer(model, {"y": y}).free_energy, surprise, atol=1e-3)
+    latents, clock = Latents(model, 1.0, 8), Clock(trial.time)
+    usual, smoother = (mixture_innovations(latents, trial, clock, "diffuse", effort) for effort in (0, 1))
+    np.testing.assert_allclose(pcsim.infer(model, {"y": y}).free_energy, usual.surprise, atol=1e-3)
+    replayed = Replayer(Unknowns(model), "native").in_copies(model, trial, 8, latents.given_start(), 1)
+    np.testing.assert_allclose(replayed.errors, smoother.errors, atol=1e-3)
 
 
 def test_later_samples_change_no_earlier_row_even_if_they_need_finer_steps():

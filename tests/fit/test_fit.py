@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize_scalar
+from scipy.integrate import quad
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, norm
 
@@ -110,12 +110,11 @@ def test_learning_crosses_the_edge_of_stability(truth):
     assert fitted.log_likelihood == pytest.approx(pcsim.infer(fitted.model, data, "reference").log_evidence)
 
 
-def test_a_nonlinear_output_has_laplaces_likelihood():
-    variables = {"v": {"noise": 1}, "y": {"columns": ["y"], "noise": 1}}
-    model = pcsim.Model(equations="v = 3\ny = v^2", variables=variables)
-    mode = minimize_scalar(lambda v: (v - 3) ** 2 + (2 - v**2) ** 2, (1, 2), tol=1e-12).x
-    laplace = norm.logpdf(mode, 3) + norm.logpdf(2, mode**2) + 0.5 * np.log(2 * np.pi / (1 + 4 * mode**2))
-    assert pcsim.fit(model, {"y": [2.0]}).log_likelihood == pytest.approx(laplace, abs=1e-6)
+def test_a_nonlinear_output_has_the_likelihood_of_both_its_modes():
+    variables = {"v": {"noise": 1}, "y": {"columns": ["y"], "noise": 0.3}}
+    model = pcsim.Model(equations="v = 0.2\ny = v^2", variables=variables)
+    exact = quad(lambda v: norm.pdf(v, 0.2) * norm.pdf(2, v**2, 0.3), -4, 4, points=[-1.4, 1.4])[0]
+    assert pcsim.fit(model, {"y": [2.0]}).log_likelihood == pytest.approx(np.log(exact), abs=0.05)
 
 
 def test_dual_estimation_is_calibrated():

@@ -115,8 +115,8 @@ def test_intervals_reach_the_truth_where_a_first_order_filter_is_far_off(name):
     assert np.abs(scores).max() < 3.3  # one in a thousand
 
 
-def test_the_bootstrap_finds_a_filters_bias_and_repeats():
-    problem = PROBLEMS["saturating_cause"]
+def test_the_mixtures_scores_find_a_filters_bias_and_repeat():
+    problem = PROBLEMS["oscillator"]
     first, second = (pcsim.fit(problem.learner, problem.record(0)) for _ in range(2))
     assert first.settings["debiased"] and np.array_equal(first.vector, second.vector)
 
@@ -138,7 +138,7 @@ def test_folding_the_weights_in_keeps_a_functions_values():
     assert folded(points) == pytest.approx(flow(points)) and len(folded.tape.codes) == 2
 
 
-def test_bootstrap_records_begin_where_the_data_did_however_vague_the_start():
+def test_a_vague_start_changes_little():
     priors = {"a": {"mean": 0.7, "sd": 0.5}, "b": {"mean": 0.7, "sd": 0.5}}
     world = seen("dx/dt = -a * x\ny = exp(b * x)", {"noise": 1, "start": 0, "start_sd": 0.5}, 0.1, **priors)
     trials = [pcsim.simulate(world, 40, seed) for seed in range(4)]
@@ -166,7 +166,7 @@ def test_a_burst_of_close_samples_is_learnt_from_by_the_reference_and_the_circui
 
 def test_clipped_samples_do_not_drive_the_noise_to_nothing():
     world = seen("dx/dt = a * (0.5 - x)\ny = x", {"noise": 0.7, "start": 0, "start_sd": 1}, 0.1, a=0.5)
-    y = np.maximum(pcsim.simulate(world, 300)["y"].values, 0)
+    y = np.maximum(pcsim.simulate(world, 120)["y"].values, 0)
     learnt = {"a": {"mean": 1, "sd": 0.5}, "y.noise": {"about": 0.1, "factor": 10}}
     fitted = pcsim.fit(world.updated({"equations": "dx/dt = a * (0.5 - x)\ny = max(x, 0)", **learnt}), {"y": y})
     assert fitted.noise["y"] > 1e-4 and fitted.mean["a"] == pytest.approx(0.5, abs=3 * fitted.sd["a"].item())

@@ -17,6 +17,7 @@ from pcsim.gaussian.mixture.components import Mixture, merged
 from pcsim.gaussian.mixture.crossing import Crossed, Crossing, Effort
 from pcsim.gaussian.mixture.hold import Heard, hold, report
 from pcsim.gaussian.mixture.regression import Curve
+from pcsim.gaussian.mixture.splitting import FIVE, THREE
 from pcsim.model.tape import Function
 from pcsim.support.self_check import heard
 from pcsim.support.state import Stateful
@@ -41,11 +42,16 @@ class MixtureFilter(Stateful):
         before: after `observe`, the prior of each component's heaviest piece.
         split: whether the flow or the outputs split the belief at this sample.
         doubt: the level of the self-check.
+        learning: 0, unless its surprise is to serve as the model's likelihood. It then splits more smoothly, with so
+            many times the usual effort; and it has no rivals, which are no part of the model.
     """
 
     carried = ("belief", "doubt", "_rivals", "_range")
 
-    def __init__(self, latents: Latents, start: Carried, lag: int = 0, tallies: bool = False) -> None:
+    def __init__(
+        self, latents: Latents, start: Carried, lag: int = 0, tallies: bool = False, learning: int = 0
+    ) -> None:
+        self.learning = learning
         self.latents, self.system, dynamics = latents, VaryingSystem(latents, 1e-3), latents.model.dynamics
         tallied, self._lagged = tallies * latents.white.shape[1], lag * latents.noise_channels
         mean, root = (np.pad(part, [(0, self._lagged + tallied), (0, 0)][: part.ndim]) for part in start[:2])
@@ -72,6 +78,8 @@ class MixtureFilter(Stateful):
         """Cross `length` ticks, with [inputs, time] going from `begin` to `end`."""
         belief = self.belief._replace(origin=np.arange(len(self.belief.weight)))
         self._effort = _HARDER if self.doubt > _DOUBT else _USUAL
+        if self.learning > 1:
+            self._effort = Effort(_USUAL.pieces * self.learning, _USUAL.tolerance / self.learning)
         self.crossed: Crossed | None = None
         if length:
             belief, self._rivals = rivals.together(belief, self._rivals) if self._rivals else belief, []
@@ -109,13 +117,14 @@ class MixtureFilter(Stateful):
 
     def _hold(self, curve: Curve, prior: Mixture) -> Heard:
         """Each further axis takes more pieces to resolve, up to what is affordable."""
-        more = self._effort.pieces * min(1 + len(self._felt), 5) // 2
-        how = more, COMPONENTS, self._effort.tolerance, self.system.dynamics.linear_outputs
+        children, linear = FIVE if self.learning else THREE, self.system.dynamics.linear_outputs
+        more = self._effort.pieces * min(1 + len(self._felt), 5) // 2 * (len(children) // 2)
+        how = more, COMPONENTS, self._effort.tolerance, children, linear
         return hold(curve, self.arguments, self._felt, self._own, self._focus, prior, *how)
 
     def _check(self, prior: Mixture, squares: float, channels: int) -> None:
         self.doubt, states = heard(self.doubt, squares / channels, channels), self.latents.states
-        if self.latents.model.static:
+        if self.latents.model.static or self.learning:
             return
         mean = self.belief.weight @ self.belief.mean[:, states]
         self._range = low, high = np.minimum(self._range[0], mean), np.maximum(self._range[1], mean)
@@ -177,21 +186,19 @@ class Predictions(NamedTuple):
     Attributes:
         errors: (sample, channel), normal scores; NaN where missing.
         surprise: (sample,), in nats.
-        split: whether the belief was ever split, which leaves the surprise a little rough in the model's values.
     """
 
     errors: np.ndarray
     surprise: np.ndarray
-    split: bool
 
 
-def mixture_innovations(latents: Latents, trial: Trial, clock: Clock, start: Start | Carried) -> Predictions:
+def mixture_innovations(
+    latents: Latents, trial: Trial, clock: Clock, start: Start | Carried, effort: int = 1
+) -> Predictions:
     """Noises must be chains."""
-    belief, split = MixtureFilter(latents, first_sample(latents, trial, start)), False
+    belief = MixtureFilter(latents, first_sample(latents, trial, start), learning=effort)
     errors, surprise = np.empty(trial.observed.shape), np.empty(len(trial))
     for row, (length, now, begin, end) in enumerate(zip(clock.lengths, *latents.drives(trial))):
         belief.predict(length, begin, end)
         surprise[row], errors[row] = belief.observe(trial.observed[row].copy(), now)
-        belief.commit(now)
-        split |= belief.split
-    return Predictions(errors, surprise, split)
+    return Predictions(errors, surprise)

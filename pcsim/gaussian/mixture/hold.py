@@ -176,7 +176,7 @@ def _tails(pieces: Pieces, corrections: Corrections, count: int) -> np.ndarray:
 @compiled(error_model="numpy")
 def hold(
     curve: Curve, arguments: np.ndarray, felt: np.ndarray, own: np.ndarray, focus: np.ndarray, prior: Mixture,
-    more: int, most: int, tolerance: float, linear: bool,
+    more: int, most: int, tolerance: float, children: np.ndarray, linear: bool,
 ) -> Heard:  # fmt: skip
     """Split into up to `more` further pieces, correct them, and merge them into at most `most` components.
 
@@ -190,7 +190,7 @@ def hold(
     for k in range(parents):
         for c, noise in enumerate(product(own, prior.root[k])):
             pieces.floor[k, c] = dot(noise, noise)
-    fitted = split(curve, pieces, corrections, parents + more, tolerance, np.empty(0))
+    fitted = split(curve, pieces, corrections, parents + more, tolerance, np.empty(0), children)
     logs, count, total = np.full(spare, -np.inf), len(fitted), log_total(fitted)
     tails, shares = _tails(pieces, corrections, count), np.zeros(parents)
     for k in range(count):

@@ -10,10 +10,20 @@ from pcsim.gaussian.mixture.components import TIE
 from pcsim.gaussian.mixture.inner import inner
 from pcsim.gaussian.mixture.regression import Curve, Pieces, cholesky, regress
 
-# Three children, this much narrower, keep the mean and the variance. Wider ones keep more tail, but need more splits.
+# Children this much narrower keep the mean and the variance. Wider ones keep more tail, but need more splits.
 _NARROWER = 0.6
-_APART = math.sqrt(3 - 3 * _NARROWER**2)
 _UNFELT, _NEARLY_STRAIGHT = 0.005, 0.1  # a bend that needs no split in any case; the curl of x² at 2 s.d. from 0
+
+
+def _children(count: int) -> np.ndarray:
+    """(child, [offset, log weight]), by Gauss and Hermite's points. The last stays in the middle."""
+    nodes, masses = np.polynomial.hermite_e.hermegauss(count)
+    order = np.r_[: count // 2, count // 2 + 1 : count, count // 2]
+    return np.column_stack([nodes * math.sqrt(1 - _NARROWER**2), np.log(masses / masses.sum())])[order]
+
+
+# Three leave ripples of about 6% in the density, which a likelihood's slope would take for information.
+THREE, FIVE = _children(3), _children(5)
 
 
 class Corrections(NamedTuple):
@@ -113,8 +123,9 @@ def log_total(logs: np.ndarray) -> float:
 
 @inner()
 def split(
-    curve: Curve, pieces: Pieces, corrections: Corrections, most: int, tolerance: float, stakes: np.ndarray
-) -> np.ndarray:
+    curve: Curve, pieces: Pieces, corrections: Corrections, most: int, tolerance: float, stakes: np.ndarray,
+    children: np.ndarray,
+) -> np.ndarray:  # fmt: skip
     """Fit the parents, then split the neediest piece while √weight × ln(1 + bend) is over the `tolerance`.
 
     Returns the log weights of all the pieces, at most `most`. These include the likelihood of any sample.
@@ -122,7 +133,7 @@ def split(
     """
     count, room = len(pieces.width), len(pieces.bend)
     logs, needs, leanings = np.empty(room), np.empty(room), np.zeros(room)
-    which, along, done, fresh = np.empty(3, np.int64), np.empty(pieces.centre.shape[1]), 0, 0
+    which, along, done, fresh = np.empty(len(children), np.int64), np.empty(pieces.centre.shape[1]), 0, 0
     while True:
         if done < len(pieces.width):
             which[0], fresh, done = done, 1, done + 1
@@ -130,7 +141,7 @@ def split(
             k = 0
             for other in range(count):
                 k = other if needs[other] > needs[k] + (TIE - 1) else k
-            if count + 2 > most or not needs[k] - log_total(logs[:count]) / 2 > math.log(tolerance):
+            if count + len(which) - 1 > most or not needs[k] - log_total(logs[:count]) / 2 > math.log(tolerance):
                 for k in range(count):
                     logs[k] -= leanings[k]
                 if not len(stakes):
@@ -140,9 +151,10 @@ def split(
                     logs[k], needs[k] = logs[k] + leanings[k], needs[k] + leanings[k] / 2
                 stakes, most = stakes[:0], room - 1
                 continue
-            which[0], which[1], which[2], fresh, count = count, count + 1, k, 3, count + 2
-            leanings[count - 2] = leanings[count - 1] = leanings[k]
-            _divide(pieces, which, along)
+            for n in range(len(which) - 1):
+                which[n], leanings[count], count = count, leanings[k], count + 1
+            which[-1], fresh = k, len(which)
+            _divide(pieces, which, children, along)
         regress(curve, pieces, which[:fresh])
         for n in range(fresh):
             k = which[n]
@@ -153,9 +165,9 @@ def split(
 
 
 @inner(_nrt=False)
-def _divide(pieces: Pieces, children: np.ndarray, along: np.ndarray) -> None:
-    """The last of the children is the piece itself, and stays in the middle."""
-    k = children[2]
+def _divide(pieces: Pieces, which: np.ndarray, children: np.ndarray, along: np.ndarray) -> None:
+    """The `children` take the places `which`, of which the last is the piece's own."""
+    k = which[-1]
     axes = pieces.width[pieces.parent[k]]
     for i in range(len(along)):
         along[i] = 0.0
@@ -163,10 +175,10 @@ def _divide(pieces: Pieces, children: np.ndarray, along: np.ndarray) -> None:
         add_scaled(along, pieces.way[k, j], pieces.axes[k, j])
     for j in range(axes):
         add_scaled(pieces.axes[k, j], (_NARROWER - 1) * pieces.way[k, j], along)
-    for n, child in enumerate(children):
+    for n, child in enumerate(which):
         pieces.parent[child] = pieces.parent[k]
-        pieces.log_weight[child] = pieces.log_weight[k] + math.log(1 / 6 if n < 2 else 2 / 3)
+        pieces.log_weight[child] = pieces.log_weight[k] + children[n, 1]
         for i in range(len(along)):
-            pieces.centre[child, i] = pieces.centre[k, i] + (-_APART, _APART, 0.0)[n] * along[i]
+            pieces.centre[child, i] = pieces.centre[k, i] + children[n, 0] * along[i]
             for j in range(axes):
                 pieces.axes[child, j, i] = pieces.axes[k, j, i]

@@ -24,7 +24,7 @@ from pcsim.gaussian.mixture.regression import (
     orthonormal,
     transposed,
 )
-from pcsim.gaussian.mixture.splitting import log_total, new_corrections, split
+from pcsim.gaussian.mixture.splitting import THREE, log_total, new_corrections, split
 from pcsim.support.compiling import compiled
 
 NEGLIGIBLE = 1e-9  # the weight of a piece that is dropped
@@ -191,7 +191,7 @@ def sweep(
         )
     if error > accepted:
         return Swept(new_mixture(0, rows, size), error, np.empty(0), np.empty(0))
-    logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance, stakes)
+    logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance, stakes, THREE.copy())
     out, weights = _outcome(pieces, logs, rest, leans, belief.origin, chains)
     return Swept(out, error, weights, pieces.bend[: len(logs)])
 

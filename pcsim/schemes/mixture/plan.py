@@ -4,6 +4,7 @@ import math
 
 from pcsim import policy
 from pcsim.data.trial import Trial
+from pcsim.gaussian.innovations import Carried
 from pcsim.model.model import Model
 from pcsim.run.plan import Plan
 from pcsim.schemes.mixture import COPY
@@ -35,7 +36,15 @@ def sampled(
     belief = policy.circuit_belief(model) if belief is None else one_of("belief", belief, ("mixture", "point"))
     if belief == "point" or model.linear:
         return at_a_point(model, trial, lookahead, order, tau, sweep_steps)
-    code, steps = Code.of(model), finer[-1][1] if finer else sweep_steps
-    wiring, _ = lay_out(model, trial, lookahead, COPY, order, tau, steps, right_sides=code.right_sides)
-    rule = Splitting(wiring, code, finer or ((-math.inf, wiring.hold.start),))
+    rule = splitting_rule(model, trial, lookahead, finer, order, tau, sweep_steps)
     return assemble(rule.wiring, [rule], MixtureReadout(rule))
+
+
+def splitting_rule(
+    model: Model, trial: Trial, lookahead: int, finer: Finer, order: int, tau: float | None, sweep_steps: int = 0,
+    start: Carried | None = None,
+) -> Splitting:  # fmt: skip
+    """With its circuit. `start` takes the place of the model's own."""
+    code, steps = Code.of(model), finer[-1][1] if finer else sweep_steps
+    wiring, _ = lay_out(model, trial, lookahead, COPY, order, tau, steps, start, code.right_sides)
+    return Splitting(wiring, code, finer or ((-math.inf, wiring.hold.start),))

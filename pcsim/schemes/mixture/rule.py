@@ -7,7 +7,7 @@ import numpy as np
 
 from pcsim.circuit.network import Port, at
 from pcsim.circuit.rules import SHARES, Changes, Reader, for_copies, joined
-from pcsim.gaussian.mixture.filtering import COMPONENTS, MixtureFilter
+from pcsim.gaussian.mixture.filtering import COMPONENTS, MixtureFilter, Predictions
 from pcsim.gaussian.mixture.sweep import follow
 from pcsim.model.tape import Function
 from pcsim.run.plan import Refine
@@ -35,6 +35,7 @@ class Splitting(Gains):
         means, sds: (sample, copy, channel), for the sample `lag` rows earlier.
         latest: the shares, and the means and s.d.s of the last sample and those before it.
         misfit: (sample,), the mean square of its errors' normal scores.
+        predictions: of the block's samples.
     """
 
     carried, inherits = ("latest", "_strays"), True
@@ -75,6 +76,7 @@ class Splitting(Gains):
         count, self._pending = len(block.trial), -1
         self.shares, self.misfit = np.zeros((count, COMPONENTS)), np.zeros(count)
         self.means, self.sds = np.zeros((2, count, COMPONENTS, self.latents.noise_channels))
+        self.predictions = Predictions(np.zeros(block.trial.observed.shape), np.zeros(count))
         self.constant[:] = self.blur[:] = 0
 
     def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
@@ -155,6 +157,7 @@ class Splitting(Gains):
             heard[cut[:size].all(0)] = 0
         sample = np.where(block.seen[row], heard + joined(read, self._predicted)[0], np.nan)
         surprise, errors = filter_.observe(sample, block.now[row], moves)
+        self.predictions.errors[row], self.predictions.surprise[row] = errors, surprise
         errors = errors[errors == errors]
         self.misfit[row] = errors @ errors / len(errors) if len(errors) else np.nan
 
