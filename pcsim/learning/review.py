@@ -17,12 +17,13 @@ from pcsim import policy
 from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock
 from pcsim.errors import NumericalError
+from pcsim.estimation.finishing import finished, rescued
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.estimation.mirrors import likeliest_image
 from pcsim.estimation.objective import Objective, Optimum
 from pcsim.estimation.scoring import ITERATIONS, converge
 from pcsim.estimation.starts import best_optimum, mirrored
-from pcsim.estimation.summary import covariance
+from pcsim.estimation.summary import covariance, summarise
 from pcsim.learning.evidence import Evidence
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
@@ -57,18 +58,32 @@ class Reviewer:
         """
         likelihood, vector, kept = self._remembered(evidence.unknowns), evidence.vector, evidence.kept
         with np.errstate(all="ignore"):
-            with suppress(NumericalError, np.linalg.LinAlgError):
-                point = _objective(likelihood, vector, order).at(vector, kept)
-                if _holds(evidence, point) and not (last and _has_rivals(point)):
-                    return None
+            if not (last and policy.finishes_by_mixture(likelihood)):  # a single Gaussian cannot vouch for itself
+                with suppress(NumericalError, np.linalg.LinAlgError):
+                    point = _objective(likelihood, vector, order).at(vector, kept)
+                    if _holds(evidence, point) and not (last and _has_rivals(point)):
+                        return None
             point = _best_climb(likelihood, evidence, order, last)
-            with suppress(NumericalError):  # where the circuit cannot follow these weights, the filter's errors stand
-                replayed = replace(likelihood, replay=Replayer(likelihood.unknowns, self.engine))
-                point = replace(point.objective, likelihood=replayed).at(point.vector, kept)
+            if last and not likelihood.unknowns.model.linear:  # its errors have heavier tails than Fisher allows for
+                point.precisions = list(map(covariance, summarise(point, {"method": "wake"}).covariances))
+            if _holds(evidence, point):
+                return None
             revised = Evidence(evidence.unknowns, point.vector, point.blocks if last else evidence.blocks)
-            revised.slope[kept] = point.gradient(np.flatnonzero(kept))
-            revised.curvatures = point.score.curvature(revised.blocks)
-        return Review(revised, point.score.errors)
+            if last:
+                revised.curvatures = [whole - prior for whole, prior in zip(point.precisions, revised.precisions)]
+            else:
+                revised.curvatures = point.score.curvature(revised.blocks)
+            revised.slope[kept], errors = self._replayed(point)
+        return Review(revised, errors)
+
+    def _replayed(self, point: Optimum) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Error times trace, and the errors: the circuit's, or the filter's where the circuit cannot follow."""
+        objective, entries = point.objective, np.flatnonzero(point.kept)
+        with suppress(NumericalError):
+            likelihood = replace(objective.likelihood, replay=Replayer(point.unknowns, self.engine))
+            replayed = replace(objective, likelihood=likelihood).at(point.vector, point.kept)
+            return replayed.gradient(entries), replayed.score.errors
+        return point.gradient(entries), point.score.errors
 
     def _remembered(self, unknowns: Unknowns) -> TrialsLikelihood:
         """A model's memory cuts the trials into pieces, each discounted by its age."""
@@ -98,11 +113,11 @@ def _objective(likelihood: TrialsLikelihood, vector: np.ndarray, order: int) -> 
 
 
 def _holds(evidence: Evidence, point: Optimum) -> bool:
-    """Whether the mode is near, and the intervals wide enough, by the likelihood at the evidence's own weights."""
+    """Whether the mode is near, and the intervals wide enough, by the likelihood's quadratic at `point`."""
     square, variance = 0.0, np.zeros(len(point.vector))
     for block, precision in zip(point.blocks, point.precisions):
-        spread = covariance(precision)
-        square += point.slope[block] @ spread @ point.slope[block]
+        spread, slope = covariance(precision), point.slope[block] + precision @ (point.vector - evidence.vector)[block]
+        square += slope @ spread @ slope
         variance[block] = spread.diagonal()
     for block, precision in zip(evidence.blocks, evidence.precisions):
         variance[block] /= covariance(precision).diagonal()
@@ -118,18 +133,27 @@ def _has_rivals(point: Optimum) -> bool:
 
 def _best_climb(likelihood: TrialsLikelihood, evidence: Evidence, order: int, last: bool) -> Optimum:
     """From the present weights; and from the model's own, if that fails or leaves poor residuals."""
-    unknowns, kept, found = likelihood.unknowns, evidence.kept, []
+    unknowns, kept, found = likelihood.unknowns, evidence.kept, list[Optimum]()
+    starts = evidence.vector, unknowns.init() * kept
+
+    def climb(vector: np.ndarray) -> Optimum:
+        objective = _objective(likelihood, vector, order)
+        if not last:
+            return converge(objective, vector, kept)
+        try:
+            return finished(mirrored(converge(objective, vector, kept)), starts)
+        except NumericalError as failure:
+            return rescued(objective, starts, kept, failure)
+
     with suppress(NumericalError):
-        found.append(converge(_objective(likelihood, evidence.vector, order), evidence.vector, kept))
+        found.append(climb(starts[0]))
     try:
         if not (found and found[0].fits):
-            vector = unknowns.init() * kept
-            if last and kept.all() and not unknowns.model.dynamics.invariant:
-                found.append(best_optimum(likelihood, vector, order, ITERATIONS, None, 0)[0])
-            else:
-                found.append(converge(_objective(likelihood, vector, order), vector, kept))
+            afield = last and kept.all() and not unknowns.model.dynamics.invariant
+            found.append(
+                best_optimum(likelihood, starts[1], order, ITERATIONS, None, 0)[0] if afield else climb(starts[1])
+            )
     except NumericalError:
         if not found:
             raise
-    best = max(found, key=lambda optimum: optimum.log_joint)
-    return mirrored(best) if last else best
+    return max(found, key=lambda optimum: optimum.log_joint)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import pcsim
+from pcsim.learning.review import Reviewer
 from pcsim.run.simulator import Simulator
 
 CHAIN = 0.5 * np.eye(4, k=-1) - np.eye(4, k=1) - 0.25 * np.eye(4)
@@ -52,6 +53,12 @@ def regression():
         )
 
     return make
+
+
+@pytest.fixture
+def unreviewed(monkeypatch):
+    """Waking ends where its one pass does."""
+    monkeypatch.setattr(Reviewer, "review", lambda *_: None)
 
 
 @pytest.fixture

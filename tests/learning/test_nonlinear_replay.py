@@ -34,7 +34,7 @@ def test_the_error_units_carry_the_second_order_filters_innovations(engine, iter
 
 
 @pytest.mark.parametrize("name", ["lorenz", "neuron", "rectified_output"])
-def test_sleep_ends_where_the_reference_does(name):
+def test_sleep_ends_where_the_reference_does(name, unreviewed):
     problem = PROBLEMS[name]._replace(times=PROBLEMS[name].times[:200])
     data = problem.record(1)
     slept, fitted = pcsim.sleep(pcsim.wake(problem.learner, data)), pcsim.fit(problem.learner, data)
@@ -42,7 +42,7 @@ def test_sleep_ends_where_the_reference_does(name):
     assert np.abs(problem.z_scores(slept)).max() < 3.3
 
 
-def test_waking_learns_through_a_rectified_output_that_starts_flat():
+def test_waking_learns_through_a_rectified_output_that_starts_flat(unreviewed):
     problem = PROBLEMS["rectified_output"]
     awake = pcsim.wake(problem.learner, problem.record(1))
     assert awake.sd["a"] < 0.25 and np.abs(problem.z_scores(awake)).max() < 3.3

@@ -7,6 +7,7 @@ from scipy.linalg import orthogonal_procrustes
 import pcsim
 from benchmarks.networks import make_network, network_model
 from pcsim import lab
+from tests.fit.test_mixture import EVEN, PRIORS, bowl, on_a_grid, world
 
 DOSES = np.repeat(np.logspace(-1, 2, 10), 5)
 SATURATING = pcsim.Model(
@@ -87,6 +88,13 @@ def test_it_ends_at_the_mirror_image_that_the_prior_favours():
     )
     awake = pcsim.wake(model, np.full(20, 9.0))
     assert awake.history["w"][-2] < 0 and awake.mean["w"] == pytest.approx(3, abs=0.01)
+
+
+def test_a_clipped_sensor_gives_the_grids_posterior():
+    model = world("-a * x", "min(max(x, -0.5), 0.5)", 0.6, 0.03, a=0.2)
+    awake = pcsim.wake(model.updated(PRIORS), pcsim.simulate(model, EVEN))
+    mode, sd = on_a_grid(awake, bowl, lambda x: x.clip(-0.5, 0.5), 0.03)
+    assert np.abs((awake.vector - mode) / sd).max() < 1 and awake.entry_sd == pytest.approx(sd, rel=0.35)
 
 
 def test_a_network_that_runs_away_comes_back():
