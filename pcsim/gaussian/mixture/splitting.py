@@ -12,6 +12,7 @@ from pcsim.gaussian.mixture.regression import Curve, Pieces, cholesky, regress
 
 # Children this much narrower keep the mean and the variance. Wider ones keep more tail, but need more splits.
 _NARROWER = 0.6
+_HOPE = 0.75  # of the evidence that scatter costs a piece; not all, since only part of the piece could regain it
 _UNFELT, _NEARLY_STRAIGHT = 0.005, 0.1  # a bend that needs no split in any case; the curl of x² at 2 s.d. from 0
 
 
@@ -100,6 +101,15 @@ def place_belief(pieces: Pieces, k: int, shift: np.ndarray, upper: np.ndarray, t
             pieces.axes[to, j, i] = value / upper[j, j]
 
 
+@inner(_nrt=False)
+def _hidden_evidence(corrections: Corrections) -> float:
+    """Nats that the piece last corrected may gain by splitting, if part of it fits several bent channels exactly."""
+    total = most = 0.0
+    for c in range(len(corrections.lower)):
+        total, most = total + math.log(corrections.lower[c, c]), max(most, math.log(corrections.lower[c, c]))
+    return _HOPE * (total - most)
+
+
 @inner(inline="always")
 def _felt_bend(curve: Curve, pieces: Pieces, k: int, corrections: Corrections) -> float:
     """Outputs that are nearly straight over the prior hide no other mode, so only the posterior's own bend counts."""
@@ -160,8 +170,10 @@ def split(
             k = which[n]
             logs[k] = pieces.log_weight[k] - (correct(pieces, k, corrections) if len(curve.sample) else 0.0)
             logs[k] = logs[k] + leanings[k] if logs[k] > -np.inf else -np.inf
-            bend = _felt_bend(curve, pieces, k, corrections) if len(curve.sample) else pieces.bend[k]
-            needs[k] = logs[k] / 2 + math.log(math.log1p(bend))
+            hidden, bend = _hidden_evidence(corrections), pieces.bend[k]
+            if len(curve.sample):
+                bend = _felt_bend(curve, pieces, k, corrections)
+            needs[k] = (logs[k] + hidden) / 2 + math.log(math.log1p(bend))
 
 
 @inner(_nrt=False)

@@ -32,6 +32,7 @@ _FEW_STATES = 3  # up to here every direction is an axis, which costs little
 _SLIGHT = 0.02  # past that, added noise with less than this share of every state's variance follows the tangent
 # What halving the steps may change, in s.d. of the outcome: at the centre and inner points, and at the outer ones.
 _INNER_ERROR, _OUTER_ERROR = 2e-3, 0.1
+_WILD = 5.0  # times the largest state that the checked paths reach; a piece beyond that calls for finer steps
 
 
 class Passage(NamedTuple):
@@ -116,8 +117,13 @@ def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
 
 
 @inner(inline="always")
-def _step_error(passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray) -> float:
-    """What halving the steps changes, as a share of what it may. Infinite if a path leaves the domain."""
+def _step_error(
+    passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray, sizes: np.ndarray
+) -> float:
+    """What halving the steps changes, as a share of what it may. Infinite if a path leaves the domain.
+
+    It raises `sizes` (state,) to the largest that any of these paths ends on.
+    """
     points = np.zeros((offsets.shape[1], 1 + 4 * axes))
     for p in range(points.shape[1]):
         points[-1, p] = 1.0
@@ -134,6 +140,7 @@ def _step_error(passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: 
         for p in range(points.shape[1]):
             allowed = (_OUTER_ERROR if p and (p - 1) % 4 > 1 else _INNER_ERROR) * math.sqrt(variance)
             share = abs(coarse[i, p] - fine[i, p]) / allowed
+            sizes[i] = max(sizes[i], abs(fine[i, p]))
             error = max(error, share) if share < np.inf else np.inf
     return error
 
@@ -155,7 +162,7 @@ def sweep(
         belief.weight, most * (3 if len(stakes) else 1), states + (2 * len(edges) - 1) * channels, room, states
     )
     rest, leans = new_mixture(parents, rows, size), np.zeros((parents, rows, room))  # what follows the tangent
-    curve = _laid(passage, edges, np.zeros((size + draws, 0)))[0]
+    curve, sizes = _laid(passage, edges, np.zeros((size + draws, 0)))[0], np.full(states, 1e-300)
     for k in range(parents):
         mean, root = belief.mean[k], belief.root[k]
         _, after, path = piece_of(way, leg, passage.cuts, mean[:chains], passage.begin, passage.end)
@@ -187,11 +194,15 @@ def sweep(
         paste(pieces.lift[k], 0, 0, _laid(passage, edges, offsets)[1])
         pieces.width[k] = len(ways)
         error = max(
-            error, math.sqrt(belief.weight[k]) * _step_error(passage, edges, offsets, len(ways), pieces.floor[k])
+            error, math.sqrt(belief.weight[k]) * _step_error(passage, edges, offsets, len(ways), pieces.floor[k], sizes)
         )
     if error > accepted:
         return Swept(new_mixture(0, rows, size), error, np.empty(0), np.empty(0))
     logs = split(curve, pieces, new_corrections(pieces, 0), most, tolerance, stakes, THREE.copy())
+    for k in range(len(logs)):  # pieces reach further out than those paths, where the steps may be unstable
+        for i in range(states):
+            if abs(pieces.mean[k, i]) + math.sqrt(pieces.scatter[k, i, i]) > _WILD * sizes[i]:
+                error = max(error, 2.0)
     out, weights = _outcome(pieces, logs, rest, leans, belief.origin, chains)
     return Swept(out, error, weights, pieces.bend[: len(logs)])
 
