@@ -29,8 +29,10 @@ def way_out(errors_at: Errors, errors: np.ndarray, slopes: np.ndarray) -> np.nda
     if not slopes.size or not errors @ errors > _GAIN or not np.isfinite(slopes).all():
         return None
     left, sizes, right = np.linalg.svd(slopes, full_matrices=False)
-    unexplained = errors - left @ (errors @ left)
-    if (bar := unexplained @ unexplained - _GAIN) <= 0 or sizes[-1] > _STEEP:
+    explained = errors @ left
+    promised, unexplained = explained @ explained, errors - left @ explained
+    # While the slopes still promise much, the units are not stuck, and a leap would only throw them off.
+    if (bar := unexplained @ unexplained - max(_GAIN, promised)) <= 0 or sizes[-1] > _STEEP:
         return None
     axes = right.T / np.maximum(sizes, 1e-12 * sizes[0]) @ right  # the symmetric root, which keeps to the prior's axes
     rays = np.vstack([axes, diagonals(len(axes)) @ axes / len(axes) ** 0.5])

@@ -63,12 +63,13 @@ class FlowReadout(Readout):
 
     def _misfit(self) -> np.ndarray:
         """At a mode, all the errors' squares add up to that of the one-step error."""
-        rule, seen, outputs = self.rule, np.isfinite(self.block.trial.observed), self.rule.latents.observation.channels
-        unseen = np.append(self._unseen, rule.unseen.sum(1))
-        absorbed, self._unseen = (unseen[1:] < unseen[:-1]) | (rule.unseen[:, -outputs:] & seen).any(1), unseen[-1]
-        return np.einsum("se,se->s", rule.discounts, self._ends**2) / np.where(
-            seen.any(1) & ~absorbed, seen.sum(1), np.nan
-        )
+        rule, seen = self.rule, np.isfinite(self.block.trial.observed)
+        scored = seen @ np.ones(seen.shape[1])
+        if self._unseen:
+            unseen = np.append(self._unseen, rule.unseen.sum(1))
+            scored[(unseen[1:] < unseen[:-1]) | (rule.unseen[:, -seen.shape[1] :] & seen).any(1)] = 0
+            self._unseen = unseen[-1]
+        return np.einsum("se,se,se->s", rule.discounts, self._ends, self._ends) / np.where(scored, scored, np.nan)
 
     def report(self, estimate: Estimate) -> None:
         rule, (sensory, hidden, mean), jacobian = self.rule, self._series, self.block.trial.log_jacobian

@@ -22,6 +22,7 @@ DIFFUSE = 1e6  # the width of a flat prior, in units of what one sample resolves
 _CHAIN_ORDER = 8  # of the world's Gaussian-kernel noises; halved if there are `_MANY` hidden errors
 _MANY = 120
 LOOKS = 4  # for a flat place in each presentation: the senses move on meanwhile, and one nudge may lead to another
+_DRIFTS = 3.0  # times what its own noise adds in a tick: how far a state may stray, however sure its start
 _SHARES = 0.5 ** np.arange(40)[::-1]
 
 
@@ -60,6 +61,8 @@ class FlowRule(Rule):
         self.sense_flow = per_channel(channels, np.eye(wiring.carried, k=1))
         self.compared = per_channel(channels, np.eye(wiring.orders, wiring.carried))  # sense units with errors
         self._resting: Window | None = None  # the window that its weights will suit until another comes
+        drifts = [v.noise * wiring.tick ** (1 if v.smoothness else 0.5) for v in model.having("state")]
+        self._drift = _DRIFTS * np.concatenate([[], *drifts])
         self._passing = wiring.units_of([source.variable.name for source in passed_on(latents)])
 
     def begin(self, block: Any) -> None:
@@ -143,6 +146,10 @@ class FlowRule(Rule):
         if not step:  # the units have yet to take their inputs
             units = self.units if self.wiring.static else units
             signals, senses = self.block.signals[presentation], self.block.senses[presentation]
+        if self.wiring.model.dynamics.linear_outputs:
+            # A hidden state's spread can run away before a chaotic flow is locked on to, and is no guide then.
+            most = np.hypot(self.start[1].diagonal()[self.latents.states], self._drift)
+            states = states * (most / np.maximum(np.linalg.norm(states, axis=1), most + 1e-300))[:, None]
         point, slopes = (units, signals, self.compared @ senses), self.slopes_at(presentation, units, signals)
         move = nudge(self.wiring, point, slopes, precision.whiten, states)
         return 0.0 if move is None else move * len(self.steps) / self.seconds

@@ -211,9 +211,8 @@ class PathGains(Gains):
             self._aiming_until = 0
         after, basis = self.tracker.latest, self.basis
         if step == self.wiring.hold.start or (self.residuals and not self.learning):
-            errors = units[-len(self._whiten) :]
-            errors[:] = after.whiten @ np.linalg.lstsq(self._whiten, errors)[0] if errors.any() else 0
-            self._whiten = after.whiten
+            errors, former = units[-len(self._whiten) :], self._whiten + np.diag(~self.block.seen[row])
+            errors[:], self._whiten = after.whiten @ np.linalg.solve(former, errors), after.whiten
         fresh, whitened = corrections(after.gain, after.scored, after.whiten, self.slope, self._white, basis.support)
         gain, left, rates = steer(
             self._landscape, *self._sample, units, self.slope, self._whiten, after.whiten, fresh,
