@@ -49,7 +49,8 @@ def finished(optimum: Optimum, others: Sequence[np.ndarray]) -> Optimum:
             raise
         return optimum
     slack = _SHORTFALL[0] + _SHORTFALL[1] * sum(np.isfinite(errors).sum() for errors in top.score.errors)
-    if plain and top.log_evidence < plain.log_evidence - slack:
+    # A climb that stalls matters only if it has found something clearly better.
+    if plain and top.log_evidence < plain.log_evidence + (-slack if top.converged else _SHORTFALL[0]):
         return optimum
     if not top.converged:
         raise not_converged(top, top.iterations, exhausted=False)

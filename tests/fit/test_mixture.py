@@ -81,3 +81,8 @@ def test_a_relaxation_oscillator_seen_coarsely_leaves_its_weight_in_doubt():
     problem = problems()["van_der_pol"]
     fitted = pcsim.fit(problem.learner, problem.record(1000), starts=1)  # a single Gaussian finds an s.d. of 0.001
     assert abs(problem.z_scores(fitted)) < 2.5 and 0.25 < fitted.sd["m"] < 0.7
+
+
+def test_a_stalled_climb_that_finds_nothing_better_leaves_the_first_answer():
+    problem = problems()["neuron"]
+    assert np.abs(problem.z_scores(pcsim.fit(problem.learner, problem.record(1000)))).max() < 3.3
