@@ -58,10 +58,12 @@ def run_intervened(
     (scalings, lesions), altered = apart(interventions), partial(plan, interventions=interventions)
     if not lesions:
         return run_refined(altered, trial, *how, refined=refined)
-    altered(trial)  # refuses misspelt names before the wait
     refined = {} if refined is None else refined
+    first, before = altered(trial, **refined), dict(refined)  # this refuses misspelt names before the wait
     intact = run_refined(partial(plan, interventions=scalings), trial, "native", refined=refined)
-    estimate = run_refined(altered, trial, *how, refined=refined)
+    estimate = run_refined(
+        lambda trial, **more: first if more == before else altered(trial, **more), trial, *how, refined=refined
+    )
     check_bounded(model, trial.time, estimate, intact)
     return estimate
 

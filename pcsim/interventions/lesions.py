@@ -91,12 +91,16 @@ class Cut(Spells):
 
     def __call__(self, presentation: int, step: int, read: Reader) -> Changes:
         switches = not step and self.now[presentation] != self.before[presentation]
-        return self.amend(presentation, self._asked) if switches else {}
+        return self._applied(presentation, self._asked) if switches else {}
 
     def amend(self, presentation: int, changes: Changes) -> Changes:
+        if names := self.synapses.keys() & changes.keys():
+            self._asked = self._asked | {name: np.array(changes[name], float) for name in names}
+        return self._applied(presentation, changes) if names and self.now[presentation] else changes
+
+    def _applied(self, presentation: int, changes: Changes) -> Changes:
         for name in self.synapses.keys() & changes.keys():
             weights = changes[name] + np.zeros(len(self.synapses[name]))
-            self._asked = self._asked | {name: np.atleast_2d(weights)[0]}  # a rule sets each copy's own afresh
             changes = {**changes, **self._rewired(name, weights, bool(self.now[presentation]))}
         return changes
 

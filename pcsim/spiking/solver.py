@@ -82,6 +82,8 @@ class SpikingSolver:
 
         def gauged(trial: Trial, **settings: Any) -> Plan:
             plan, echo = self.rate_plan(trial, **settings)
+            if settings["interventions"] is not self._interventions:  # the intact twin of a lesioned circuit
+                return plan
             gauges[id(trial)] = Gauge(plan.circuit, echo)
             return replace(plan, monitors=[gauges[id(trial)]])
 
