@@ -13,7 +13,7 @@ from pcsim.discretisation.transition import FixedTransition, fixed_transition
 from pcsim.discretisation.varying import VaryingSystem
 from pcsim.errors import NumericalError
 from pcsim.gaussian.mixture.components import Mixture, merged
-from pcsim.gaussian.mixture.sweep import Passage, Swept, sweep
+from pcsim.gaussian.mixture.sweep import Swept, Transit, sweep
 from pcsim.support import limits
 from pcsim.support.state import Stateful
 
@@ -33,9 +33,9 @@ class Effort(NamedTuple):
 
 
 class Crossed(NamedTuple):
-    """An interval's `passage` and last leg, whether any leg was `split`, and how to do the last `again` with stakes."""
+    """An interval's `transit` and last leg, whether any leg was `split`, and how to do the last `again` with stakes."""
 
-    passage: Passage
+    transit: Transit
     swept: Swept
     split: bool
     again: Callable[[np.ndarray], Swept]
@@ -66,11 +66,11 @@ class Crossing(Stateful):
             if self._substeps * length > limits.INTEGRATION_STEPS:
                 raise too_many_steps(begin[-1], end[-1])
             way, tally, indirect = self._leg(length, self._substeps, self._legs)
-            passage, accepted = (
-                Passage(way, cuts, begin, end, tally, indirect),
+            transit, accepted = (
+                Transit(way, cuts, begin, end, tally, indirect),
                 1.0 if self._substeps < ample else math.inf,
             )
-            crossed, error, bend = self._legs_of(passage, belief, effort, accepted)
+            crossed, error, bend = self._legs_of(transit, belief, effort, accepted)
             if error > 1 and self._substeps >= ample:
                 # The careful integrator knows stiffness from a bend, and names any equation at fault.
                 needed = self.system.move(belief.mean[0, : self.latents.size].copy(), interval).substeps / length
@@ -88,24 +88,24 @@ class Crossing(Stateful):
         return crossed
 
     def _legs_of(
-        self, passage: Passage, belief: Mixture, effort: Effort, accepted: float
+        self, transit: Transit, belief: Mixture, effort: Effort, accepted: float
     ) -> tuple[Crossed, float, float]:
         """Also returns the legs' worst error, and their worst mean bend."""
         error, bend, split = 0.0, 0.0, False
-        for leg in range(passage.way.pieces):
+        for leg in range(transit.way.pieces):
             if leg:
                 belief = merged(belief, self._focus, _BETWEEN_LEGS, effort.tolerance / 10)[0]
-            again = partial(sweep, passage, leg, belief, *effort, accepted)
+            again = partial(sweep, transit, leg, belief, *effort, accepted)
             swept = again(np.empty(0))
             error, bend = max(error, swept.error), max(bend, swept.weights @ swept.bends)
             split, belief = split or len(swept.weights) > len(belief.weight), swept.pieces
             if not len(belief.weight):
                 break
-        return Crossed(passage, swept, split, again), error, bend
+        return Crossed(transit, swept, split, again), error, bend
 
     def _shaken(self, crossed: Crossed, longer: int = 1) -> bool:
         """In a leg so many times `longer`."""
-        (weight, mean, root, *_), way, states = crossed.swept.pieces, crossed.passage.way, self.latents.states
+        (weight, mean, root, *_), way, states = crossed.swept.pieces, crossed.transit.way, self.latents.states
         variance = weight @ ((mean[:, states] - weight @ mean[:, states]) ** 2 + (root[:, states] ** 2).sum(2))
         kicks = longer * way.duration / way.pieces * (self.latents.white[: len(variance)] ** 2).sum(1)
         return bool((kicks > _SHAKEN * variance).any())

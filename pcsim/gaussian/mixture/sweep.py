@@ -35,7 +35,7 @@ _INNER_ERROR, _OUTER_ERROR = 2e-3, 0.1
 _WILD = 5.0  # times the largest state that the checked paths reach; a piece beyond that calls for finer steps
 
 
-class Passage(NamedTuple):
+class Transit(NamedTuple):
     """One interval.
 
     Attributes:
@@ -67,9 +67,9 @@ class Swept(NamedTuple):
 
 
 @inner()
-def _laid(passage: Passage, edges: np.ndarray, offsets: np.ndarray) -> tuple[Curve, np.ndarray]:
+def _laid(transit: Transit, edges: np.ndarray, offsets: np.ndarray) -> tuple[Curve, np.ndarray]:
     """The flow over these steps, and `offsets` ([latents, draws], any) as offsets of its coordinates."""
-    way, count = passage.way, offsets.shape[1]
+    way, count = transit.way, offsets.shape[1]
     chains, states, channels = len(way.after), len(way.start_sd), len(way.along) // way.noise_nodes
     given, nothing = np.empty((way.along.shape[1], count)), np.empty(0)
     paste(given, 0, 0, offsets[:chains])
@@ -78,28 +78,28 @@ def _laid(passage: Passage, edges: np.ndarray, offsets: np.ndarray) -> tuple[Cur
     lift = np.empty((states + len(noises) * channels, count))
     paste(lift, 0, 0, offsets[chains : chains + states])
     paste(lift, states, 0, noises.reshape(len(noises) * channels, count))
-    drives = lay_out(np.empty((way.noise_nodes, 0)), edges, passage.begin, passage.end)
+    drives = lay_out(np.empty((way.noise_nodes, 0)), edges, transit.begin, transit.end)
     return Curve(way.rates, states, drives, way.weights, edges, way.duration, nothing, np.empty((0, 0))), lift
 
 
 @compiled(error_model="numpy")
-def follow(passage: Passage, means: np.ndarray) -> np.ndarray:
+def follow(transit: Transit, means: np.ndarray) -> np.ndarray:
     """Where these latents (point, latent) go with no fresh noise."""
-    way, now = passage.way, transposed(means)
+    way, now = transit.way, transposed(means)
     for leg in range(way.pieces):
-        edges, after, _ = piece_of(way, leg, passage.cuts, means[0, :0], passage.begin, passage.end)
+        edges, after, _ = piece_of(way, leg, transit.cuts, means[0, :0], transit.begin, transit.end)
         offsets = np.zeros((len(now) + after.shape[1] - len(after), len(means)))
         paste(offsets, 0, 0, now)
-        curve, points = _laid(passage, edges, offsets)
+        curve, points = _laid(transit, edges, offsets)
         paste(now, 0, 0, product(cut(after, 0, 0, len(after), len(after)), now))
         paste(now, len(after), 0, evaluate(curve, points))
     return transposed(now)
 
 
 @inner()
-def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
+def _axes(transit: Transit, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
     """(axis, standard normal), given the `root` before the leg and the tangent's root after it."""
-    modes, chains, states = passage.way.modes, len(passage.way.after), len(passage.way.start_sd)
+    modes, chains, states = transit.way.modes, len(transit.way.after), len(transit.way.start_sd)
     size, count = chains + states, 0
     ways = np.zeros((2 * states + len(modes), wide.shape[1]))
     paste(ways, 0, 0, root[chains:size])
@@ -107,7 +107,7 @@ def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
     paste(ways, states, size, cut(modes, 0, chains, len(modes), modes.shape[1] - chains))
     paste(ways, states + len(modes), 0, wide[chains:size])
     for j, way in enumerate(orthonormal(ways)):
-        wanted = j < states or states <= _FEW_STATES or (j < states + len(modes) and passage.indirect[j - states])
+        wanted = j < states or states <= _FEW_STATES or (j < states + len(modes) and transit.indirect[j - states])
         for i in range(chains, size):
             wanted = wanted or dot(way, wide[i]) ** 2 > _SLIGHT * dot(wide[i], wide[i])
         if wanted and dot(way, way) > 0:
@@ -118,7 +118,7 @@ def _axes(passage: Passage, root: np.ndarray, wide: np.ndarray) -> np.ndarray:
 
 @inner(inline="always")
 def _step_error(
-    passage: Passage, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray, sizes: np.ndarray
+    transit: Transit, edges: np.ndarray, offsets: np.ndarray, axes: int, floor: np.ndarray, sizes: np.ndarray
 ) -> float:
     """What halving the steps changes, as a share of what it may. Infinite if a path leaves the domain.
 
@@ -129,8 +129,8 @@ def _step_error(
         points[-1, p] = 1.0
         if p:
             points[(p - 1) // 4, p] = NODES[(p - 1) % 4]
-    curve, lift = _laid(passage, edges, offsets)
-    finer_curve, finer_lift = _laid(passage, halved(edges), offsets)
+    curve, lift = _laid(transit, edges, offsets)
+    finer_curve, finer_lift = _laid(transit, halved(edges), offsets)
     coarse, fine = evaluate(curve, product(lift, points)), evaluate(finer_curve, product(finer_lift, points))
     error = 0.0
     for i in range(len(fine)):
@@ -147,35 +147,35 @@ def _step_error(
 
 @compiled(error_model="numpy")
 def sweep(
-    passage: Passage, leg: int, belief: Mixture,
+    transit: Transit, leg: int, belief: Mixture,
     most: int, tolerance: float, accepted: float, stakes: np.ndarray,
 ) -> Swept:  # fmt: skip
     """One leg. There are no pieces if the steps' error is over what is `accepted`, or if all leave the domain.
 
     With `stakes`, as in `split`, there may be thrice the `most` pieces.
     """
-    way, (parents, rows, size) = passage.way, belief.root.shape
+    way, (parents, rows, size) = transit.way, belief.root.shape
     chains, states, draws = len(way.after), len(way.start_sd), way.along.shape[1] - len(way.after)
     room, channels, error = 2 * states + len(way.modes), len(way.along) // way.noise_nodes, 0.0
-    edges = piece_of(way, leg, passage.cuts, belief.mean[0, :0], passage.begin, passage.end)[0]
+    edges = piece_of(way, leg, transit.cuts, belief.mean[0, :0], transit.begin, transit.end)[0]
     pieces = new_pieces(
         belief.weight, most * (3 if len(stakes) else 1), states + (2 * len(edges) - 1) * channels, room, states
     )
     rest, leans = new_mixture(parents, rows, size), np.zeros((parents, rows, room))  # what follows the tangent
-    curve, sizes = _laid(passage, edges, np.zeros((size + draws, 0)))[0], np.full(states, 1e-300)
+    curve, sizes = _laid(transit, edges, np.zeros((size + draws, 0)))[0], np.full(states, 1e-300)
     for k in range(parents):
         mean, root = belief.mean[k], belief.root[k]
-        _, after, path = piece_of(way, leg, passage.cuts, mean[:chains], passage.begin, passage.end)
+        _, after, path = piece_of(way, leg, transit.cuts, mean[:chains], transit.begin, transit.end)
         prior, matrix, noise = cross(way, edges, after, mean[:size], path)
         wide = np.zeros((rows, size + draws))
         paste(wide, 0, 0, root)
         paste(wide, 0, 0, product(matrix, root))
         paste(wide, 0, size, noise)
-        paste(wide, rows - len(passage.tally), size, passage.tally)
+        paste(wide, rows - len(transit.tally), size, transit.tally)
         if not dot(wide.ravel(), wide.ravel()) + dot(prior, prior) < 1e200:
             pieces.log_weight[k], error = -np.inf, np.inf
             continue
-        ways = _axes(passage, root, wide)
+        ways = _axes(transit, root, wide)
         across, offsets = transposed(ways), np.zeros((size + draws, room + 1))
         lean = product(wide, across)
         add_scaled(wide.ravel(), -1.0, product(lean, ways).ravel())
@@ -191,10 +191,10 @@ def sweep(
                     add_scaled(wide[i], -1.0, wide[i].copy())
                 pieces.floor[k, i - chains] = dot(wide[i], wide[i])
         narrow_into(rest.root[k], rest.spent[k], wide, size)
-        paste(pieces.lift[k], 0, 0, _laid(passage, edges, offsets)[1])
+        paste(pieces.lift[k], 0, 0, _laid(transit, edges, offsets)[1])
         pieces.width[k] = len(ways)
         error = max(
-            error, math.sqrt(belief.weight[k]) * _step_error(passage, edges, offsets, len(ways), pieces.floor[k], sizes)
+            error, math.sqrt(belief.weight[k]) * _step_error(transit, edges, offsets, len(ways), pieces.floor[k], sizes)
         )
     if error > accepted:
         return Swept(new_mixture(0, rows, size), error, np.empty(0), np.empty(0))

@@ -10,7 +10,7 @@ from pcsim.run.plan import Plan
 from pcsim.schemes.mixture import COPY
 from pcsim.schemes.mixture.readout import MixtureReadout
 from pcsim.schemes.mixture.rule import Finer, Splitting
-from pcsim.schemes.mixture.wiring import Code
+from pcsim.schemes.mixture.wiring import PopulationCode
 from pcsim.schemes.sampled.plan import assemble, at_a_point, lay_out
 from pcsim.support.checks import one_of
 
@@ -45,6 +45,6 @@ def splitting_rule(
     start: Carried | None = None,
 ) -> Splitting:  # fmt: skip
     """With its circuit. `start` takes the place of the model's own."""
-    code, steps = Code.of(model), finer[-1][1] if finer else sweep_steps
+    code, steps = PopulationCode.of(model), finer[-1][1] if finer else sweep_steps
     wiring, _ = lay_out(model, trial, lookahead, COPY, order, tau, steps, start, code.right_sides)
     return Splitting(wiring, code, finer or ((-math.inf, wiring.hold.start),))

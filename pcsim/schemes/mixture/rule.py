@@ -12,7 +12,7 @@ from pcsim.gaussian.mixture.sweep import follow
 from pcsim.model.tape import Function
 from pcsim.run.plan import Refine
 from pcsim.schemes.mixture.tuning import Hearing, tune
-from pcsim.schemes.mixture.wiring import SENSORY, Code, wire_copies
+from pcsim.schemes.mixture.wiring import SENSORY, PopulationCode, wire_copies
 from pcsim.schemes.sampled.gains import Gains
 from pcsim.schemes.sampled.wiring import READOUT, Wiring
 from pcsim.support import limits
@@ -40,7 +40,7 @@ class Splitting(Gains):
 
     carried, inherits = ("latest", "_strays"), True
 
-    def __init__(self, wiring: Wiring, code: Code, finer: Finer) -> None:
+    def __init__(self, wiring: Wiring, code: PopulationCode, finer: Finer) -> None:
         wiring, self._jumps, own = wire_copies(wiring, code)
         super().__init__(wiring, learning=False)
         self.filter, dynamics = MixtureFilter(self.latents, wiring.start, wiring.lag, True), self.latents.model.dynamics
@@ -89,7 +89,7 @@ class Splitting(Gains):
         if block.departs[presentation]:
             self._departed = self.filter.belief.mean[:, : self.latents.size].copy()
             self.filter.predict(block.intervals[row], block.start[row], block.end[row])
-            self._passage = self.filter.crossed and self.filter.crossed.passage
+            self._passage = self.filter.crossed and self.filter.crossed.transit
         changes, stride = self._pacing(presentation), self.wiring.hold.start / self._steps(row)
         listening = np.diag(block.seen[row] * block.arrives[presentation])[self._lower]
         return changes | self._at_rest | {"pace": changes["pace"] * stride, "stride": stride, "precision": listening}

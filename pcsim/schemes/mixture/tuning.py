@@ -27,7 +27,7 @@ class Hearing(NamedTuple):
     Attributes:
         rows, columns: of the slopes that end the curve's values, which begin with the outputs and then the reported.
         arguments, bent: `Latents.arguments`, and the rows of it along which the spread lies.
-        masses: as in `Code`.
+        masses: as in `PopulationCode`.
         spread: (spread unit, 2), the value and the point whose departure from their mean is its offset.
         sensor: the root of the sensor's noise.
         support, own: the latents that have prior errors, and those that are passed on.

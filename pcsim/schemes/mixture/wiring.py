@@ -19,7 +19,7 @@ SENSORY, COMPLEXITY = Port("energy.sensory"), Port("energy.prior")
 _MOST_AXES, _MOST_SYNAPSES = 8, 4000  # of the spread, whose every point repeats the nonlinear equations' dendrites
 
 
-class Code(NamedTuple):
+class PopulationCode(NamedTuple):
     """The population code of a belief.
 
     Attributes:
@@ -33,7 +33,7 @@ class Code(NamedTuple):
     spread: list[str]
 
     @classmethod
-    def of(cls, model: Model) -> "Code":
+    def of(cls, model: Model) -> "PopulationCode":
         dynamics, graph = model.dynamics, model.dynamics.graph
         unknown = dynamics.arguments[: dynamics.parts["noises"].stop]
         nodes = (Sum(graph, {register: 1.0}) for register, _ in graph.needed(dynamics.readout.outputs))
@@ -67,7 +67,7 @@ class Code(NamedTuple):
         }
 
 
-def wire_copies(wiring: Wiring, code: Code) -> tuple[Wiring, np.ndarray, np.ndarray]:
+def wire_copies(wiring: Wiring, code: PopulationCode) -> tuple[Wiring, np.ndarray, np.ndarray]:
     """Complete a wiring. Also returns which rows of the gain have a "jump", and the latents that are `passed_on`."""
     circuit, latents, builder = wiring.circuit, wiring.latents, Builder.continuing(wiring.circuit)
 
