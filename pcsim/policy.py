@@ -221,6 +221,7 @@ def takes_observed_curvature(problem: Estimation, options: Options, entries: int
 
 _SAME = 0.1  # nats between two discretisations that count as one
 _CLEAR = 2.0  # nats by which one filter is clearly better than another
+_GLARING = 10.0  # nats that finer steps change when precise data show the error of a step across a jump
 _ALIKE = 0.01  # nats an observation, within which the first-order filter's traces will do
 _ERRATIC = 0.02  # of the misfit: far from the data a nonlinear filter is erratic, and all changes seem to matter
 _ANCHORINGS = 6  # each moves the optimum and so the next anchor, which must end
@@ -313,7 +314,7 @@ def with_anchors(problem: Estimation, options: Options, vector: np.ndarray) -> O
 
 
 def _too_coarse(problem: Estimation, options: Options, vector: np.ndarray, reached: float, slack: float) -> bool:
-    """Whether the steps matter: past the usual number, only if they are unstable or finer ones agree elsewhere."""
+    """Whether the steps matter: past the usual number, only if they are unstable or finer ones clearly differ."""
     steps, jumps = options.substeps, problem.unknowns.model.dynamics.jumps
     if options.iterated and math.isfinite(plain := problem.value(vector, other := replace(options, iterated=False))):
         options, reached = other, plain  # modes can jump at the least change
@@ -325,6 +326,8 @@ def _too_coarse(problem: Estimation, options: Options, vector: np.ndarray, reach
     finest = problem.value(vector, replace(options, substeps=4 * steps))
     same = max(2 * abs(finest - finer), (_CLEAR if jumps else _SAME) + slack)
     if math.isfinite(finest) and not abs(finest - reached) <= same:
+        return True
+    if jumps and steps < _USUAL_SUBSTEPS and min(abs(finer - reached), abs(finest - reached)) > _GLARING + slack:
         return True
     with suppress(NumericalError):
         return any(rate > steps for rate in _free_rates(problem, problem.model(vector, options), options.order))

@@ -123,6 +123,8 @@ def _stride(point: Optimum, iterations: int) -> Optimum:
                     gain = (trial := point.moved(length * step)).log_joint - point.log_joint
                     if gain > (-_ROUGHNESS if short else 0):
                         better = _extended(point, trial) if gain > 0.7 * promised and not short else trial
+                        if length == 1 and promised > 1 and gain < promised / 4:  # it has stepped across the top
+                            better = max(trial, point.moved(step / 2), key=lambda each: each.log_joint)
                         break
             if score.suited and better and short:
                 return replace(
