@@ -10,7 +10,7 @@ from pcsim.errors import ModelError
 from pcsim.model.model import Model
 from pcsim.model.noise import Bumps, Chain, Held, gaussian_chain, matern_chain
 from pcsim.model.observation import Observation
-from pcsim.model.quantities import Variable
+from pcsim.model.quantities import Variable, check_dense_channels
 from pcsim.model.spectral import SPECTRAL, spectral_chain
 from pcsim.support import limits
 
@@ -79,6 +79,7 @@ class Latents:
         dynamics = model.dynamics
         noises = dynamics.parts["noises"]
         self.noise_channels = noises.stop - noises.start
+        check_dense_channels(sum(variable.size for variable in model.variables.values()))
         outputs = sum(variable.size for variable in model.having("output"))
         sensor = np.zeros((outputs, outputs))
         self.white_spans: dict[str, slice] = {}

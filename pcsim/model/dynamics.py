@@ -9,8 +9,10 @@ import numpy as np
 
 from pcsim.errors import ModelError
 from pcsim.model.algebra import Graph, Sum, as_objects
-from pcsim.model.expansion import Expander
+from pcsim.model.expansion import Expander, Terms
 from pcsim.model.quantities import Parameter, Variable
+from pcsim.model.sparse_terms import SparseTerms, written_out
+from pcsim.model.sparsity import non_zeros, values_at
 from pcsim.model.syntax import Equation, canonical
 from pcsim.model.tape import Function
 
@@ -41,6 +43,7 @@ class Dynamics:
     ) -> None:
         self.equations, self._variables, self._parameters = equations, variables, parameters
         self._order = _evaluation_order(equations)
+        self._entries = {name: _entries(parameter) for name, parameter in parameters.items()}
 
         def of(*roles: str) -> dict[str, int]:
             return {v.name: v.size for role in roles for v in variables.values() if v.role == role}
@@ -50,7 +53,7 @@ class Dynamics:
             "noises": of("state", "cause", "output"),
             "inputs": of("input"),
             "time": {"t": 1},
-            "weights": {name: int(p.learnt.sum()) for name, p in parameters.items() if p.learnt.any()},
+            "weights": {name: len(p.places) for name, p in parameters.items() if len(p.places)},
         }
         self.states, self.noises, self.inputs, _, self.weights = map(spans, groups.values())
         self.reported, self.observed = self.noises, spans(of("output"))
@@ -86,18 +89,18 @@ class Dynamics:
         `given` holds "t", the states and the inputs; `weights` holds the learnt entries. A cause or
         output that other equations use is taken from `given` if there, else its right side plus `noises`.
         """
-        names = {canonical(name): value for name, value in given.items()}
-        for name, parameter in self._parameters.items():
-            value = parameter.mean
+        names: dict[str, Terms] = {canonical(name): value for name, value in given.items()}
+        for name, (places, entries, learnt) in self._entries.items():
             if name in self.weights:
-                value = value.astype(object)
-                value[parameter.learnt] = weights[self.weights[name]]
-            names[canonical(name)] = value
+                entries = entries.astype(object)
+                entries[learnt] = weights[self.weights[name]]
+            shape = self._parameters[name].mean.shape
+            names[canonical(name)] = entries.reshape(shape) if places is None else SparseTerms(shape, places, entries)
         expander, sides = Expander(graph, names), {}
         for equation in self._order:
             name = graph.label = equation.name
             try:
-                value = expander.expand(equation.tree)
+                value = expander.terms(equation.tree)
                 if name in self._variables:
                     value = sides[name] = _fit(graph, value, self._variables[name])
             except ModelError as problem:
@@ -188,14 +191,25 @@ def _evaluation_order(equations: dict[str, Equation]) -> list[Equation]:
     return order + [equation for equation in equations.values() if equation.differential]
 
 
-def _fit(graph: Graph, value: np.ndarray, variable: Variable) -> np.ndarray:
+def _entries(parameter: Parameter) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+    """The places that matter, or None for all; the numbers there; and which of those are learnt."""
+    mean = parameter.mean
+    if isinstance(mean, np.ndarray) and (
+        mean.ndim < 2 or 2 * np.count_nonzero(parameter.learnt | (mean != 0)) > mean.size
+    ):
+        return None, mean.ravel(), parameter.places
+    places = np.union1d(non_zeros(mean)[0], parameter.places)
+    return places, values_at(mean, places), np.searchsorted(places, parameter.places)
+
+
+def _fit(graph: Graph, value: Terms, variable: Variable) -> np.ndarray:
     """A right side as a vector of the variable's size."""
     if value.size not in (1, variable.size) or value.size != max(value.shape, default=1):
         raise ModelError(
             f'the right side has shape {value.shape}, but "{variable.name}" has size {variable.size}. '
             "Set its size or columns, or change the equation."
         )
-    sums: list[Sum] = [graph.constant(item) for item in np.broadcast_to(value.ravel(), variable.size)]
+    sums: list[Sum] = [graph.constant(item) for item in np.broadcast_to(written_out(value).ravel(), variable.size)]
     inner = [side for _, node in graph.needed(sums) for side in (node.a, node.b)]
     if not all(math.isfinite(weight) for item in sums + inner for weight in item.terms.values()):
         raise ModelError("a constant part of it is infinite or undefined, as 1/0 or log(-1) is. Check its numbers.")

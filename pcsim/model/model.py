@@ -4,17 +4,20 @@ import copy
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse, sparray
 
 from pcsim.errors import InputError, ModelError, within_memory
 from pcsim.model.dynamics import Dynamics
 from pcsim.model.quantities import Role, Variable, make_parameter, make_variable
-from pcsim.model.schema import FORMAT, ModelTable, check_keys
+from pcsim.model.schema import FORMAT, ModelTable, check_keys, is_array
+from pcsim.model.sparsity import dense, tidied, values_at
 from pcsim.model.syntax import Equation, canonical, check_name, parse_equations
 from pcsim.support import limits
 from pcsim.support.files import PathLike, replacing
@@ -104,7 +107,9 @@ class Model:
     @property
     def weights(self) -> np.ndarray:
         """The present values of the parameters' learnt entries, as `dynamics` takes them."""
-        return np.concatenate([np.empty(0), *(p.value[p.learnt] for p in self.parameters.values())])
+        return np.concatenate(
+            [np.empty(0), *(values_at(p.value, p.places) for p in self.parameters.values() if len(p.places))]
+        )
 
     def updated(self, changes: Mapping[str, Any]) -> "Model":
         """A new model with keys changed, as in `{"A": A, "y.noise": 0.1, "smoothness": 0}`.
@@ -118,6 +123,8 @@ class Model:
                 table = keys["parameters"] if leaf in self.parameters else keys
             else:
                 table = keys["variables"].get(owner, keys["parameters"].get(owner))
+            if dot and owner in self.parameters and isinstance(table, dict) and is_array(table):
+                table = None
             if not isinstance(table, dict) or (table is keys and leaf not in ModelTable.model_fields):
                 known = [*self.variables, *self.parameters, *ModelTable.model_fields]
                 raise ModelError(
@@ -130,7 +137,7 @@ class Model:
                 table[leaf] = value
         return Model(**keys)
 
-    def at(self, values: Mapping[str, ArrayLike]) -> "Model":
+    def at(self, values: Mapping[str, ArrayLike | sparray]) -> "Model":
         """A quick, unchecked copy at other values of what is learnt, sharing the compiled equations.
 
         Keys are parameters, "x.noise", "x.smoothness" and "x.lateral". Its `to_dict` still gives the priors.
@@ -139,20 +146,20 @@ class Model:
         model.variables, model.parameters = dict(self.variables), dict(self.parameters)
         for key, given in values.items():
             name, _, field = key.partition(".")
-            value: Any = np.asarray(given, float)
+            value: Any = tidied(given) if issparse(given) else np.asarray(given, float)
             if not field:
                 model.parameters[name] = replace(self.parameters[name], value=value)
                 continue
             variable = model.variables[name]
             if field == "lateral" and variable.lateral:
-                value = replace(variable.lateral, value=value)
+                value = replace(variable.lateral, value=dense(value))
             else:
                 value = value.item() if field == "smoothness" else value * np.ones(variable.size)
             model.variables[name] = replace(variable, **{field: value})
         return model
 
     def to_dict(self) -> dict[str, Any]:
-        """Its keys, with arrays as lists: `Model(**model.to_dict())` is the same model."""
+        """Its keys, with arrays, sparse or not, in lists: `Model(**model.to_dict())` is the same model."""
         return {"format": FORMAT, "parameters": {}} | self.table.model_dump(exclude_unset=True, exclude_none=True)
 
     def to_toml(self) -> str:
@@ -168,7 +175,7 @@ class Model:
         return model
 
     def __reduce__(self) -> tuple:
-        return Model.from_toml, (self.to_toml(),)
+        return partial(Model, **self.to_dict()), ()
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{v.role} {v.name} ({v.size})" for v in self.variables.values())

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from pcsim.errors import ModelError
 from pcsim.model.schema import LogNormal, ModelTable, Normal, VariableTable
+from pcsim.model.sparsity import Numbers, dense, non_zeros, sparse_matrix, values_at
 from pcsim.model.syntax import Equation
 from pcsim.support import limits
 
@@ -24,17 +26,26 @@ _KEYS: dict[Role, set[str]] = {
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """An array of weights. Entries whose prior `sd` is above 0 are learnt."""
+    """An array of weights, dense or sparse. Entries whose prior `sd` is above 0 are learnt.
 
-    value: np.ndarray
-    mean: np.ndarray
-    sd: np.ndarray
-    init: np.ndarray | None = None
+    Attributes:
+        places: of the learnt entries, in row-major order.
+    """
+
+    value: Numbers
+    mean: Numbers
+    sd: Numbers
+    places: np.ndarray
+    init: Numbers | None = None
     prune: bool = False
 
     @property
-    def learnt(self) -> np.ndarray:
+    def learnt(self) -> Numbers:
         return self.sd > 0
+
+    @property
+    def sparse(self) -> bool:
+        return issparse(self.mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +75,7 @@ class Variable:
     @property
     def mixing(self) -> np.ndarray:
         """The matrix that turns independent unit noises into this variable's noise."""
+        check_dense_channels(self.size)
         if self.lateral is None:
             return np.diag(self.noise)
         try:
@@ -75,25 +87,60 @@ class Variable:
         return self.noise[:, None] * root
 
 
-def make_parameter(place: str, given: np.ndarray | Normal, shape: tuple[int, ...] | None = None) -> Parameter:
+def check_dense_channels(channels: int) -> None:
+    """Refuse, for a method that keeps a matrix over channels."""
+    if channels > limits.DENSE_CHANNELS:
+        raise ModelError(
+            f"model: this method keeps dense matrices, and {channels:,} channels are past its limit of "
+            f'{limits.DENSE_CHANNELS:,}. Use infer or wake with scheme="window", or a smaller model.'
+        )
+
+
+def make_parameter(place: str, given: Numbers | Normal, shape: tuple[int, ...] | None = None) -> Parameter:
     if not isinstance(given, Normal):
-        return Parameter(given, given, np.zeros(given.shape))
+        sd = csr_array(given.shape) if issparse(given) else np.zeros(given.shape)
+        return Parameter(given, given, sd, np.empty(0, int))
+    sparse = issparse(given.mean) or issparse(given.sd)
     shapes = [given.mean.shape, given.sd.shape, tuple(given.shape or shape or ())]
     try:
         shape = np.broadcast_shapes(*shapes)
-        if np.prod(shape, dtype=float) > limits.ARRAY_ENTRIES:
-            raise ModelError(f"{place}: it is past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller.")
-        mean, sd = (np.array(np.broadcast_to(part, shape)) for part in (given.mean, given.sd))
-        init = None if given.init is None else np.array(np.broadcast_to(given.init, shape))
-    except ModelError:
-        raise
+        parts = [part for part in (given.mean, given.sd, given.init) if part is not None]
+        fits = all(shape == (p.shape if issparse(p) else np.broadcast_shapes(p.shape, shape)) for p in parts)
     except ValueError:
-        raise ModelError(f"{place}: mean, sd, init and shape do not match. Give numbers, or one shape.") from None
+        fits = False
+    if not fits or shape is None:
+        raise ModelError(f"{place}: mean, sd, init and shape do not match. Give numbers, or one shape.")
+    if given.diagonal is not None and (len(shape) != 2 or given.diagonal.shape not in ((), (min(shape),))):
+        raise ModelError(f"{place}: diagonal does not fit shape {shape}. Give a matrix's shape and one number.")
+    if sparse:
+        return _sparse_prior(given, shape)
+    if np.prod(shape, dtype=float) > limits.ARRAY_ENTRIES:
+        raise ModelError(
+            f"{place}: it is past the limit of {limits.ARRAY_ENTRIES:,} entries. Make it smaller, or give a sparse sd."
+        )
+    mean, sd, *init = (np.array(np.broadcast_to(dense(part), shape)) for part in parts)
     if given.diagonal is not None:
-        if mean.ndim != 2 or given.diagonal.shape not in ((), (min(shape),)):
-            raise ModelError(f"{place}: diagonal does not fit shape {shape}. Give a matrix's shape and one number.")
         np.fill_diagonal(mean, given.diagonal)
-    return Parameter(mean, mean, sd, init, given.prune)
+    return Parameter(mean, mean, sd, np.flatnonzero(sd), init[0] if init else None, given.prune)
+
+
+def _sparse_prior(given: Normal, shape: tuple[int, ...]) -> Parameter:
+    """A mean that is not a whole matrix applies where `sd` is not 0; such an `sd`, where the mean is not 0."""
+
+    def spread(part: Numbers, other: Numbers) -> csr_array:
+        places = non_zeros(part if part.shape == shape else other)[0]
+        return sparse_matrix(shape, places, values_at(part, places, shape))
+
+    mean = spread(given.mean, given.sd)
+    if given.diagonal is not None:
+        diagonal = np.arange(min(shape)) * (shape[1] + 1)
+        places = np.union1d(non_zeros(mean)[0], diagonal)
+        values = values_at(mean, places)
+        values[np.searchsorted(places, diagonal)] = given.diagonal
+        mean = sparse_matrix(shape, places, values)
+    sd = spread(given.sd, mean)
+    init = None if given.init is None else spread(given.init, sd)
+    return Parameter(mean, mean, sd, non_zeros(sd)[0], init, given.prune)
 
 
 def make_variable(name: str, given: VariableTable, equation: Equation | None, model: ModelTable) -> Variable:
@@ -166,11 +213,17 @@ def _size(place: str, given: VariableTable) -> int:
     return len(listed) if listed else given.size or 1
 
 
-def _lateral(place: str, given: np.ndarray | Normal, size: int) -> Parameter:
+def _lateral(place: str, given: Numbers | Normal, size: int) -> Parameter:
+    """Always dense, as is the covariance that they make."""
     weights = make_parameter(place, given, (size, size))
-    mean, sd = weights.mean, weights.sd * (1 - np.eye(size)) if weights.sd.shape == (size, size) else None
+    if weights.sparse and size**2 > limits.ARRAY_ENTRIES:
+        raise ModelError(
+            f"{place}: lateral weights are kept in full, and these are past the limit of "
+            f"{limits.ARRAY_ENTRIES:,} entries. Use a smaller variable."
+        )
+    mean, sd = dense(weights.mean), dense(weights.sd) * (1 - np.eye(size)) if weights.sd.shape == (size, size) else None
     if sd is None or (mean != mean.T).any() or (sd != sd.T).any() or mean.diagonal().any():
         raise ModelError(f"{place}: it must be a symmetric {size} x {size} matrix with a zero diagonal.")
     if np.linalg.eigvalsh(mean).max() >= 1:
         raise ModelError(f"{place}: I minus these weights is not positive definite. Shrink them.")
-    return Parameter(mean, mean, sd, weights.init, weights.prune)
+    return Parameter(mean, mean, sd, np.flatnonzero(sd), dense(weights.init), weights.prune)

@@ -1,10 +1,14 @@
 """The keys of a model file and the values each may take."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
+from zipfile import BadZipFile
+from zlib import error as BadCompression
 
 import numpy as np
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,22 +21,81 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from scipy.sparse import coo_array, issparse, load_npz
 
 from pcsim.errors import ModelError
+from pcsim.model.sparsity import Numbers, dense, tidied
 from pcsim.support import limits
 from pcsim.support.spelling import suggestion
 
 FORMAT = 1
 
 
-def _array(value: Any, info: ValidationInfo) -> np.ndarray:
-    if isinstance(value, dict) and set(value) == {"file"}:
-        path = Path(info.context or ".") / str(value["file"])
-        try:
-            value = np.load(path, mmap_mode="r", allow_pickle=False)
-        except (OSError, ValueError, EOFError) as problem:
-            reason = getattr(problem, "strerror", None) or "it is not a .npy file of numbers"
-            raise ValueError(f'cannot read "{path}": {reason}. Save it with numpy.save') from None
+_SPARSE_KEYS = ("shape", "rows", "columns", "values")
+
+
+def is_array(table: dict) -> bool:
+    """Whether this table stands for an array, in a file or sparse, and not for a prior."""
+    return set(table) == {"file"} or any(key in table for key in _SPARSE_KEYS[1:])
+
+
+def _read(path: Path) -> Any:
+    zipped = path.suffix.lower() == ".npz"
+    try:
+        if not zipped:
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        with path.open("rb") as file:
+            matrix = load_npz(file)  # it never unpickles
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()  # SciPy would follow a damaged index out of its arrays
+        return matrix
+    except (OSError, ValueError, TypeError, EOFError, KeyError, BadZipFile, BadCompression) as problem:
+        kind, saver = ("sparse matrix", "scipy.sparse.save_npz") if zipped else (".npy file of numbers", "numpy.save")
+        reason = getattr(problem, "strerror", None) or f"it is not a {kind}"
+        raise ValueError(f'cannot read "{path}": {reason}. Save it with {saver}') from None
+
+
+def _from_lists(table: dict) -> coo_array:
+    try:
+        shape, rows, columns, values = (np.asarray(table[key]) for key in _SPARSE_KEYS)
+        whole = all(part.dtype.kind in "iu" or not part.size for part in (shape, rows, columns))
+        if whole and len(table) == len(_SPARSE_KEYS):
+            return coo_array((np.broadcast_to(values, rows.shape), (rows, columns)), tuple(shape.tolist()))
+    except (KeyError, ValueError, TypeError, OverflowError):
+        pass
+    raise ValueError(
+        "it is not a sparse matrix. Give shape, rows, columns and values alone: a row and a column for each value, "
+        "counted from 0 and within the shape"
+    )
+
+
+def _as_lists(array: Numbers) -> Any:
+    if isinstance(array, np.ndarray):
+        return array.tolist()
+    listed = array.tocoo()
+    return dict(zip(_SPARSE_KEYS, (list(listed.shape), *(part.tolist() for part in (*listed.coords, listed.data)))))
+
+
+def _numbers(value: Any, info: ValidationInfo) -> Numbers:
+    if isinstance(value, dict) and is_array(value):
+        value = _read(Path(info.context or ".") / str(value["file"])) if "file" in value else _from_lists(value)
+    if not issparse(value):
+        return _checked(value)
+    if value.dtype.kind not in "biuf" or value.ndim > 2 or not math.prod(value.shape):
+        raise ValueError("it is not a matrix of real numbers. Give one, or a boolean mask")
+    if max(value.nnz, *value.shape) > limits.ARRAY_ENTRIES:
+        raise ValueError(
+            f"it is past the limit of {limits.ARRAY_ENTRIES:,} non-zeros, rows or columns. Make it smaller"
+        )
+    if value.ndim == 1:
+        return _checked(value.toarray().astype(float))
+    matrix = tidied(value)
+    if matrix.nnz:
+        matrix.data = _checked(matrix.data)
+    return matrix
+
+
+def _checked(value: Any) -> np.ndarray:
     try:
         array = np.asarray(value)
     except ValueError:
@@ -48,9 +111,8 @@ def _array(value: Any, info: ValidationInfo) -> np.ndarray:
     return array
 
 
-def _spread(value: Any, info: ValidationInfo) -> np.ndarray:
-    array = _array(value, info)
-    if (array < 0).any():
+def _not_negative(array: Numbers) -> Numbers:
+    if array.min() < 0:
         raise ValueError("it is negative. Give a standard deviation, 0 or more")
     return array
 
@@ -64,9 +126,9 @@ def _columns(value: Any) -> Any:
     return [str(name) if isinstance(name, int) else name for name in _listed(value)]
 
 
-_as_lists = PlainSerializer(lambda array: array.tolist())
-Array = Annotated[np.ndarray, PlainValidator(_array), _as_lists]
-Spread = Annotated[np.ndarray, PlainValidator(_spread), _as_lists]
+Matrix = Annotated[Numbers, PlainValidator(_numbers), PlainSerializer(_as_lists)]  # stays sparse
+Array = Annotated[np.ndarray, PlainValidator(_numbers), AfterValidator(dense), PlainSerializer(_as_lists)]
+Spread = Annotated[Array, AfterValidator(_not_negative)]
 Positive = Annotated[float, Field(gt=0)]
 Duration = Annotated[float, Field(ge=0)]
 Kernel = Literal["gaussian", "matern12", "matern32", "matern52"]
@@ -106,16 +168,16 @@ class LogNormal(Table):
 class Normal(Table):
     """A learnt parameter's prior."""
 
-    mean: Array = np.array(0.0)
-    sd: Spread
+    mean: Matrix = np.array(0.0)
+    sd: Annotated[Matrix, AfterValidator(_not_negative)]
     shape: Annotated[list[Annotated[int, Field(gt=0)]], BeforeValidator(_listed), Field(max_length=2)] | None = None
     diagonal: Array | None = None
-    init: Array | None = None
+    init: Matrix | None = None
     prune: bool = False
 
 
 def _kind(value: Any) -> str:
-    learnt = isinstance(value, Table) or (isinstance(value, dict) and set(value) != {"file"})
+    learnt = isinstance(value, Table) or (isinstance(value, dict) and not is_array(value))
     return "<learnt>" if learnt else "<fixed>"
 
 
@@ -123,7 +185,7 @@ _either = Discriminator(_kind)
 _Scale = Annotated[LogNormal, Tag("<learnt>")]
 Noise = Annotated[Annotated[Spread, Tag("<fixed>")] | _Scale, _either]
 Smoothness = Annotated[Annotated[Duration, Tag("<fixed>")] | _Scale, _either]
-Weights = Annotated[Annotated[Array, Tag("<fixed>")] | Annotated[Normal, Tag("<learnt>")], _either]
+Weights = Annotated[Annotated[Matrix, Tag("<fixed>")] | Annotated[Normal, Tag("<learnt>")], _either]
 
 
 def _lower(value: Any) -> Any:

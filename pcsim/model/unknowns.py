@@ -1,5 +1,6 @@
 """Everything that a model learns, as one vector."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,12 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse, sparray
 
 from pcsim.errors import InputError
 from pcsim.model.dynamics import spans
 from pcsim.model.model import Model
 from pcsim.model.quantities import Parameter
 from pcsim.model.schema import LogNormal
+from pcsim.model.sparsity import Numbers, non_zeros, sparse_matrix, values_at
 from pcsim.model.spectral import SPECTRAL
 from pcsim.support.spelling import suggestion
 
@@ -29,6 +32,7 @@ class Quantity:
         index: an array of its shape, giving each place's entry among its own, or -1 where fixed.
         base: the value at fixed places; for a noise or smoothness, what the exponential multiplies.
         mean, sd, init, prunable: per entry. `init` is NaN where the model gives none.
+        stored: of a sparse parameter, the places that are learnt or not 0. `index` and `base` cover only these.
     """
 
     kind: Literal["weight", "lateral", "noise", "smoothness"]
@@ -39,16 +43,32 @@ class Quantity:
     sd: np.ndarray
     init: np.ndarray
     prunable: np.ndarray
+    shape: tuple[int, ...]
+    stored: np.ndarray | None = None
 
     @property
     def logarithmic(self) -> bool:
         return self.kind in ("noise", "smoothness")
 
     @property
+    def sparse(self) -> bool:
+        return self.stored is not None
+
+    @cached_property
     def places(self) -> np.ndarray:
         """Where each entry first stands in the flattened array."""
         entries, first = np.unique(self.index, return_index=True)
-        return first[entries >= 0]
+        return first[entries >= 0] if self.stored is None else self.stored[first[entries >= 0]]
+
+    def laid_out(self, entries: np.ndarray, fixed: Any) -> Numbers:
+        """Its own (..., entry) values in its shape, with `fixed` where nothing is learnt.
+
+        A sparse parameter's are a sparse matrix. A stack of them stays as it is.
+        """
+        if self.sparse and entries.ndim > 1:
+            return entries
+        values = np.where(self.index >= 0, entries[..., self.index], fixed)
+        return values if self.stored is None else sparse_matrix(self.shape, self.stored, values)
 
 
 class Unknowns:
@@ -85,43 +105,42 @@ class Unknowns:
         """Each entry's name, such as "gain", "A[1,0]" or "y.noise[2]"."""
         names = []
         for key, quantity in self.quantities.items():
-            if not quantity.index.any():
+            if math.prod(quantity.shape) == 1 or (quantity.logarithmic and not quantity.index.any()):
                 names.append(key)
                 continue
-            places = np.transpose(np.unravel_index(quantity.places, quantity.index.shape)).tolist()
+            places = np.transpose(np.unravel_index(quantity.places, quantity.shape)).tolist()
             names += [f"{key}[{','.join(map(str, place))}]" for place in places]
         return names
 
-    def arrays(self, entries: np.ndarray, fixed: Any = 0) -> dict[str, np.ndarray]:
+    def arrays(self, entries: np.ndarray, fixed: Any = 0) -> dict[str, Numbers]:
         """Any (..., entry) values laid out as each quantity, with `fixed` where nothing is learnt."""
-        return {
-            key: np.where(quantity.index >= 0, entries[..., self.spans[key]][..., quantity.index], fixed)
-            for key, quantity in self.quantities.items()
-        }
+        return {key: q.laid_out(entries[..., self.spans[key]], fixed) for key, q in self.quantities.items()}
 
-    def values(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        """Each quantity on its own scale, from a vector or a (..., entry) stack of them."""
-        values = self.arrays(vector)
+    def values(self, vector: np.ndarray) -> dict[str, Numbers]:
+        """Each quantity on its own scale, from a vector or a (..., entry) stack of them.
+
+        A sparse parameter is a sparse matrix, or in a stack its learnt entries alone.
+        """
+        values = {}
         for key, quantity in self.quantities.items():
-            if quantity.logarithmic:
-                values[key] = quantity.base * np.exp(values[key])
-            else:
-                values[key] = np.where(quantity.index >= 0, values[key], quantity.base)
+            value = quantity.laid_out(vector[..., self.spans[key]], quantity.base)
+            values[key] = quantity.base * np.exp(value) if quantity.logarithmic else value
         return values
 
-    def vector(self, values: Mapping[str, ArrayLike], rest: np.ndarray | None = None) -> np.ndarray:
+    def vector(self, values: Mapping[str, ArrayLike | sparray], rest: np.ndarray | None = None) -> np.ndarray:
         """The inverse of `values`. Quantities left out are taken from `rest`, by default the prior mean."""
         vector = np.array(self.mean if rest is None else rest)
         for key, given in values.items():
             quantity = self._quantity(key)
             try:
-                value = np.broadcast_to(np.asarray(given, float), quantity.index.shape)
+                value = _by_entry(quantity, given)
             except (ValueError, TypeError):
-                raise InputError(f"{key}: it does not fit. Give numbers of shape {quantity.index.shape}.") from None
+                raise InputError(f"{key}: it does not fit. Give numbers of shape {quantity.shape}.") from None
             if not np.isfinite(value).all() or (quantity.logarithmic and (value <= 0).any()):
                 raise InputError(f"{key}: it is out of range. Give finite weights and positive noises.")
-            value = np.log(value / quantity.base) if quantity.logarithmic else value
-            vector[self.spans[key]] = np.ravel(value)[quantity.places]
+            vector[self.spans[key]] = (
+                np.log(value / quantity.base.take(quantity.places)) if quantity.logarithmic else value
+            )
         return vector
 
     def select(self, chosen: Any) -> np.ndarray:
@@ -130,18 +149,24 @@ class Unknowns:
         if isinstance(chosen, Mapping):
             for key, given in chosen.items():
                 quantity = self._quantity(key)
-                if np.shape(given) not in ((), quantity.index.shape):
-                    raise InputError(f"{key}: the mask does not fit. Give shape {quantity.index.shape}.")
-                entries = quantity.index[np.broadcast_to(np.asarray(given, bool), quantity.index.shape)]
+                if np.shape(given) not in ((), quantity.shape):
+                    raise InputError(f"{key}: the mask does not fit. Give shape {quantity.shape}.")
+                places = np.arange(quantity.index.size) if quantity.stored is None else quantity.stored
+                marks = given if issparse(given) else np.asarray(given, bool)
+                entries = quantity.index.ravel()[values_at(marks, places, quantity.shape) != 0]
                 mask[self.spans[key]][entries[entries >= 0]] = True
             return mask
         for name in [chosen] if isinstance(chosen, str) else () if chosen is None else chosen:
             name = str(name).replace(" ", "")
-            if name in self.names:
-                mask[self.names.index(name)] = True
+            if name in self._entry_named:
+                mask[self._entry_named[name]] = True
             else:
                 mask |= self.select({name: True})
         return mask
+
+    @cached_property
+    def _entry_named(self) -> dict[str, int]:
+        return {name: entry for entry, name in enumerate(self.names)}
 
     def _quantity(self, key: str) -> Quantity:
         if key not in self.quantities:
@@ -163,7 +188,7 @@ class Unknowns:
 
     def fixed(self, vector: np.ndarray) -> Model:
         """The model with nothing left to learn. A weight of exactly 0 is no synapse in its circuits."""
-        return self.model.updated({key: value.tolist() for key, value in self.values(vector).items()})
+        return self.model.updated({key: v if issparse(v) else v.tolist() for key, v in self.values(vector).items()})
 
     def log_prior(self, vector: np.ndarray, kept: np.ndarray) -> float:
         """The log density of the kept entries. A flat prior counts as density 1 in the logarithm."""
@@ -200,7 +225,7 @@ class Unknowns:
             if quantity.kind in ("lateral", "noise"):
                 own_channels = owner[dynamics.noises[quantity.variables[0]]]
                 if quantity.kind == "lateral" or len(quantity.mean) == len(own_channels):
-                    rows_of = np.unravel_index(quantity.places, quantity.index.shape)[0]
+                    rows_of = np.unravel_index(quantity.places, quantity.shape)[0]
                     unit[self.spans[key]] = own_channels[rows_of]
         return unit
 
@@ -211,13 +236,19 @@ class Unknowns:
         return np.split(entries, 1 + np.flatnonzero(np.diff(self.unit[entries]))) if len(entries) else []
 
 
+def _by_entry(quantity: Quantity, given: Any) -> np.ndarray:
+    if issparse(given) and given.shape != quantity.shape:
+        raise ValueError
+    return values_at(given if issparse(given) else np.asarray(given, float), quantity.places, quantity.shape)
+
+
 def _quantities(model: Model) -> Iterator[tuple[str, Quantity]]:
     for name, parameter in model.parameters.items():
-        if parameter.learnt.any():
+        if len(parameter.places):
             yield name, _weights(parameter)
     noisy = model.having("state", "cause", "output")
     for variable in noisy:
-        if variable.lateral and variable.lateral.learnt.any():
+        if variable.lateral and len(variable.lateral.places):
             yield f"{variable.name}.lateral", _weights(variable.lateral, variable.name)
     tables = model.table.variables
     for variable in noisy:
@@ -233,19 +264,23 @@ def _quantities(model: Model) -> Iterator[tuple[str, Quantity]]:
 
 
 def _weights(parameter: Parameter, lateral_of: str | None = None) -> Quantity:
-    learnt = np.triu(parameter.learnt) if lateral_of else parameter.learnt
-    index = np.full(parameter.mean.shape, -1)
-    index[learnt] = np.arange(learnt.sum())
-    mean = parameter.mean[learnt]
+    places = np.flatnonzero(np.triu(parameter.learnt)) if lateral_of else parameter.places
+    stored = np.union1d(non_zeros(parameter.mean)[0], places) if parameter.sparse else None
+    base = parameter.mean if stored is None else values_at(parameter.mean, stored)
+    index = np.full(base.shape, -1)
+    index.put(places if stored is None else np.searchsorted(stored, places), np.arange(len(places)))
+    mean = values_at(parameter.mean, places)
     return Quantity(
         "lateral" if lateral_of else "weight",
         (lateral_of,) if lateral_of else (),
         np.maximum(index, index.T) if lateral_of else index,
-        parameter.mean,
+        base,
         mean,
-        parameter.sd[learnt],
-        mean * np.nan if parameter.init is None else parameter.init[learnt],
+        values_at(parameter.sd, places),
+        mean * np.nan if parameter.init is None else values_at(parameter.init, places),
         (mean == 0) & parameter.prune,
+        parameter.mean.shape,
+        stored,
     )
 
 
@@ -256,4 +291,4 @@ def _scales(
     mean = np.atleast_1d(np.log(about).mean() if prior.shared else np.log(about))
     base = about / np.exp(mean[0]) if prior.shared else np.ones(about.shape)
     sd = np.full(len(mean), np.log(prior.factor))
-    return Quantity(kind, variables, index, base, mean, sd, mean, np.zeros(len(mean), bool))
+    return Quantity(kind, variables, index, base, mean, sd, mean, np.zeros(len(mean), bool), about.shape)
