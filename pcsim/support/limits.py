@@ -4,7 +4,6 @@ EQUATION_CHARACTERS = 1_000_000
 NESTING = 100  # brackets, calls and powers inside one another
 CHANNELS = 200_000  # of all a model's variables together
 DENSE_CHANNELS = 10_000  # the same, for the methods that keep a matrix over channels
-DENSE_LEARNT = 20_000  # learnt entries, for the methods that keep a matrix over them
 ARRAY_ENTRIES = 4_000_000  # of one parameter or intermediate value; of a sparse one, its non-zeros
 TERMS = 4_000_000  # products in the equations once written out as scalars
 LATENTS = 12_000  # states, and the states that realise smooth noise
