@@ -16,6 +16,7 @@ from pcsim.estimation.scoring import ITERATIONS
 from pcsim.estimation.starts import best_optimum
 from pcsim.estimation.summary import summarise
 from pcsim.model.model import Model, check_model
+from pcsim.model.quantities import check_dense_channels
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.learnt import Learnt
 from pcsim.support.checks import one_of, whole_number
@@ -46,6 +47,7 @@ def fit(
     """
     started = time.perf_counter()
     check_model(model)
+    check_dense_channels(model.dynamics.channels)
     method, iterations = (one_of("method", method, ("laplace", "map")), whole_number("iterations", iterations, 1))
     order = None if order is None else whole_number("order", order, 0, 16)
     starts = None if starts is None else whole_number("starts", starts, 1)

@@ -93,10 +93,13 @@ def test_no_two_classes_share_a_name():
 
 
 def test_an_import_inside_a_function_defers_a_heavy_library():
+    def unit(name):  # each of SciPy's packages loads by itself
+        return module_of(name) or ".".join(name.split(".")[: 1 + name.startswith("scipy.")])
+
     @cache
     def at_top(module):
         nodes = ast.walk(TREES[module]) if module == GUARDED else TREES[module].body
-        return {module_of(name) or name.split(".")[0] for name in imported(nodes)}
+        return set(map(unit, imported(nodes)))
 
     def libraries(module):
         every = reached(module, lambda name: at_top(name) if name in TREES else ())
@@ -106,7 +109,7 @@ def test_an_import_inside_a_function_defers_a_heavy_library():
     for module in TREES.keys() - {GUARDED}:
         for function in (node for node in ast.walk(TREES[module]) if isinstance(node, ast.FunctionDef)):
             names = imported(ast.walk(function))
-            deferred = set().union(*(libraries(module_of(name) or name.split(".")[0]) for name in names))
+            deferred = set().union(*(libraries(unit(name)) for name in names))
             if names and not deferred - libraries(module) and not any(name.startswith("scipy") for name in names):
                 needless.append((module, function.name))
     assert not needless, str(needless)

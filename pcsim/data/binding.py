@@ -1,6 +1,7 @@
 """Finding each of a model's variables among a source's arrays."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,14 @@ class Binding:
         if "trial" not in self.chosen and "trial" in self.names | self.ignored:  # a variable's, or ignored
             self.trial = None
 
+    @cached_property
+    def _places(self) -> dict[str, dict[str, int]]:
+        """Of each variable's own columns."""
+        return {name: {c: k for k, c in enumerate(v.columns)} for name, v in self.model.variables.items()}
+
     def _rebind(self, key: str, names: list[str]) -> None:
         variables = self.model.variables
-        owners = [name for name, variable in variables.items() if key in variable.columns]
+        owners = {name: places[key] for name, places in self._places.items() if key in places}
         if key not in variables and not owners and key not in ("time", self.model.time, "trial"):
             remedy = f"Use time, trial or one of: {', '.join(variables)}."
             raise DataError(f'columns: the model has no "{key}".{suggestion(key, variables)} {remedy}')
@@ -48,9 +54,9 @@ class Binding:
         if key in variables:
             self.columns[key] = names
         elif owners:
-            for owner in owners:
-                pairs = zip(variables[owner].columns, self.columns[owner])
-                self.columns[owner] = [names[0] if own == key else bound for own, bound in pairs]
+            for owner, place in owners.items():
+                if place < len(self.columns[owner]):  # the variable may have been given one matrix
+                    self.columns[owner][place] = names[0]
         elif key == "trial":
             self.trial = names[0]
         elif self.time is None:
@@ -118,7 +124,8 @@ def read_variable(source: Source, variable: Variable, keys: list[Any]) -> np.nda
     array = source.array(keys[0])
     labels, wanted = (list(map(folded, getattr(item, "columns", ()))) for item in (source.arrays[keys[0]], variable))
     if wanted and len(set(labels)) == len(labels) and sorted(labels) == sorted(wanted):
-        array = array[:, [labels.index(column) for column in wanted]]
+        places = {label: k for k, label in enumerate(labels)}
+        array = array[:, [places[column] for column in wanted]]
     check_lengths(source, {keys[0]: array})
     array = array[:, None] if array.ndim == 1 else array
     widths = (variable.size, 1) if variable.levels else (variable.size,)

@@ -161,7 +161,7 @@ def _parsed(
             decimal=decimal,
             names=range(room),
             dtype=dict.fromkeys(labels, object),
-            na_values={k: list(labels.get(k, NO_NUMBER)) for k in range(room)},
+            na_values={k: list(labels.get(k, NO_NUMBER)) for k in range(room)} if labels else list(NO_NUMBER),
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,

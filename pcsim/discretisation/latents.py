@@ -79,7 +79,7 @@ class Latents:
         dynamics = model.dynamics
         noises = dynamics.parts["noises"]
         self.noise_channels = noises.stop - noises.start
-        check_dense_channels(sum(variable.size for variable in model.variables.values()))
+        check_dense_channels(dynamics.channels)
         outputs = sum(variable.size for variable in model.having("output"))
         sensor = np.zeros((outputs, outputs))
         self.white_spans: dict[str, slice] = {}

@@ -14,6 +14,7 @@ from pcsim.discretisation.latents import Latents
 from pcsim.errors import DataError, InputError, within_memory
 from pcsim.estimation.likelihood import TrialsLikelihood
 from pcsim.model.model import Model
+from pcsim.model.sparsity import Numbers
 from pcsim.result.learnt import Learnt
 from pcsim.schemes.sampled import LINEAR
 from pcsim.schemes.sampled.wiring import wire_sampled
@@ -43,7 +44,7 @@ class Audit(Tabulated):
     """
 
     slept: Learnt
-    weights: tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
+    weights: tuple[dict[str, Numbers], dict[str, Numbers]]
     candidates: tuple[int, int]
     synapses: tuple[int, int]
     gains: tuple[int, int]

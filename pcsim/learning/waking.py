@@ -199,7 +199,10 @@ def _run(
 
 
 def _history(unknowns: Unknowns, records: Sequence[History], trials: Sequence[Trial], labels: Labels) -> xr.Dataset:
-    """Each quantity after every sample; or after fewer, if that would take too much memory."""
+    """Each quantity after every sample; or after fewer, if that would take too much memory.
+
+    A sparse parameter has a dimension of learnt entries, with their rows and columns as coordinates.
+    """
     stride = -(-sum(map(len, trials)) * unknowns.size // _HISTORY_VALUES)
     values, times = [], []
     for record, trial in zip(records, trials):
@@ -208,7 +211,16 @@ def _history(unknowns: Unknowns, records: Sequence[History], trials: Sequence[Tr
         times.append(trial.time[rows])
     axes = {0: (), 1: ("channel",), 2: ("row", "column")}
     fields = {
-        key: (tuple(f"{key}.{axis}" for axis in axes[quantity.index.ndim]), [each[key] for each in values])
-        for key, quantity in unknowns.quantities.items()
+        key: (
+            tuple(f"{key}.{axis}" for axis in (["entry"] if q.sparse else axes[len(q.shape)])),
+            [v[key] for v in values],
+        )
+        for key, q in unknowns.quantities.items()
     }
-    return labelled(fields, times, labels)
+    places = {
+        f"{key}.{axis}": (f"{key}.entry", index)
+        for key, quantity in unknowns.quantities.items()
+        if quantity.sparse
+        for axis, index in zip(axes[2], np.unravel_index(quantity.places, quantity.shape))
+    }
+    return labelled(fields, times, labels).assign_coords(places)

@@ -10,7 +10,7 @@ import numpy as np
 from pcsim.errors import ModelError
 from pcsim.model.algebra import Graph, Sum, as_objects
 from pcsim.model.expansion import Expander, Terms
-from pcsim.model.quantities import Parameter, Variable
+from pcsim.model.quantities import Parameter, Variable, check_dense_channels
 from pcsim.model.sparse_terms import SparseTerms, written_out
 from pcsim.model.sparsity import non_zeros, values_at
 from pcsim.model.syntax import Equation, canonical
@@ -25,12 +25,23 @@ def spans(sizes: Mapping[str, int]) -> dict[str, slice]:
     return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends)}
 
 
+class _ModelFunction(Function):
+    """It refuses a dense Jacobian if the model has too many `channels`."""
+
+    channels = 0
+
+    def linearise(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        check_dense_channels(self.channels)
+        return super().linearise(points)
+
+
 class Dynamics:
     """Every function here takes one vector: [states, noises, inputs, time, learnt weights].
 
     A cause is its equation plus its noise, so causes are values, not arguments.
 
     Attributes:
+        channels: of all the variables together.
         flow: the states' rates of change, noise included.
         readout: every state, cause and output, the outputs without their own noise.
         observe: the outputs with their noise.
@@ -42,6 +53,7 @@ class Dynamics:
         self, equations: dict[str, Equation], variables: dict[str, Variable], parameters: dict[str, Parameter]
     ) -> None:
         self.equations, self._variables, self._parameters = equations, variables, parameters
+        self.channels = sum(variable.size for variable in variables.values())
         self._order = _evaluation_order(equations)
         self._entries = {name: _entries(parameter) for name, parameter in parameters.items()}
 
@@ -75,7 +87,9 @@ class Dynamics:
 
     def _function(self, parts: list[np.ndarray]) -> Function:
         outputs = [item for part in parts for item in part]
-        return Function(self.graph, list(self.arguments), outputs, self.parts["time"].stop)
+        function = _ModelFunction(self.graph, list(self.arguments), outputs, self.parts["time"].stop)
+        function.channels = self.channels
+        return function
 
     def right_sides(
         self,

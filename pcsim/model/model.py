@@ -16,7 +16,7 @@ from scipy.sparse import issparse, sparray
 from pcsim.errors import InputError, ModelError, within_memory
 from pcsim.model.dynamics import Dynamics
 from pcsim.model.quantities import Role, Variable, make_parameter, make_variable
-from pcsim.model.schema import FORMAT, ModelTable, check_keys, is_array
+from pcsim.model.schema import FORMAT, ModelTable, check_keys, is_prior
 from pcsim.model.sparsity import dense, tidied, values_at
 from pcsim.model.syntax import Equation, canonical, check_name, parse_equations
 from pcsim.support import limits
@@ -123,7 +123,7 @@ class Model:
                 table = keys["parameters"] if leaf in self.parameters else keys
             else:
                 table = keys["variables"].get(owner, keys["parameters"].get(owner))
-            if dot and owner in self.parameters and isinstance(table, dict) and is_array(table):
+            if owner in self.parameters and not is_prior(table):
                 table = None
             if not isinstance(table, dict) or (table is keys and leaf not in ModelTable.model_fields):
                 known = [*self.variables, *self.parameters, *ModelTable.model_fields]

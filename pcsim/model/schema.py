@@ -34,9 +34,11 @@ FORMAT = 1
 _SPARSE_KEYS = ("shape", "rows", "columns", "values")
 
 
-def is_array(table: dict) -> bool:
-    """Whether this table stands for an array, in a file or sparse, and not for a prior."""
-    return set(table) == {"file"} or any(key in table for key in _SPARSE_KEYS[1:])
+def is_prior(value: Any) -> bool:
+    """Whether it is a table of keys, and not one that stands for an array, in a file or sparse."""
+    if not isinstance(value, dict) or issparse(value):  # one of SciPy's formats is a dict
+        return isinstance(value, Table)
+    return set(value) != {"file"} and value.keys().isdisjoint(_SPARSE_KEYS[1:])
 
 
 def _read(path: Path) -> Any:
@@ -77,8 +79,8 @@ def _as_lists(array: Numbers) -> Any:
 
 
 def _numbers(value: Any, info: ValidationInfo) -> Numbers:
-    if isinstance(value, dict) and is_array(value):
-        value = _read(Path(info.context or ".") / str(value["file"])) if "file" in value else _from_lists(value)
+    if isinstance(value, dict) and not (issparse(value) or is_prior(value)):
+        value = _read(Path(info.context or ".") / str(value["file"])) if set(value) == {"file"} else _from_lists(value)
     if not issparse(value):
         return _checked(value)
     if value.dtype.kind not in "biuf" or value.ndim > 2 or not math.prod(value.shape):
@@ -177,8 +179,7 @@ class Normal(Table):
 
 
 def _kind(value: Any) -> str:
-    learnt = isinstance(value, Table) or (isinstance(value, dict) and not is_array(value))
-    return "<learnt>" if learnt else "<fixed>"
+    return "<learnt>" if is_prior(value) else "<fixed>"
 
 
 _either = Discriminator(_kind)

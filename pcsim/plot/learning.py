@@ -1,5 +1,7 @@
 """Plots of learnt weights: their wiring, their course while awake, and the evidence for them."""
 
+from typing import Any, TypeAlias
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -7,25 +9,43 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy.sparse import coo_array, issparse, sparray
 from scipy.special import logit
 
 from pcsim.bmr.checks import real_array
 from pcsim.errors import InputError
+from pcsim.model.sparsity import non_zeros, values_at
 from pcsim.plot.panels import legend_above, time_label
 from pcsim.plot.style import BLUE, COLOURS, GREEN, GREY, VERMILION, axes, plain
 from pcsim.result.learnt import Learnt
 from pcsim.support.checks import chosen
 
 _MOST_LINES, _MOST_ARROWS, _MOST_LABELS = 200, 150, 40  # more are slow to draw, and too crowded to read
+_MOST_CELLS = 200  # along a side of a sparse matrix's picture; smaller cells would fall between its pixels
+
+Drawable: TypeAlias = Learnt | ArrayLike | sparray
 
 
-def _matrix(weights: Learnt | ArrayLike, name: str | None) -> np.ndarray:
-    if isinstance(weights, Learnt):
-        weights = weights.mean[_name(weights, name)]
-    matrix = np.atleast_2d(real_array(weights, "weights"))
-    if matrix.ndim > 2:
-        raise InputError(f"weights: they have shape {matrix.shape}. Give a matrix, or a learnt result.")
-    return matrix
+def _matrix(weights: Drawable, name: str | None) -> coo_array:
+    """Its non-zeros, in row-major order."""
+    given: Any = weights.mean[_name(weights, name)] if isinstance(weights, Learnt) else weights
+    given = given if issparse(given) else real_array(given, "weights")
+    if given.ndim > 2:
+        raise InputError(f"weights: they have shape {given.shape}. Give a matrix, or a learnt result.")
+    shape = (1, 1, *given.shape)[-2:]
+    places, sizes = non_zeros(given.reshape(shape))
+    return coo_array((real_array(sizes, "weights") if len(sizes) else sizes, np.unravel_index(places, shape)), shape)
+
+
+def _cells(matrix: coo_array) -> tuple[np.ndarray, np.ndarray]:
+    """The strongest weight in each cell of its picture, and how many rows and columns a cell covers."""
+    mostly_zeros = 2 * matrix.nnz < np.prod(matrix.shape)
+    cover = -(-np.array(matrix.shape) // _MOST_CELLS) if mostly_zeros else np.ones(2, int)
+    highest, lowest = np.zeros((2, *-(-np.array(matrix.shape) // cover)))
+    cells = matrix.row // cover[0], matrix.col // cover[1]
+    np.maximum.at(highest, cells, matrix.data)
+    np.minimum.at(lowest, cells, matrix.data)
+    return np.where(highest >= -lowest, highest, lowest), cover
 
 
 def _name(learnt: Learnt, name: str | None) -> str:
@@ -35,13 +55,18 @@ def _name(learnt: Learnt, name: str | None) -> str:
 
 
 def weight_matrix(
-    weights: Learnt | ArrayLike, name: str | None = None, limit: float | None = None, ax: Axes | None = None
+    weights: Drawable, name: str | None = None, limit: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Weights by target (row) and source (column), coloured up to ±`limit`. Absent synapses are grey."""
+    """Weights by target (row) and source (column), coloured up to ±`limit`. Absent synapses are grey.
+
+    In a large matrix that is mostly zeros, each cell shows the strongest weight of a block.
+    """
     matrix, ax = _matrix(weights, name), axes(ax, (4.6, 3.8))
-    limit = limit or np.abs(matrix).max() or 1.0
+    cells, cover = _cells(matrix)
+    limit, (bottom, right) = limit or np.abs(cells).max() or 1.0, cover * cells.shape - 0.5
     colours = colormaps["RdBu"].with_extremes(bad="0.8")
-    image = ax.imshow(np.ma.masked_equal(matrix, 0), colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    shown, extent = np.ma.masked_equal(cells, 0), (-0.5, right, bottom, -0.5)
+    image = ax.imshow(shown, colours, vmin=-limit, vmax=limit, interpolation="nearest", extent=extent)
     ax.figure.colorbar(image, ax=ax, label="Weight", shrink=0.8)
     ax.set(xlabel="From unit", ylabel="To unit")
     for axis in (ax.xaxis, ax.yaxis):
@@ -49,18 +74,16 @@ def weight_matrix(
     return ax
 
 
-def network(
-    weights: Learnt | ArrayLike, name: str | None = None, limit: float | None = None, ax: Axes | None = None
-) -> Axes:
+def network(weights: Drawable, name: str | None = None, limit: float | None = None, ax: Axes | None = None) -> Axes:
     """Units on a ring, with a line for each synapse between them, as thick as its weight over `limit`."""
     matrix = _matrix(weights, name)
-    if len(matrix) != matrix.shape[1]:
+    if matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"weights: they have shape {matrix.shape}. Give a square matrix, or use weight_matrix.")
-    ax, units, directed = axes(ax, (4, 4)), len(matrix), not np.array_equal(matrix, matrix.T)
+    ax, units, directed = axes(ax, (4, 4)), matrix.shape[0], (matrix != matrix.T).nnz > 0
     angle = np.pi / 2 - 2 * np.pi * np.arange(units) / units
     places = np.column_stack([np.cos(angle), np.sin(angle)])
-    targets, sources = np.nonzero((matrix if directed else np.tril(matrix)) * ~np.eye(units, dtype=bool))
-    sizes = matrix[targets, sources]
+    drawn = matrix.row != matrix.col if directed else matrix.row > matrix.col
+    targets, sources, sizes = matrix.row[drawn], matrix.col[drawn], matrix.data[drawn]
     widths = 0.3 + 2.2 * np.minimum(np.abs(sizes) / (limit or np.abs(sizes).max(initial=0) or 1), 1)
     colours, radius = np.where(sizes > 0, BLUE, VERMILION).tolist(), min(9.0, 170 / units)
     if directed and len(sizes) <= _MOST_ARROWS:
@@ -82,7 +105,7 @@ def network(
 
 
 def weight_history(
-    awake: Learnt, name: str | None = None, truth: ArrayLike | None = None, ax: Axes | None = None
+    awake: Learnt, name: str | None = None, truth: ArrayLike | sparray | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each learnt entry through the waking pass, with trials end to end. `truth` adds dashed levels."""
     if not isinstance(awake, Learnt) or awake.history is None:
@@ -90,21 +113,23 @@ def weight_history(
     name = _name(awake, name)
     course, quantity, ax = awake.history[name], awake.unknowns.quantities[name], axes(ax)
     if "trial" in course.dims:
-        values = course.transpose("trial", ...).values.reshape(-1, quantity.index.size)
+        values = course.transpose("trial", ...).values.reshape(course.sizes["trial"] * course.sizes["time"], -1)
         values = values[~np.isnan(values[:, 0])]
         time, label = np.linspace(0, 100, len(values)), "Share of the trials heard (%)"
     else:
         values, time = course.values.reshape(len(course), -1), course["time"].values
         label = time_label(awake.parent)
-    places = quantity.places[awake.present[awake.unknowns.spans[name]]]
-    places = places[:: 1 + len(places) // _MOST_LINES]
-    few = len(places) <= len(COLOURS)
-    for k, place in enumerate(places):
-        entry = awake.unknowns.names[awake.unknowns.spans[name].start + quantity.index.flat[place]]
+    span = awake.unknowns.spans[name]
+    entries = np.flatnonzero(awake.present[span])
+    entries = entries[:: 1 + len(entries) // _MOST_LINES]
+    few = len(entries) <= len(COLOURS)
+    for k, place in enumerate(entries if quantity.sparse else quantity.places[entries]):
+        entry = awake.unknowns.names[span.start + entries[k]]
         look = {"color": COLOURS[k], "label": plain(entry)} if few else {"color": BLUE, "lw": 0.6, "alpha": 0.5}
         ax.plot(time, values[:, place], **look)
     if truth is not None:
-        levels = np.unique(real_array(truth, "truth"))[:_MOST_LINES]
+        true = values_at(truth, quantity.places[entries]) if issparse(truth) else truth
+        levels = np.unique(real_array(true, "truth"))[:_MOST_LINES]
         ax.hlines(levels, time[0], time[-1], colors="k", linestyles="--", label="truth", lw=0.8)
     ax.set(xlabel=label, ylabel=plain(name))
     if few or truth is not None:

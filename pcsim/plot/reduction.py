@@ -12,6 +12,7 @@ from pcsim import bmr
 from pcsim.bmr.checks import real_array
 from pcsim.bmr.distribution import Distribution
 from pcsim.errors import InputError
+from pcsim.model.sparsity import dense
 from pcsim.plot.style import BLUE, GREY, VERMILION, axes, plain
 from pcsim.support.checks import whole_number
 
@@ -30,7 +31,7 @@ def parameters(
     if not isinstance(belief, Distribution):
         raise InputError(f"parameters: cannot plot a {type(result).__name__}. Give a result of pcsim.bmr.")
     places = np.arange(belief.mean.size)
-    true = None if truth is None else real_array(truth, "parameters: truth").ravel()
+    true = None if truth is None else real_array(dense(truth), "parameters: truth").ravel()
     if true is not None and true.size != places.size:
         raise InputError(f"parameters: truth has {true.size} values. Give {places.size}, one per parameter.")
     ax = axes(ax)

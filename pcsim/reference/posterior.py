@@ -8,6 +8,7 @@ import numpy as np
 from pcsim import policy
 from pcsim.data.trial import Trial
 from pcsim.model.model import Model
+from pcsim.model.quantities import check_dense_channels
 from pcsim.reference.exact import exact_posterior
 from pcsim.reference.laplace import laplace_posterior
 from pcsim.reference.verdict import checked_posterior
@@ -32,6 +33,7 @@ def posterior(
     model: Model, trial: Trial, lookahead: int, later: Mapping[int, Model], settings: ReferenceSettings, measured: bool
 ) -> Estimate:
     """`later` is as for `exact_posterior`. If `measured`, outputs are reported with their own noise."""
+    check_dense_channels(model.dynamics.channels)
     added = _sensor_sd(model) if measured else None
     method = policy.reference_method(model, settings.method)
     if method == "particle":

@@ -102,8 +102,9 @@ def sleep_table(audit: Audit) -> TextTable:
 
 
 def _wiring(audit: Audit, name: str) -> Picture:
-    both = [np.atleast_2d(weights[name]) for weights in audit.weights]
-    square, limit = 1 < len(both[0]) == both[0].shape[1], np.abs(both).max()
+    both = [weights[name] for weights in audit.weights]
+    shape, limit = both[0].shape, max(abs(weights).max() for weights in both)
+    square = len(shape) == 2 and 1 < shape[0] == shape[1]
     panels = sheet((8, 6.8 if square else 3.2), 1 + square, 2).reshape(-1, 2)
     for column, weights, when in zip(panels.T, both, ("before pruning", "after")):
         plot.weight_matrix(weights, limit=limit, ax=column[0]).set_title(f"{plain(name)}, {when}")

@@ -1,7 +1,7 @@
 """What `fit`, `wake` and `sleep` return."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.sparse import csr_array, issparse
 from scipy.special import ndtri
 
 from pcsim.bmr import Gaussian
@@ -17,6 +18,7 @@ from pcsim.data.export import checked_suffix, write_table
 from pcsim.data.trial import Trial
 from pcsim.errors import InputError
 from pcsim.model.model import Model
+from pcsim.model.sparsity import Numbers, non_zeros, scattered
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.contents import current_versions
 from pcsim.result.learnt_storage import write_learnt
@@ -34,6 +36,7 @@ class Learnt(Tabulated):
     """A Gaussian posterior over everything learnt. `dataclasses.replace` makes a changed copy.
 
     `mean`, `sd`, `kept`, `evidence` and `fate` give arrays by name, as "A", "x.lateral" or "y.noise".
+    A sparse parameter's are sparse matrices, except for its `fate`.
 
     Attributes:
         unknowns: the layout of `vector`, and the prior.
@@ -102,23 +105,41 @@ class Learnt(Tabulated):
         return np.where(unbounded, np.inf, np.sqrt(self._variance))
 
     @cached_property
-    def mean(self) -> dict[str, np.ndarray]:
+    def mean(self) -> dict[str, Numbers]:
         """Every parameter, and each learnt lateral weight, noise and smoothness (these two by medians)."""
-        return {name: p.value for name, p in self.parent.parameters.items()} | self.unknowns.values(self.vector)
+        given = {name: p.value.copy() if p.sparse else p.value for name, p in self.parent.parameters.items()}
+        return given | self.unknowns.values(self.vector)
 
     @cached_property
-    def sd(self) -> dict[str, np.ndarray]:
+    def sd(self) -> dict[str, Numbers]:
         """0 where fixed or pruned. For a noise or smoothness it is the value times its logarithm's s.d."""
         sds = self._by_name(self.entry_sd, 0.0)
         return sds | {k: sds[k] * self.mean[k] for k, q in self.unknowns.quantities.items() if q.logarithmic}
 
-    def _by_name(self, entries: np.ndarray, fixed: Any) -> dict[str, np.ndarray]:
-        return {k: np.full(v.shape, fixed) for k, v in self.mean.items()} | self.unknowns.arrays(entries, fixed)
+    def _by_name(self, entries: np.ndarray, fixed: Any) -> dict[str, Numbers]:
+        """`fixed` is 0 or False."""
+        blank = {k: (csr_array if issparse(v) else np.zeros)(v.shape, dtype=type(fixed)) for k, v in self.mean.items()}
+        return blank | self.unknowns.arrays(entries, fixed)
+
+    def _marked(self, entries: np.ndarray, fixed: Any, sparse: Callable[[str], Any]) -> dict[str, Any]:
+        """Laid out with `fixed` where nothing is learnt. `sparse` gives a sparse parameter's, from its name."""
+        quantities, spans, marked = self.unknowns.quantities, self.unknowns.spans, {}
+        for key, mean in self.mean.items():
+            if issparse(mean):
+                marked[key] = sparse(key)
+            elif key in quantities:
+                marked[key] = quantities[key].laid_out(entries[spans[key]], fixed)
+            else:
+                marked[key] = np.full(mean.shape, fixed)
+        return marked
+
+    def _own(self, entries: np.ndarray, parameter: str) -> np.ndarray:
+        return entries[self.unknowns.spans.get(parameter, slice(0))]
 
     @cached_property
-    def kept(self) -> dict[str, np.ndarray]:
+    def kept(self) -> dict[str, Numbers]:
         """Where there is a synapse: a learnt entry that is not pruned, or a fixed one that is not 0."""
-        return {key: kept | (self.mean[key] != 0) for key, kept in self._by_name(self.present, False).items()}
+        return {key: kept + (self.mean[key] != 0) for key, kept in self._by_name(self.present, False).items()}
 
     @cached_property
     def noise(self) -> dict[str, np.ndarray]:
@@ -140,10 +161,10 @@ class Learnt(Tabulated):
         reach = ndtri((1 + number("level", level, 1e-9, 1 - 1e-15)) / 2) * self.entry_sd
         return np.array([self.vector - reach, self.vector + reach])
 
-    def interval(self, name: str, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def interval(self, name: str, level: float = 0.9) -> tuple[Numbers, Numbers]:
         """The lower and upper ends of a learnt quantity's central credible interval."""
         self.unknowns.select({name: True})
-        low, high = self.unknowns.values(self._bounds(level))[name]
+        low, high = (self.unknowns.values(bound)[name] for bound in self._bounds(level))
         return low, high
 
     @cached_property
@@ -155,9 +176,17 @@ class Learnt(Tabulated):
         return np.where(self.unknowns.prunable & self.present, ratio, np.nan)
 
     @cached_property
-    def evidence(self) -> dict[str, np.ndarray]:
-        """Each candidate's log Bayes factor in nats, present over absent, without prior odds; else NaN."""
-        return self._by_name(self._evidence, np.nan)
+    def evidence(self) -> dict[str, Numbers]:
+        """Each candidate's log Bayes factor in nats, present over absent, without prior odds.
+
+        Where there is none, a dense array has NaN and a sparse one stores nothing.
+        """
+
+        def sparse(name: str) -> csr_array:
+            parameter, own = self.parent.parameters[name], self._own(self._evidence, name)
+            return scattered(parameter.mean.shape, parameter.places[~np.isnan(own)], own[~np.isnan(own)])
+
+        return self._marked(self._evidence, np.nan, sparse)
 
     @cached_property
     def _fate(self) -> np.ndarray:
@@ -167,9 +196,21 @@ class Learnt(Tabulated):
         return np.select(cases, ["pruned", "regrown", "protected", "kept"], "learnt")
 
     @cached_property
-    def fate(self) -> dict[str, np.ndarray]:
-        """Each entry is "fixed", "learnt", or after sleep "kept", "pruned", "regrown" or "protected"."""
-        return self._by_name(self._fate, "fixed")
+    def fate(self) -> dict[str, np.ndarray | pd.Series]:
+        """Each entry is "fixed", "learnt", or after sleep "kept", "pruned", "regrown" or "protected".
+
+        A sparse parameter's is a series by row and column, of the entries that are learnt or not 0.
+        """
+
+        def sparse(name: str) -> pd.Series:
+            parameter = self.parent.parameters[name]
+            places = np.union1d(non_zeros(parameter.mean)[0], parameter.places)
+            fates = np.full(len(places), "fixed", object)
+            fates[np.searchsorted(places, parameter.places)] = self._own(self._fate, name)
+            index = pd.MultiIndex.from_arrays(np.unravel_index(places, parameter.mean.shape), names=["row", "column"])
+            return pd.Series(fates, index, name=name)
+
+        return self._marked(self._fate, "fixed", sparse)
 
     @cached_property
     def unidentified(self) -> list[str]:
