@@ -10,10 +10,16 @@ from tests.oracles.nonlinear import golden_case
 SCHEMES = ("sampled", "continuous", "local")
 
 
-def show(label, name, case, variable, spm, first=0, shown=np.asarray):
-    """RMS errors from the row `first` on. `spm` picks the variable from SPM's outputs, each (time, channel)."""
+def show(label, name, case, variable, spm, first=0, magnitude=False):
+    """RMS errors from the row `first` on. `spm` picks the variable from SPM's outputs, each (time, channel).
+
+    A mixture's mean lies between its modes, so its `magnitude` is the root of its mean square.
+    """
     model, data, truth = case
-    means = [pcsim.infer(model, data, scheme=scheme, lookahead=SPM_LOOKAHEAD).mean[variable] for scheme in SCHEMES]
+    runs = [pcsim.infer(model, data, scheme=scheme, lookahead=SPM_LOOKAHEAD) for scheme in SCHEMES]
+    means, shown = [run.mean[variable] for run in runs], np.abs if magnitude else np.asarray
+    if magnitude:
+        means[0] = np.hypot(means[0], runs[0].sd[variable])
     means.append(spm({key: np.transpose(value) for key, value in golden(f"dem_{name}")["outputs"].items()}))
     errors = [np.sqrt(np.mean((shown(np.asarray(mean)) - shown(truth[variable]))[first:] ** 2)) for mean in means]
     print(f"{label:<44}", *(f"{error:>10.3g}" for error in errors), flush=True)
@@ -29,4 +35,4 @@ if __name__ == "__main__":
         show(f"Birdsong, control, {stretch}", "birdsong", song, "control", lambda spm: spm["v"], first)
     for stretch, first in (("second half", 32), ("last quarter", 48)):
         show(f"Lorenz, {stretch}", "lorenz", golden_case("lorenz"), "x", lambda spm: spm["x"], first)
-    show("Double well, magnitude", "double_well", golden_case("double_well"), "x", lambda spm: spm["x"], shown=np.abs)
+    show("Double well, magnitude", "double_well", golden_case("double_well"), "x", lambda spm: spm["x"], magnitude=True)

@@ -14,6 +14,7 @@ from pcsim.gaussian.mixture.filtering import mixture_innovations
 from pcsim.learning.replay import Replayer
 from pcsim.model.unknowns import Unknowns
 from tests.circuits.test_sampled import gap
+from tests.oracles import unseen
 from tests.oracles.cases import CASES
 from tests.oracles.grid_filter import grid_posterior
 from tests.oracles.nonlinear import swing
@@ -85,12 +86,35 @@ def test_a_record_gives_the_grid_filters_answer_with_and_without_look_ahead(name
         assert -run.free_energy.sum().item() == pytest.approx(evidence, abs=0.1 * len(y))
 
 
-@pytest.mark.parametrize(("name", "most"), [("van_der_pol", 0.6), ("lorenz96", 1.0)])
-def test_oscillators_and_chaos_are_not_lost(name, most):
+MOST_ERROR = {
+    "van_der_pol": 0.6,
+    "lorenz96": 1.0,
+    "kitagawa": 4.0,
+    "cause_relu": 0.05,  # the sensor's own error
+    "cause_square": 0.05,
+    "relu_layer_precise": 0.05,
+}
+
+
+@pytest.mark.parametrize(("name", "most"), MOST_ERROR.items())
+def test_the_truth_is_not_lost(name, most):
     [x], [y] = CASES[name].records([3], 40)
     run = pcsim.infer(CASES[name].model, {"y": y})
     assert rms((run.mean["x"].values - x)[10:]) < most
     assert np.mean(abs(run.mean["x"].values - x) < 1.645 * run.sd["x"].values) > 0.8
+
+
+def test_a_song_that_one_gaussian_loses_is_followed():
+    model = pcsim.load_model("birdsong")
+    data = pcsim.simulate(model, 128, seed=6)
+    assert rms((pcsim.infer(model, data, record=False).mean["fast"].values - data["fast"].values)[31:]) < 0.5
+
+
+@pytest.mark.parametrize("seed", [5003, 5018])
+def test_a_tail_that_blows_up_where_the_model_never_goes_is_dropped(seed):
+    [x], [y] = unseen.records("rossler", [seed])
+    run = pcsim.infer(unseen.MODELS["rossler"], {"y": y[:30]}, record=False)
+    assert rms(run.mean["x"].values - x[:30]) < 1.5  # the sensor's own error
 
 
 def test_a_volatility_is_inferred_from_a_product():

@@ -27,6 +27,7 @@ _USUAL, _HARDER = Effort(100, 0.02), Effort(300, 0.02 / 3)
 _DOUBT = 5.0  # the self-check's level past which it tries harder; ideal errors are there about once in 1,000 samples
 _OUTLIER = 12.0  # a lone error's square, less 1, past which it may be an outlier: 3.6 s.d.
 _COARSE = 0.05  # the flow's mean bend among the pieces that a sample picks out, past which those are split further
+_BULK, _RUNAWAY = 0.99, 4.0  # a share of the belief, and the multiple of its size past which a piece is dropped
 _NONE, _ROWS = np.empty(0), ("mean", "root", "spent")
 
 
@@ -107,7 +108,11 @@ class MixtureFilter(Stateful):
         if not len(found.after.weight):
             self.system.view(self.system.dynamics.observe, prior.mean[0, : self.latents.size].copy(), 0.0, now)
             raise NumericalError(f"at time {now[-1]:g}, no piece of the belief can give the sample. Check its values.")
-        self.before, self.belief = found.before, found.after
+        kept = found
+        if self.crossed and self.crossed.split and (lost := _runaways(prior, found.shares, self.latents.states)).any():
+            prior = Mixture(*(part[~lost] for part in prior))
+            kept = self._hold(curve, prior := prior._replace(weight=prior.weight / prior.weight.sum()))
+        self.before, self.belief = kept.before, kept.after
         self.split, (less, more) = found.pieces > 1, found.tails
         errors = np.copysign(ndtri(np.maximum(np.minimum(less, more), 1e-300)), less - more)
         if channels := np.count_nonzero(seen):
@@ -170,6 +175,18 @@ def _used(function: Function) -> np.ndarray:
     """The arguments that a function reads, even if only through a jump."""
     registers = np.unique(function.tape.registers).astype(int) - 1
     return registers[(registers >= 0) & (registers < function.tape.arguments)]
+
+
+def _runaways(pieces: Mixture, shares: np.ndarray, states: slice) -> np.ndarray:
+    """(piece,), whether it is far larger than the bulk of those that the sample gives these `shares`.
+
+    A Gaussian's tail can reach where the model never goes, as past 0 in a state that stays positive, and blow up there.
+    """
+    root = pieces.root[:, states]
+    sizes = np.abs(pieces.mean[:, states]) + np.sqrt(np.einsum("krc,krc->kr", root, root))
+    order = np.argsort(sizes, axis=0)
+    edge = (np.cumsum(shares[order], axis=0) >= _BULK).argmax(0)
+    return (sizes > _RUNAWAY * np.sort(sizes, axis=0)[edge, np.arange(len(edge))]).any(1)
 
 
 def _moved(belief: Mixture, moves: np.ndarray | None) -> Mixture:
