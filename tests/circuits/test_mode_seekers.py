@@ -5,7 +5,7 @@ import pytest
 
 import pcsim
 from tests.circuits.test_continuous import rms, small
-from tests.oracles.nonlinear import swing
+from tests.oracles.nonlinear import golden_case, swing
 
 SEEKERS = {"continuous": {"scheme": "continuous"}, "local": {"scheme": "local"}, "spiking": {"solver": "spiking"}}
 seekers = pytest.mark.parametrize("seeker", SEEKERS.values(), ids=SEEKERS)
@@ -83,3 +83,9 @@ def test_an_outlier_or_a_linear_models_misfit_is_only_a_surprise():
     assert pcsim.infer(model, data, scheme="continuous").surprised[10]
     still = small("dx/dt = -x\ny = x", x={"noise": 0.1})
     assert pcsim.infer(still, {"y": np.full(30, 5.0)}, scheme="continuous").surprised.all()
+
+
+def test_a_curved_flow_is_not_taken_for_a_flat_one(shared):
+    model, data, truth = golden_case("birdsong", shared / "golden")
+    run = pcsim.infer(model, data, scheme="local", lookahead=2, record=False)
+    assert rms((run.mean["control"].values - truth["control"])[31:]) < 12  # SPM's, by the same flow

@@ -108,8 +108,9 @@ class MixtureFilter(Stateful):
         if not len(found.after.weight):
             self.system.view(self.system.dynamics.observe, prior.mean[0, : self.latents.size].copy(), 0.0, now)
             raise NumericalError(f"at time {now[-1]:g}, no piece of the belief can give the sample. Check its values.")
-        kept = found
-        if self.crossed and self.crossed.split and (lost := _runaways(prior, found.shares, self.latents.states)).any():
+        kept, states = found, self.latents.states
+        if self.crossed and self.crossed.split and _runaways(found.after, found.after.weight, states).any():
+            lost = _runaways(prior, found.shares, states)
             prior = Mixture(*(part[~lost] for part in prior))
             kept = self._hold(curve, prior := prior._replace(weight=prior.weight / prior.weight.sum()))
         self.before, self.belief = kept.before, kept.after

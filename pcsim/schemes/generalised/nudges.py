@@ -5,6 +5,8 @@ import numpy as np
 from pcsim.schemes.flats import way_out
 from pcsim.schemes.generalised.wiring import FlowWiring, Jacobians
 
+_FLAT = 0.25  # the most of a move's effect on the sensory errors that a flat flow's slopes foretell
+
 
 def nudge(
     wiring: FlowWiring, point: tuple[np.ndarray, ...], slopes: Jacobians, whiten: np.ndarray, states: np.ndarray
@@ -35,4 +37,11 @@ def nudge(
     errors = np.concatenate([whiten @ (outputs - sensed), np.zeros(count), hidden])
     tangent = np.vstack([whiten @ slopes.outputs @ basis, np.eye(basis.shape[1])])
     move = way_out(lambda moves: reached(moves)[1], errors, tangent)
-    return None if move is None else reached(move[None])[0][0] - units
+    if move is None:
+        return None
+    [point_there], [there] = reached(move[None])
+    foretold, change = tangent[: len(whiten)] @ move, (there - errors)[: len(whiten)]
+    # A flow that is only curved, as in chaos, is locked on to sooner without a leap.
+    if wiring.model.dynamics.linear_outputs and foretold @ foretold > _FLAT**2 * change @ change:
+        return None
+    return point_there - units
