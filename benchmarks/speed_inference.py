@@ -54,7 +54,11 @@ def beside_spm():
     cases |= {name: golden_case(name) for name in ("birdsong", "lorenz", "double_well")}
     for (name, (model, data, _)), target in zip(cases.items(), (100, 20, 20, np.nan)):
         seconds = best_time(partial(pcsim.infer, model, data, lookahead=SPM_LOOKAHEAD))
-        yield Timing(f"Sampled circuit, SPM's {name}", seconds, "SPM", golden(f"dem_{name}")["cpu_seconds"], target)
+        theirs = golden(f"dem_{name}")["cpu_seconds"]
+        yield Timing(f"Sampled circuit, SPM's {name}", seconds, "SPM", theirs, target)
+        if not model.linear:
+            seconds = best_time(partial(pcsim.infer, model, data, lookahead=SPM_LOOKAHEAD, belief="point"))
+            yield Timing(f"Sampled circuit with a point belief, SPM's {name}", seconds, "SPM", theirs)
 
 
 def measured(work, call):
