@@ -22,6 +22,7 @@ from pcsim._kernels.roots import (
     unchanged,
     whole_lanes,
 )
+from pcsim._kernels.rows import VECTOR_BYTES, sum_rows
 from pcsim._kernels.workspace import (
     Workspace,
     as_noted,

@@ -52,6 +52,9 @@ class Population:
         on_enter: by phase, assignments made all at once as it begins.
         gates: modulators that multiply all its equations and assignments. While one is 0, its units are 0.
         start: initial values of states and held variables; otherwise 0.
+        tuned: held variables that a rule may change, such as a gain.
+        lags: its units lie in rows of so many, which are wired alike. Only the first `moving` of each are stepped.
+        links: by name, held variables of a population of one row, which each row reads lag by lag, like a modulator.
         firing: what makes its units neurons.
         each_step: assignments made all at once as each step ends, after its spikes and resets.
         random: held variables that are drawn afresh at each step, standard normal, from the stream of `seed`.
@@ -71,10 +74,18 @@ class Population:
     on_enter: Mapping[str, str] = field(default_factory=dict)
     start: Mapping[str, np.ndarray | float] = field(default_factory=dict)
     gates: tuple[str, ...] = ()
+    tuned: tuple[str, ...] = ()
+    lags: int = 1
+    moving: int | None = None
+    links: Mapping[str, Port] = field(default_factory=dict)
     firing: Firing | None = None
     each_step: str = ""
     random: tuple[str, ...] = ()
     seed: tuple[int, ...] = (0,)
+
+    @property
+    def rows(self) -> int:
+        return self.size // self.lags
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +95,9 @@ class Projection:
     Units count through the listed ports, end to end. Synapses sorted by `post`, then `pre`, run fastest.
     If the sources are `SPIKE` ports, each spike adds its weights to states or held variables, `delay`
     seconds later.
+
+    Where units lie in rows, `pre` and `post` count rows. Each entry then stands for a synapse onto every moving unit
+    of its row, or every one if `throughout`, from the unit that is `shifts` lags further along, if there is one.
     """
 
     name: str
@@ -93,6 +107,11 @@ class Projection:
     post: np.ndarray
     weights: np.ndarray
     delay: float = 0.0
+    shifts: np.ndarray | int = 0
+    throughout: bool = False
+
+    def shift_of(self, which: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.shifts, len(self.pre))[which]
 
     def __post_init__(self) -> None:
         if self.delay and not self.spiking:
@@ -130,14 +149,20 @@ class Circuit:
 
     A rate circuit may have up to so many `copies`, which share their inputs and modulators, and no synapse. One runs at
     first, until a rule gives them `SHARES`. Probes record their weighted mean.
+
+    Or it may run in several `lanes`, which share their weights and nothing else, in `single` precision if asked. If it
+    does, or its units lie in rows, then a port's values are (row, lag, lane), and a presentation's inputs are those of
+    the first lags. Its sizes are one lane's, and a probe counts units through the lanes, end to end.
     """
 
     populations: Mapping[str, Population]
     projections: Mapping[str, Projection]
     phases: tuple[Phase, ...]
     modulators: Mapping[str, float] = field(default_factory=dict)
-    method: Literal["euler", "rk4"] = "rk4"
+    method: Literal["euler", "rk4", "turns"] = "rk4"
     copies: int = 1
+    lanes: int = 1
+    single: bool = False
 
     def __post_init__(self) -> None:
         """Refuse what an engine would ignore."""
@@ -170,6 +195,10 @@ class Circuit:
     def spiking(self) -> bool:
         return any(population.firing for population in self.populations.values())
 
+    @property
+    def in_rows(self) -> bool:
+        return self.lanes > 1 or self.method == "turns" or any(p.lags > 1 for p in self.populations.values())
+
     def steps_in(self, seconds: float) -> int:
         """The nearest whole number of a spiking circuit's steps."""
         return round(seconds * self.steps / self.seconds)
@@ -189,13 +218,33 @@ class Circuit:
 
     @property
     def synapses(self) -> int:
+        if self.in_rows:
+            return sum(link["synapses"] for link in self.wiring()["projections"])
         return sum(len(projection.weights) for projection in self.projections.values())
 
+    def _reach(self, projection: Projection, bundle: Bundle) -> tuple[np.ndarray, np.ndarray]:
+        """For each entry that joins two rows, the first lag that it ends on, and how many."""
+        source, target = (self.populations[port.population] for port in bundle[:2])
+        shifts, lags = projection.shift_of(bundle.which), None if projection.throughout else target.moving
+        first = np.maximum(-shifts, 0)
+        return first, np.maximum(np.minimum(lags or target.lags, source.lags - shifts) - first, 0)
+
     def bundles(self, projection: Projection) -> list[Bundle]:
-        """A projection split by the ports that it joins."""
+        """A projection's synapses from unit to unit, split by the ports that they join."""
+        found = self.row_bundles(projection)
+        for k, bundle in enumerate(found) if self.in_rows else ():
+            first, counts = self._reach(projection, bundle)
+            entry = np.repeat(np.arange(len(counts)), counts)
+            lag, which = np.arange(len(entry)) + (first + counts - counts.cumsum())[entry], bundle.which[entry]
+            pre, post = (rows[entry] * self.populations[p.population].lags for p, rows in zip(bundle[:2], bundle[2:4]))
+            found[k] = bundle._replace(pre=pre + lag + projection.shift_of(which), post=post + lag, which=which)
+        return [bundle for bundle in found if len(bundle.which)]
+
+    def row_bundles(self, projection: Projection) -> list[Bundle]:
+        """The same from row to row."""
 
         def locate(ports: tuple[Port, ...], units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            firsts = np.cumsum([0] + [self.populations[port.population].size for port in ports])
+            firsts = np.cumsum([0] + [self.populations[port.population].rows for port in ports])
             port = np.searchsorted(firsts, units, "right") - 1
             return port, units - firsts[port]
 
@@ -212,8 +261,9 @@ class Circuit:
         """Which populations there are and how many synapses join them, fit for JSON."""
         counts: Counter[tuple[str, str]] = Counter()
         for projection in self.projections.values():
-            for bundle in self.bundles(projection):
-                counts[bundle.source.population, bundle.target.population] += len(bundle.which)
+            for bundle in self.row_bundles(projection):
+                count = self._reach(projection, bundle)[1].sum() if self.in_rows else len(bundle.which)
+                counts[bundle.source.population, bundle.target.population] += int(count)
         return {
             "populations": [
                 {"name": p.name, "size": p.size, "role": p.role, "variable": p.variable}
@@ -225,6 +275,8 @@ class Circuit:
     def __str__(self) -> str:
         lines = ["Each sample: " + ", then ".join(f"{p.name} for {1000 * p.seconds:g} ms" for p in self.phases)]
         lines += [f"Up to {self.copies} copies of all this compete"] * (self.copies > 1)
+        lines += [f"All this runs in {self.lanes} lanes"] * (self.lanes > 1)
+        lines += ["At each step the error units move first"] * (self.method == "turns")
         arriving: dict[str, list[str]] = {}
         for projection in self.projections.values():
             for source, target, _, _, which in self.bundles(projection):
@@ -242,6 +294,7 @@ class Circuit:
             body += [f"all this is multiplied by {gate}" for gate in p.gates]
             body += [f"{name} = {value:g}" for name, value in p.constants.items()]
             body += [f"{name} is held" for name in p.held if name not in p.random]
+            body += [f"{name} is {' '.join(port)} at the same lag" for name, port in p.links.items()]
             body += arriving.get(p.name, [])
             lines += ["", f"{p.name} ({p.size} {p.role} units)", *(f"    {line}" for line in body)]
         return "\n".join(lines)

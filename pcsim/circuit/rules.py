@@ -10,7 +10,7 @@ from pcsim.circuit.network import Phase, Port
 from pcsim.data.trial import Trial
 from pcsim.support.state import Stateful
 
-Changes = Mapping[str, np.ndarray | float]  # new values, by the name of a projection or a modulator
+Changes = Mapping[Any, np.ndarray | float]  # new values, by the name of a projection or modulator, or a `tuned` port
 Reader = Callable[[Port], np.ndarray]  # a view of a port's values, valid during a call
 Severed = Callable[[str, int], np.ndarray]  # which synapses of a projection are cut at a presentation
 

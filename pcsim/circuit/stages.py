@@ -15,3 +15,8 @@ STAGES = {
         (-1275806237668 / 842570457699, 2277821191437 / 14882151754819),
     ),
 }
+
+
+def turn_of(role: str) -> int:
+    """By the method "turns", error units take an Euler step, and then the rest do. So does each state of a unit."""
+    return int(role != "error")

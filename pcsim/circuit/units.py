@@ -45,7 +45,7 @@ def parse_unit(circuit: Circuit, population: Population, phase: str | None = Non
         population.equations,
         tuple({**population.on_enter, **stepwise}.items()),
         tuple({**population.constants, **gates, **dict.fromkeys(circuit.modulators)}.items()),
-        population.held,
+        (*population.held, *population.links),
         population.gates,
         circuit.phases[0].name,
         ("value",) if population.role == "sense" else (),

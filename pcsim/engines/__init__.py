@@ -9,12 +9,13 @@ from typing import Any
 from pcsim.circuit.network import Circuit
 from pcsim.engines.copies import CopiesMachine
 from pcsim.engines.native import NativeMachine
+from pcsim.engines.rows import RowMachine
 
 ENGINES = ("native", "brian2")
 
 
 def _native(circuit: Circuit, *more: Any) -> NativeMachine:
-    return (CopiesMachine if circuit.copies > 1 else NativeMachine)(circuit, *more)
+    return (RowMachine if circuit.in_rows else CopiesMachine if circuit.copies > 1 else NativeMachine)(circuit, *more)
 
 
 def machine_for(engine: str) -> Any:

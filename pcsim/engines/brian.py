@@ -9,15 +9,16 @@ import graphlib
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pcsim.circuit.network import SPIKE, Bundle, Circuit, Diverged, Population, Port, Projection
-from pcsim.circuit.rules import SHARES, Rule, for_copies
-from pcsim.circuit.stages import STAGES
+from pcsim.circuit.rules import SHARES, Changes, Rule, for_copies
+from pcsim.circuit.stages import STAGES, turn_of
 from pcsim.circuit.units import EACH_STEP, RESET, THRESHOLD, Unit, parse_unit
 from pcsim.engines.brian_text import as_text
 from pcsim.errors import InputError
@@ -64,6 +65,12 @@ def _stage(equations: Any, variables: Any = None, method_options: Any = None) ->
     return "\n".join(lines + [f"{x} += stage_push * {x}_memory" for x, _ in rates])
 
 
+def _in_turn(turn: int, states: Sequence[str], equations: Any, variables: Any = None, method_options: Any = None) -> str:
+    """One for the method "turns"."""
+    rates = dict(equations.get_substituted_expressions(variables))
+    return "\n".join(f"{x} += stage_turn{turn} * second * ({rates[x]})" for x in states)
+
+
 def _at_once(unit: Unit, assigned: Mapping[str, Sum]) -> str:
     lines = [f"new_{name} = {as_text(unit, value)}" for name, value in assigned.items()]
     return "\n".join(lines + [f"{name} = new_{name}" for name in assigned])
@@ -74,8 +81,8 @@ class BrianCircuit:
 
     Attributes:
         network: the `brian2.Network`. Each sample takes `sample_duration`; run it with `namespace={}`.
-        groups: a `NeuronGroup` by population name, with the population's own variable names. Any copies of the
-            circuit lie end to end in it.
+        groups: a `NeuronGroup` by population name, with the population's own variable names. Any copies or lanes
+            of the circuit lie end to end in it.
         shares: the weights of the copies that count.
         synapses: by projection name, one `Synapses` (weights `w`) for each pair of ports that it joins.
     """
@@ -87,6 +94,7 @@ class BrianCircuit:
                 f'limit is {MOST_STEPS:,}. Use engine="native" or another scheme, or lower the top precision.'
             )
         self.circuit, self.rule, self.shares = circuit, rule, np.ones(1)
+        self.repeats = circuit.copies * circuit.lanes
         self._slot = "after_start" if circuit.spiking else "end"  # of the rule, the inputs and `on_enter`
         self._make_schedule()
         self.clock = b2.Clock(circuit.seconds / self.ticks * b2.second, name="pcsim_clock*")
@@ -106,6 +114,11 @@ class BrianCircuit:
             name: self._make_group(k, population, inputs)
             for k, (name, population) in enumerate(circuit.populations.items())
         }
+        for name, population in circuit.populations.items():
+            lane, unit = np.divmod(np.arange(population.size * self.repeats), population.size)
+            for variable, (source, held) in population.links.items():
+                index = lane * circuit.populations[source].size + unit % population.lags
+                setattr(self.groups[name], variable, b2.linked_var(self.groups[source], held, index=index))
         rank = self._rank(every)
         self.synapses = {
             name: [
@@ -140,6 +153,9 @@ class BrianCircuit:
                     continue
                 rows += before
                 begins.append(len(rows))
+                if circuit.method == "turns":
+                    rows += [{phase.name: 1, f"stage_turn{turn}": phase.seconds / phase.steps} for turn in (0, 1)]
+                    continue
                 step = {phase.name: 1, "stage_step": phase.seconds / phase.steps}
                 rows += [step | {"stage_keep": keep, "stage_push": push} for keep, push in STAGES[circuit.method]]
         self.ticks, self.step_ticks = len(rows), np.array([*begins, len(rows)])
@@ -161,16 +177,19 @@ class BrianCircuit:
     def _make_group(self, number: int, population: Population, inputs: Mapping[Port, np.ndarray]) -> Any:
         unit = self._units[population.name]
         lines = [f"d{x}/dt = ({as_text(unit, rate)}) / second : 1" for x, rate in unit.rates.items()]
-        lines += [] if self.circuit.spiking else [f"{x}_memory : 1" for x in unit.rates]
+        method: Any = "euler" if self.circuit.spiking else _stage
+        if self.circuit.method == "turns":
+            method = partial(_in_turn, turn_of(population.role), list(unit.rates))
+        lines += [f"{x}_memory : 1" for x in unit.rates if method is _stage]
         lines += [f"{name} = {as_text(unit, value)} : 1" for name, value in unit.instants.items()]
-        lines += [f"{name} : 1" for name in population.held] + [f"{name} : 1 (linked)" for name in self._shared]
+        lines += [f"{name} : 1" for name in population.held]
+        lines += [f"{name} : 1 (linked)" for name in (*self._shared, *population.links)]
         for name in unit.synaptic:
             inlets = [self._inlets[id(b)] for b in self._arriving.get(Port(population.name, name), [])]
             lines += [f"{name} = {' + '.join(inlets)} : 1" if inlets else f"{name} : 1"]
             lines += [f"{inlet} : 1" for inlet in inlets]
-        copies = self.circuit.copies
         fed = {
-            port.variable: np.tile(rows, copies) for port, rows in inputs.items() if port.population == population.name
+            port.variable: self.presented(port, rows[:]) for port, rows in inputs.items() if port[0] == population.name
         }
         firing = population.firing and {
             "threshold": f"{as_text(unit, unit.stepwise[THRESHOLD]['excess'])} > 0",
@@ -178,9 +197,9 @@ class BrianCircuit:
             "refractory": self.circuit.steps_in(population.firing.refractory) * self.clock.dt,
         }
         group = b2.NeuronGroup(
-            population.size * copies,
+            population.size * self.repeats,
             "\n".join(lines),
-            method="euler" if self.circuit.spiking else _stage,
+            method=method,
             clock=self.clock,
             namespace={f"{name}_at": b2.TimedArray(rows, dt=self.sample_duration) for name, rows in fed.items()},
             name=f"population_{number}",
@@ -190,7 +209,7 @@ class BrianCircuit:
         for name in self._shared:
             setattr(group, name, b2.linked_var(self.conductor, name))
         for name, value in population.start.items():
-            setattr(group, name, np.resize(value, len(group)))
+            setattr(group, name, self._spread(population, value))
         code = [f"{x} = (1 - stage_load) * {x} + stage_load * {x}_at(t, i)" for x in fed]
         changes = [
             (name, f"enter_{phase}", as_text(unit, value))
@@ -208,6 +227,19 @@ class BrianCircuit:
             self._add_stream(group, population)
         self.network.add(group)
         return group
+
+    def _spread(self, population: Population, value: Any) -> np.ndarray:
+        """A port's values, as its group holds them."""
+        if not self.circuit.in_rows:
+            return np.resize(value, population.size * self.repeats)
+        return np.broadcast_to(value, (population.rows, population.lags, self.repeats)).transpose(2, 0, 1).ravel()
+
+    def presented(self, port: Port, rows: np.ndarray) -> np.ndarray:
+        """The same for each presentation's inputs."""
+        population = self.circuit.populations[port.population]
+        if self.circuit.in_rows:
+            rows = np.pad(rows, [(0, 0), (0, 0), (0, population.lags - rows.shape[2]), (0, 0)])
+        return np.array([self._spread(population, row) for row in rows])
 
     def _add_stream(self, group: Any, population: Population) -> None:
         """Brian2's own random numbers come from one global stream, so each population draws its own."""
@@ -242,7 +274,7 @@ class BrianCircuit:
             namespace={},
             name=f"projection_{rank}",
         )
-        copy, populations = np.arange(self.circuit.copies)[:, None], self.circuit.populations
+        copy, populations = np.arange(self.repeats)[:, None], self.circuit.populations
         pre, post = (units + copy * populations[port.population].size for units, port in zip(bundle[2:4], bundle[:2]))
         synapses.connect(i=pre.ravel(), j=post.ravel())
         synapses.w = np.tile(weights, len(copy))
@@ -275,6 +307,8 @@ class BrianCircuit:
             values = sum(group.variables[self._inlets[id(bundle)]].get_value() for bundle in self._arriving[port])
         else:
             values = group.variables[port.variable].get_value()
+        if self.circuit.in_rows:
+            return values.reshape(self.repeats, -1, self.circuit.populations[port.population].lags).transpose(1, 2, 0)
         return values.reshape(self.circuit.copies, -1)[: len(self.shares)] if self.circuit.copies > 1 else values
 
     def check(self, sample: int) -> None:
@@ -293,7 +327,10 @@ class BrianCircuit:
         if step == 0:
             self.check(max(sample - 1, 0))
             self._busy = self.rule.idle_until(sample) == sample
-        changes, copies = dict(self.rule(sample, step, self.read) if self._busy else {}), self.circuit.copies
+        self.change(self.rule(sample, step, self.read) if self._busy else {})
+
+    def change(self, changes: Changes) -> None:
+        changes, copies = dict(changes), self.repeats
         if SHARES in changes:
             shares = np.asarray(changes.pop(SHARES))
             self._mirror(min(len(shares), len(self.shares)))
@@ -301,6 +338,10 @@ class BrianCircuit:
         for name, value in changes.items():
             if name in self.circuit.modulators:
                 self.conductor.variables[name].set_value(value)
+                continue
+            if isinstance(name, Port):
+                value = self._spread(self.circuit.populations[name.population], value)
+                self.groups[name.population].variables[name.variable].set_value(value)
                 continue
             value = for_copies(for_copies(value, len(self.shares)), copies)
             weights = np.broadcast_to(value, (copies, len(self.circuit.projections[name].weights)))

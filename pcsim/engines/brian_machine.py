@@ -27,18 +27,17 @@ class BrianMachine(BrianCircuit):
         group = self.groups[probe.port.population]
         if probe.port.variable == SPIKE:
             return b2.SpikeMonitor(group)
-        record = (
-            np.arange(len(group))
-            .reshape(self.circuit.copies, -1)[:, np.s_[:] if probe.units is None else probe.units]
-            .ravel()
-        )
+        size = self.circuit.populations[probe.port.population].size
+        units = np.arange(size) if probe.units is None else probe.units
+        record = (size * np.arange(self.circuit.copies)[:, None] + units).ravel()
         return b2.StateMonitor(group, probe.port.variable, record, clock=self.clock, when="groups", order=-1)
 
     def call_rule(self, sample: int, step: int) -> None:
         super().call_rule(sample, step)
         self._shares[(self.first + sample) * self.ticks + self.step_ticks[step]] = self.shares
         for port, rows in self._inputs.items() if step == 0 else ():
-            self.groups[port.population].variables[port.variable].set_value(np.tile(rows[sample], self.circuit.copies))
+            [values] = self.presented(port, rows[sample : sample + 1])
+            self.groups[port.population].variables[port.variable].set_value(values)
 
     def run(self, inputs: Mapping[Port, np.ndarray]) -> Iterator[tuple[slice, list[np.ndarray]]]:
         self._inputs, self.first = inputs, self.first + self.samples

@@ -4,14 +4,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcsim._kernels import VECTOR_BYTES, sum_rows
 from pcsim.model.operations import DIVIDE, MAX, MIN, apply
 from pcsim.support.compiling import compiled
 
-# Instructions are (kind, size, target, a, b), with a factor and an operation. All but COPY add to the target.
-COPY, SCALED, PRODUCT, APPLY, SYNAPSES, SINGLES = range(6)
+# Instructions are (kind, size, target, a, b), with a factor and an operation. COPY and ROWS write; the rest add.
+COPY, SCALED, PRODUCT, APPLY, SYNAPSES, SINGLES, ROWS = range(7)
 _FAST = {"contract", "reassoc", "nsz"}
 _BARE: dict[str, Any] = {"_nrt": False}  # these loops allocate nothing, so they need count no references
 _U = np.uint64  # unsigned indices let loops vectorise
+
+
+class RowCode(NamedTuple):
+    """What ROWS does, line by line.
+
+    Attributes:
+        lines: (line, 6): a row's first cell and width; its first term, first product and last term; and an operation.
+            With none (-1) it is the weighted sum of its terms. Otherwise it is that of its one term's two rows.
+        sources, partners: by term, the first cell of its row, and of another that multiplies it.
+    """
+
+    lines: np.ndarray = np.zeros((0, 6), np.int32)
+    sources: np.ndarray = np.zeros(0, np.int32)
+    partners: np.ndarray = np.zeros(0, np.int32)
 
 
 class Code(NamedTuple):
@@ -36,6 +51,7 @@ class Code(NamedTuple):
     phase_ends: np.ndarray
     step_sizes: np.ndarray
     stages: np.ndarray
+    rows: RowCode = RowCode()
 
 
 class Taps(NamedTuple):
@@ -72,6 +88,28 @@ class Spiking(NamedTuple):
     log: np.ndarray
 
 
+@compiled(error_model="numpy", **_BARE)
+def _write_rows(code: RowCode, first_line: int, last_line: int, cells: np.ndarray, weights: np.ndarray) -> None:
+    lines, sources, partners = code
+    vector = VECTOR_BYTES // cells.itemsize
+    for line in range(first_line, last_line):
+        to, width, operation, done = np.int64(lines[line, 0]), np.int64(lines[line, 1]), lines[line, 5], 0
+        first, middle, last = np.int64(lines[line, 2]), np.int64(lines[line, 3]), np.int64(lines[line, 4])
+        if operation >= 0:
+            a, b = _U(sources[first]), _U(partners[first])
+            for k in range(_U(width)):
+                cells[_U(to) + k] = apply(np.int64(operation), np.float64(cells[a + k]), np.float64(cells[b + k]))
+            continue
+        while width - done > 3 * vector:
+            done = sum_rows(4, cells, weights, sources, partners, first, middle, last, to, done, width)
+        if width - done > 2 * vector:
+            sum_rows(3, cells, weights, sources, partners, first, middle, last, to, done, width)
+        elif width - done > vector:
+            sum_rows(2, cells, weights, sources, partners, first, middle, last, to, done, width)
+        elif width > done:
+            sum_rows(1, cells, weights, sources, partners, first, middle, last, to, done, width)
+
+
 @compiled(fastmath=_FAST, error_model="numpy", **_BARE)
 def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) -> None:
     table, runs = code.instructions, code.runs
@@ -95,6 +133,8 @@ def execute(code: Code, program: int, cells: np.ndarray, weights: np.ndarray) ->
         elif kind == SINGLES:
             for k in range(b - a):
                 cells[runs[a + k, 0]] += weights[to + k] * cells[runs[a + k, 1]]
+        elif kind == ROWS:
+            _write_rows(code.rows, np.int64(a), np.int64(b), cells, weights)
         elif kind == APPLY and operation == DIVIDE:
             for k in range(size):
                 cells[to + k] += factor * cells[a + k] / cells[b + k]

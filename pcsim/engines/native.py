@@ -23,11 +23,12 @@ class NativeMachine(Stateful):
     """A circuit's running state. `input_cells` are those of the ports that it is run with, end to end."""
 
     _composition: Composition | None
+    _compile: Any = Program
 
     def __init__(self, circuit: Circuit, groups: Sequence[Sequence[Probe]], rule: Rule | None = None) -> None:
-        self.program = program = Program(circuit, groups, rule.reads if rule else ())
-        self.rule, self.cells, self._total = rule, np.zeros(program.size), circuit.steps
-        self.weights = np.concatenate([np.empty(0), *(p.weights for p in circuit.projections.values())])
+        self.program: Program = self._compile(circuit, groups, rule.reads if rule else ())
+        self.rule, self._total, program = rule, circuit.steps, self.program
+        self._allocate()
         self.input_cells, self._memory = np.empty(0, int), np.zeros(program.code.states)
         self.neurons = Neurons(program) if circuit.spiking else None
         self._spiking = {k: g[0].port.population for k, g in enumerate(groups) if g and g[0].port.variable == SPIKE}
@@ -37,7 +38,20 @@ class NativeMachine(Stateful):
         self.change({"1": 1.0, **circuit.modulators})
         for population in circuit.populations.values():
             for variable, value in population.start.items():
-                self.cells[program.cells[Port(population.name, variable)]] = value
+                self._view(Port(population.name, variable))[:] = value
+
+    def _allocate(self) -> None:
+        self.cells = np.zeros(self.program.size)
+        self.weights = np.concatenate([np.empty(0), *(p.weights for p in self.program.circuit.projections.values())])
+
+    def _view(self, port: Port) -> np.ndarray:
+        return self.cells[self.program.cells[port]]
+
+    def _input_cells(self, inputs: Mapping[Port, np.ndarray]) -> np.ndarray:
+        return self.program.indices(inputs)
+
+    def _input_rows(self, inputs: Mapping[Port, np.ndarray], stretch: slice) -> np.ndarray:
+        return np.ascontiguousarray(np.concatenate([rows[stretch] for rows in inputs.values()], axis=1), float)
 
     def state(self) -> State:
         return [self.cells[: self.program.code.rates].copy(), self.weights.copy()], [
@@ -61,28 +75,33 @@ class NativeMachine(Stateful):
         for name, value in changes.items():
             if name in self.program.weights:
                 self.weights[self.program.weights[name]] = value
-            else:
+            elif name in self.program.shared:
                 self.cells[self.program.shared[name]] = value
+            else:
+                self._view(name)[:] = value
         if changes:
             self._composition, self._fixed_for = None, 0
 
     def run(self, inputs: Mapping[Port, np.ndarray]) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        rows, rule = np.ascontiguousarray(np.concatenate(list(inputs.values()), axis=1), float), self.rule
-        if len(self.input_cells) != rows.shape[1]:
-            self.input_cells = self.program.indices(inputs)
-        for first in range(0, len(rows), self._chunk):
-            last = min(first + self._chunk, len(rows))
+        count, rule = len(next(iter(inputs.values()))), self.rule
+        if not len(self.input_cells):
+            self.input_cells = self._input_cells(inputs)
+        chunk = min(self._chunk, _CHUNK_VALUES // max(len(self.input_cells), 1)) or 1
+        for first in range(0, count, chunk):
+            last = min(first + chunk, count)
+            rows = self._input_rows(inputs, slice(first, last))
             out, now = np.empty((last - first, len(self.program.taps.cells))), first
             while now < last:
-                busy = rule.idle_until(now) if rule else len(rows)
+                busy = rule.idle_until(now) if rule else count
                 if rule and busy == now and len(rule.steps) == 1:
                     self.change(rule(now, 0, self.read))
                     busy = rule.idle_until(now + 1)
                 end = min(max(busy, now + 1), last)
+                stretch = slice(now - first, end - first)
                 if rule and busy == now:
-                    self._present(rule, now, rows[now:end], out[now - first : end - first])
+                    self._present(rule, now, rows[stretch], out[stretch])
                 else:
-                    self._coast(now, rows[now:end], out[now - first : end - first], busy - now)
+                    self._coast(now, rows[stretch], out[stretch], busy - now)
                 now = end
             recorded = [out[:, columns].reshape(len(out), *shape) for columns, shape in self.program.columns]
             if self.neurons:

@@ -15,6 +15,23 @@ from pcsim.model.algebra import ONE, Sum
 _SHORT_RUN = 3  # synapses; a projection whose rows average fewer is summed one by one
 
 
+def make_taps(
+    groups: Sequence[Sequence[Probe]], cells_of: Callable[[Probe], np.ndarray]
+) -> tuple[kernel.Taps, list[tuple[slice, tuple[int, int]]]]:
+    """The taps, and where each group lies in a sample's row of recordings, with its shape (step, unit)."""
+    steps, cells, first, places = [np.arange(0)], [np.arange(0)], 0, []
+    for group in groups:
+        moments = np.array(group[0].steps if group else [0], int)
+        units = np.concatenate([np.arange(0), *(cells_of(probe) for probe in group if len(moments))])
+        places.append((slice(first, first := first + len(moments) * len(units)), (len(moments), len(units))))
+        steps.append(np.repeat(moments, len(units)))
+        cells.append(np.tile(units, len(moments)))
+    when = np.concatenate(steps)
+    columns = np.argsort(when, kind="stable")
+    distinct, starts = np.unique(when[columns], return_index=True)
+    return kernel.Taps(distinct, np.append(starts, len(when)), np.concatenate(cells)[columns], columns), places
+
+
 class Program:
     """A circuit laid out in cells, with the code that steps it and the taps that record groups of probes.
 
@@ -22,7 +39,6 @@ class Program:
         cells: where each port lies; `shared` holds "1" and each modulator, repeated for every unit.
         kept: how many leading cells carry over from step to step: the states and held variables.
         order: the populations' instantaneous ports, each after those that it depends on.
-        columns: where each group lies in a sample's row of recordings, and its shape (step, unit).
         excess, resets: by firing population, the first cell of its threshold's excess, and its reset program.
         thresholds, each_step: the programs that a spiking circuit runs after each step.
     """
@@ -86,7 +102,7 @@ class Program:
             np.array([phase.seconds / phase.steps for phase in circuit.phases]),
             np.array(STAGES[circuit.method]),
         )
-        self._make_taps(groups)
+        self.taps, self.columns = make_taps(groups, self._probed)
 
     def _take(self, count: int) -> slice:
         self.size += count
@@ -111,20 +127,8 @@ class Program:
             begins = np.arange(len(pre))
         return np.column_stack([post[begins], pre[begins], first_weight + begins, np.diff(begins, append=len(pre))])
 
-    def _make_taps(self, groups: Sequence[Sequence[Probe]]) -> None:
-        steps, cells, first = [np.arange(0)], [np.arange(0)], 0
-        self.columns: list[tuple[slice, tuple[int, int]]] = []
-        for group in groups:
-            moments = np.array(group[0].steps if group else [0], int)
-            parts = (self.indices([p.port])[slice(None) if p.units is None else p.units] for p in group if len(moments))
-            units = np.concatenate([np.arange(0), *parts])
-            self.columns.append((slice(first, first := first + len(moments) * len(units)), (len(moments), len(units))))
-            steps.append(np.repeat(moments, len(units)))
-            cells.append(np.tile(units, len(moments)))
-        when = np.concatenate(steps)
-        columns = np.argsort(when, kind="stable")
-        distinct, starts = np.unique(when[columns], return_index=True)
-        self.taps = kernel.Taps(distinct, np.append(starts, len(when)), np.concatenate(cells)[columns], columns)
+    def _probed(self, probe: Probe) -> np.ndarray:
+        return self.indices([probe.port])[slice(None) if probe.units is None else probe.units]
 
     def _emit(self, kind: int, size: int, to: int, a: int, b: int = 0, operation: int = 0, factor: float = 1) -> None:
         self._lines.append((kind, size, to, a, b, operation))

@@ -51,7 +51,7 @@ def _severed(circuit: Circuit, cuts: Sequence["Cut"], projection: str, presentat
 def _matching(circuit: Circuit, name: str | None, source: str | None, target: str | None) -> Masks:
     found: Masks = {}
     for projection in [circuit.projections[name]] if name else circuit.projections.values():
-        for bundle in circuit.bundles(projection):
+        for bundle in circuit.row_bundles(projection):
             if source in (None, bundle.source.population) and target in (None, bundle.target.population):
                 found.setdefault(projection.name, np.zeros(len(projection.pre), bool))[bundle.which] = True
     return found
@@ -132,6 +132,8 @@ class Delay(Cut):
 
     def __init__(self, circuit: Circuit, lesion: Intervention, synapses: Masks, samples: int) -> None:
         super().__init__(circuit, lesion, synapses)
+        if circuit.in_rows:
+            raise InputError("delay: the window circuit is unstable if its synapses lag. Use another scheme.")
         if any(circuit.projections[name].spiking for name in synapses):
             raise InputError("delay: those synapses carry spikes. Use the spiking setting delay, or name others.")
         longest, seconds = max(phase.seconds / phase.steps for phase in circuit.phases), lesion["ms"] / 1000

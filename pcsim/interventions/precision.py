@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pcsim.circuit.network import Circuit, Phase
+from pcsim.circuit.network import Circuit, Phase, Port
 from pcsim.circuit.rules import SHARES, Block, Changes, Reader, Rules
 from pcsim.errors import InputError
 from pcsim.interventions.descriptions import Intervention, apart
@@ -78,6 +78,7 @@ class Switch(Spells):
         self._latest: list[Changes] = [
             {name: projection.weights for name, projection in plan.circuit.projections.items()}
             | dict(plan.circuit.modulators)
+            | {Port(p.name, name): p.start[name] for p in plan.circuit.populations.values() for name in p.tuned}
             for plan in self.plans
         ]
 
@@ -144,7 +145,7 @@ class Spliced(Readout):
 
 def _lasting(changes: Changes) -> Changes:
     """Those that are not for particular copies of a circuit, which come and go."""
-    return {name: value for name, value in changes.items() if name != SHARES and np.ndim(value) < 2}
+    return {name: value for name, value in changes.items() if name != SHARES and np.ndim(value) != 2}
 
 
 def _spliced(arrays: list, which: np.ndarray) -> np.ndarray:

@@ -19,5 +19,6 @@ SWEEP_RUNS = 100_000
 STREAM_GAP = 1_000_000  # usual intervals between two samples of a stream
 STORED_SAMPLES = 50_000  # of earlier days, kept for sleep beside the latest day
 DELAYED_STEPS = 20_000_000  # integration steps in a trial that has a delay
+ROW_CELLS = 500_000_000  # values held by a window circuit and its twins
 NEURONS = 2_000_000
 NEURON_SAMPLES = 20_000_000  # neurons times samples; each pair fires about four spikes
