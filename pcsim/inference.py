@@ -20,7 +20,7 @@ from pcsim.model.model import Model, check_model
 from pcsim.reference.posterior import ReferenceSettings, posterior, under_one_name
 from pcsim.result.estimate import Estimate
 from pcsim.result.result import Result, assemble
-from pcsim.run.plan import Plan
+from pcsim.run.plan import Plan, most_demanding
 from pcsim.run.traces import Recorded, checked_record
 from pcsim.schemes.lost import lost_from, warn_of_loss
 from pcsim.schemes.registry import SCHEMES, scheme_with
@@ -52,7 +52,7 @@ def infer(
     Args:
         data: anything that `read_data` takes.
         solver: "rate" or "spiking" for a circuit; "reference" for the posterior that circuits are checked against.
-        scheme: "sampled", "continuous" or "local".
+        scheme: "sampled", "window", "continuous" or "local".
         engine: "native" or "brian2".
         lookahead: how many later samples each estimate may use. The reference also takes "all".
         record: populations to trace, by name; True for errors and predictions, False for none.
@@ -82,7 +82,7 @@ def infer(
         chosen |= {"lookahead": neurons.lookahead, "order": neurons.order}
         more["rate"] = assemble(model, data, trials, rates, chosen | {"solver": "rate", "engine": "native"})
         settings = neurons.settings.described
-    chosen |= settings
+    chosen |= settings | most_demanding(estimate.settings for estimate in estimates)
     chosen = {key: value.item() if isinstance(value, np.generic) else value for key, value in chosen.items()}
     result = assemble(model, data, trials, estimates, chosen, seconds=clock.perf_counter() - started, **more)
     if "seeks_mode" in result.facts:

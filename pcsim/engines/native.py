@@ -25,8 +25,10 @@ class NativeMachine(Stateful):
     _composition: Composition | None
     _compile: Any = Program
 
-    def __init__(self, circuit: Circuit, groups: Sequence[Sequence[Probe]], rule: Rule | None = None) -> None:
-        self.program: Program = self._compile(circuit, groups, rule.reads if rule else ())
+    def __init__(
+        self, circuit: Circuit, groups: Sequence[Sequence[Probe]], rule: Rule | None = None, reads: Sequence[Port] = ()
+    ) -> None:
+        self.program: Program = self._compile(circuit, groups, rule.reads if rule else reads)
         self.rule, self._total, program = rule, circuit.steps, self.program
         self._allocate()
         self.input_cells, self._memory = np.empty(0, int), np.zeros(program.code.states)

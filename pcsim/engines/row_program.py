@@ -58,7 +58,7 @@ class RowProgram:
         stepped = 0 if circuit.method == "turns" else states  # turns are taken in place
         self._rates = self._take(stepped).start
         self._place((name, unit.instants) for name, unit in self._units.items())
-        self._arriving = self._synapses_by_target()
+        self.arriving = self._synapses_by_target()
 
         self._lines, self._terms = [np.zeros((0, 6), int)], [[np.zeros(0, int)] * 4]
         self._blocks: dict[tuple, tuple[int, int]] = {}
@@ -164,7 +164,7 @@ class RowProgram:
     def _inputs(self, name: str, sums: Iterable[Sum]) -> list[Port]:
         """The ports that these sums of a population read."""
         used = [Port(name, variable) for value in sums for variable in self._gated[name].uses(value)]
-        return used + [source for port in used for source, _ in self._arriving.get(port, [])]
+        return used + [source for port in used for source, _ in self.arriving.get(port, [])]
 
     def _need(self, ports: Iterable[Port], done: set[Port]) -> None:
         """Write whatever computes the instantaneous ones among these ports, unless it is `done`."""
@@ -242,7 +242,7 @@ class _RowWriter:
             elif (cells := self._symbol(register)) is not None:
                 terms.append(Terms(self.rows, cells, -1, factor))
             else:
-                arriving = self.program._arriving.get(Port(self.population.name, self.unit.names[register]), [])
+                arriving = self.program.arriving.get(Port(self.population.name, self.unit.names[register]), [])
                 terms += [synapses._replace(factor=factor) for _, synapses in arriving]
         self.lines.append((target, -1, terms))
         return target

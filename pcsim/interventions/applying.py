@@ -14,7 +14,7 @@ from pcsim.interventions.precision import regimes, switched
 from pcsim.interventions.spells import rounding
 from pcsim.model.model import Model
 from pcsim.result.estimate import Estimate
-from pcsim.run.plan import Plan
+from pcsim.run.plan import Plan, most_demanding
 from pcsim.run.trials import run_refined
 
 _RUNAWAY = 1000  # times the largest value and s.d. of a variable in the intact circuit
@@ -38,8 +38,9 @@ def intervened(
         time = np.maximum(onward, [onward, *edges])
     models = regimes(model, interventions, time, nudge)[0]
     plans = {factors: scheme(each, trial, **refined) for factors, each in models.items()}
-    if len(steps := {plan.circuit.steps for plan in plans.values()}) > 1:  # a flow's stiffness follows its precisions
-        plans = {factors: scheme(each, trial, **refined | {"steps": max(steps)}) for factors, each in models.items()}
+    needs = [plan.settings or {"steps": plan.circuit.steps} for plan in plans.values()]
+    if any(each != needs[0] for each in needs):  # a circuit's stiffness follows its precisions
+        plans = {factors: scheme(each, trial, **refined | most_demanding(needs)) for factors, each in models.items()}
     return lesioned(switched(plans, interventions, time[0], nudge), interventions, trial.time)
 
 

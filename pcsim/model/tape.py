@@ -59,6 +59,15 @@ def _run_rows(tape: Tape, points: np.ndarray, out: np.ndarray) -> None:
         run(tape, registers, out[row])
 
 
+def evaluate(tape: Tape, points: np.ndarray) -> np.ndarray:
+    """A tape's outputs (..., output) at points (..., argument)."""
+    points = np.ascontiguousarray(points, float)
+    count, size = math.prod(points.shape[:-1]), len(tape.starts) - 1 - 2 * len(tape.codes)
+    out = np.empty((count, size))
+    _run_rows(tape, points.reshape(count, tape.arguments), out)
+    return out.reshape(*points.shape[:-1], size)
+
+
 class SlopeTape(NamedTuple):
     """A tape whose outputs are a function's values, then its Jacobian's entries at (rows, columns)."""
 
@@ -121,11 +130,7 @@ class Function:
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values (..., output) at points (..., argument)."""
-        points = np.ascontiguousarray(points, float)
-        count, size = math.prod(points.shape[:-1]), len(self.outputs)
-        out = np.empty((count, size))
-        _run_rows(self.tape, points.reshape(count, len(self.arguments)), out)
-        return out.reshape(*points.shape[:-1], size)
+        return evaluate(self.tape, points)
 
     def linearise(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values (..., output) and Jacobians (..., output, varied) at points (..., argument)."""

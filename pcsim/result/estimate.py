@@ -33,6 +33,7 @@ class Estimate:
             "role", "variable"}], "projections": [{"source", "target", "synapses"}]}, where a role is
             "error", "prediction", "sense", "dendrite" or "readout", and the variable may be "".
             A circuit that follows one mode of a nonlinear model adds "seeks_mode".
+        settings: any that a circuit chose for itself.
     """
 
     mean: np.ndarray
@@ -47,6 +48,7 @@ class Estimate:
     facts: dict[str, Any] = field(default_factory=dict)
     quantiles: np.ndarray | None = None
     standard_error: np.ndarray | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def beliefs(self) -> dict[str, np.ndarray]:
         """By name, the arrays that describe each sample's posterior."""

@@ -1,6 +1,6 @@
 """What a scheme hands to the simulator: a circuit, its rules, and how the answer is read from its units."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -90,6 +90,7 @@ class Plan:
         present: makes a block of some rows of a trial, given the trial and each sample's interval in ticks.
         behind, ahead: how many rows that needs before and after them.
         formulas: by projection, its weights as a function of the model's learnt weights.
+        settings: any that the scheme chose for itself. A plan that is given them again is the same.
     """
 
     circuit: Circuit
@@ -101,6 +102,7 @@ class Plan:
     ahead: int = 0
     monitors: Sequence[Monitor] = ()
     formulas: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def excuse(self, severed: Severed | None = None) -> None:
         """The circuit is about to be lesioned or to spike: do not `Refine` it for failing to follow its model."""
@@ -108,9 +110,18 @@ class Plan:
             rule.excuse(severed)
 
 
-class Refine(NumericalError):
-    """The circuit proved too coarse for its samples. Plan it again with these `settings`."""
+def most_demanding(settings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Of several plans' `settings`, the largest value of each, which suits them all."""
+    every = list(settings)
+    return {name: max((each[name] for each in every), key=np.sum) for name in every[0]}
 
-    def __init__(self, message: str, settings: dict[str, Any] | None = None) -> None:
+
+class Refine(NumericalError):
+    """The circuit proved too coarse for its samples. Plan it again with these `settings`.
+
+    If it `restarts`, the new circuit has other units, so it cannot go on from this one's state.
+    """
+
+    def __init__(self, message: str, settings: dict[str, Any] | None = None, restarts: bool = False) -> None:
         super().__init__(message)
-        self.settings = settings or {}
+        self.settings, self.restarts = settings or {}, restarts

@@ -15,14 +15,19 @@ Answer = TypeVar("Answer")
 _REFINEMENTS = 6  # each at least doubles the steps, and most aim straight at what is needed
 
 
-def refining(attempt: Callable[..., Answer], refined: dict[str, Any]) -> Answer:
-    """`attempt(**refined)`, repeated with whatever settings it asks for. Those are added to `refined`."""
+def refining(attempt: Callable[..., Answer], refined: dict[str, Any], resumes: bool = False) -> Answer:
+    """`attempt(**refined)`, repeated with whatever settings it asks for. Those are added to `refined`.
+
+    One that `resumes` an earlier circuit cannot have other units.
+    """
     for _ in range(_REFINEMENTS):
         try:
             return attempt(**refined)
         except Refine as coarse:
             refined |= coarse.settings
             reason = str(coarse)
+            if resumes and coarse.restarts:
+                break
     raise NumericalError(reason)
 
 
@@ -33,8 +38,11 @@ def run_plan(plan: Plan, trial: Trial, engine: str, record: Recorded = False, sh
     vars(estimate).update({name: rows[lag:] for name, rows in estimate.beliefs().items()})
     if "action" in estimate.series:
         estimate.totals["free_action"] = float(estimate.series.pop("action").sum())
-    estimate.facts |= {"units": circuit.units, "synapses": circuit.synapses, "wiring": circuit.wiring()}
+    wiring = circuit.wiring()
+    estimate.facts |= {"units": circuit.units, "synapses": sum(link["synapses"] for link in wiring["projections"])}
+    estimate.facts["wiring"] = wiring
     estimate.facts["sample_seconds"] = circuit.seconds
+    estimate.settings = dict(plan.settings)
     return estimate
 
 

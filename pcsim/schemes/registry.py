@@ -9,9 +9,15 @@ from pcsim.errors import InputError
 from pcsim.run.plan import Plan
 from pcsim.schemes.generalised.plan import continuous, local
 from pcsim.schemes.mixture.plan import sampled
+from pcsim.schemes.window.plan import window
 from pcsim.support.checks import check_settings, one_of, whole_number
 
-SCHEMES: dict[str, Callable[..., Plan]] = {"sampled": sampled, "continuous": continuous, "local": local}
+SCHEMES: dict[str, Callable[..., Plan]] = {
+    "sampled": sampled,
+    "window": window,
+    "continuous": continuous,
+    "local": local,
+}
 
 
 def scheme_with(scheme: str, lookahead: int | str, settings: dict[str, Any]) -> Callable[..., Plan]:

@@ -45,6 +45,7 @@ class Planner:
         self.retimes, self.interval = scheme == "sampled" and not spikes, None
         self.spiking = checked({"calibrate": "model"} | settings, scheme) if spikes else None
         self._neurons: SpikingSolver | None = None
+        self._chosen: dict[str, Any] = {}  # later circuits keep the first one's units
         if not self.spiking:
             self._scheme = scheme_with(scheme, lookahead, settings)
         elif (source := self.spiking.described["calibrate"]) == "data":
@@ -80,9 +81,11 @@ class Planner:
         def plan(interventions: list) -> Plan:
             if self.spiking:
                 return neurons.rate_plan(trial, interventions, start, **refined)[0]
-            return intervened(self._scheme, model, trial, interventions, start, **refined)
+            return intervened(self._scheme, model, trial, interventions, start, **self._chosen | refined)
 
         plans = ({"intact": plan(scalings)} if lesions else {}) | {"rate": plan(self._interventions)}
+        if tick:
+            self._chosen = dict(plans["rate"].settings)
         if not self.spiking:
             return Twins(model, plans)
         return Twins(model, plans | {"spiking": neurons.plan(trial, onward=start, **refined)}, neurons.pooled)

@@ -211,7 +211,7 @@ class Stream:
                 if saved and not kept:
                     twins.resume(saved)
 
-        return *refining(attempt, refined), refined
+        return *refining(attempt, refined, resumes=bool(old)), refined
 
     def _timing(self, gap: float, now: float) -> tuple[float, float]:
         """The usual interval, which is 0 until there has been one; and this one in those ticks, less any rounding."""
