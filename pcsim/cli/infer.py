@@ -15,7 +15,9 @@ def run(
         Path, typer.Option(metavar="FILE", help="FILE.nc for everything, FILE.csv for means and s.d., or FILE.nwb.")
     ],
     solver: Annotated[str, typer.Option(metavar="S", help="rate, reference or spiking.")] = "rate",
-    scheme: Annotated[str | None, typer.Option(metavar="S", help="sampled (default), continuous or local.")] = None,
+    scheme: Annotated[
+        str | None, typer.Option(metavar="S", help="sampled (default), window, continuous or local.")
+    ] = None,
     engine: Annotated[str | None, typer.Option(metavar="E", help="native (default) or brian2.")] = None,
     lookahead: Annotated[
         str | None, typer.Option(metavar="K", help='Later samples that an estimate may use, or "all".')

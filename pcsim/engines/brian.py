@@ -65,7 +65,9 @@ def _stage(equations: Any, variables: Any = None, method_options: Any = None) ->
     return "\n".join(lines + [f"{x} += stage_push * {x}_memory" for x, _ in rates])
 
 
-def _in_turn(turn: int, states: Sequence[str], equations: Any, variables: Any = None, method_options: Any = None) -> str:
+def _in_turn(
+    turn: int, states: Sequence[str], equations: Any, variables: Any = None, method_options: Any = None
+) -> str:
     """One for the method "turns"."""
     rates = dict(equations.get_substituted_expressions(variables))
     return "\n".join(f"{x} += stage_turn{turn} * second * ({rates[x]})" for x in states)

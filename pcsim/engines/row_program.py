@@ -135,13 +135,17 @@ class RowProgram:
         for name, projection in self.circuit.projections.items():
             for source, target, pre, post, which in self.circuit.row_bundles(projection):
                 cells = self.starts[source][pre] + projection.shift_of(which) * self.circuit.lanes
-                found.setdefault(target, []).append((source, Terms(post, cells, -1, 1, self.weights[name].start + which)))
+                found.setdefault(target, []).append(
+                    (source, Terms(post, cells, -1, 1, self.weights[name].start + which))
+                )
         return found
 
     def _write_step(self, seconds: float) -> None:
         populations, turns = self.circuit.populations, self.circuit.method == "turns"
         for turn in range(1 + turns) if seconds else ():
-            due = {n: u for n, u in self._gated.items() if u.rates and (not turns or turn_of(populations[n].role) == turn)}
+            due = {
+                n: u for n, u in self._gated.items() if u.rates and (not turns or turn_of(populations[n].role) == turn)
+            }
             self._need((port for name, unit in due.items() for port in self._inputs(name, unit.rates.values())), set())
             for name, unit in due.items():
                 own = {variable: Sum(unit.graph, {register: 1.0}) for register, variable in unit.names.items()}

@@ -44,7 +44,9 @@ class RowMachine(NativeMachine):
             if name in program.weights:
                 span = program.weights[name]
                 if name not in self._terms:
-                    self._terms[name] = np.flatnonzero((span.start <= program.synapses) & (program.synapses < span.stop))
+                    self._terms[name] = np.flatnonzero(
+                        (span.start <= program.synapses) & (program.synapses < span.stop)
+                    )
                 self._synapses[span], terms = value, self._terms[name]
                 self.weights[terms] = program.factors[terms] * self._synapses[program.synapses[terms]]
         super().change({name: value for name, value in changes.items() if name not in program.weights})

@@ -92,7 +92,7 @@ def check_dense_channels(channels: int) -> None:
     if channels > limits.DENSE_CHANNELS:
         raise ModelError(
             f"model: this method keeps dense matrices, and {channels:,} channels are past its limit of "
-            f'{limits.DENSE_CHANNELS:,}. Use infer or wake with scheme="window", or a smaller model.'
+            f'{limits.DENSE_CHANNELS:,}. Use infer with scheme="window", or a smaller model.'
         )
 
 

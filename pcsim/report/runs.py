@@ -18,6 +18,7 @@ from pcsim.result.scores import compare
 # Each circuit that is compared, and its arguments to `infer`.
 CIRCUITS: dict[str, dict[str, Any]] = {
     "sampled": {"scheme": "sampled"},
+    "window": {"scheme": "window"},
     "continuous": {"scheme": "continuous"},
     "local": {"scheme": "local"},
     "spiking": {"solver": "spiking"},

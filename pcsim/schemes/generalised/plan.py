@@ -6,6 +6,7 @@ from pcsim.data.trial import Trial
 from pcsim.discretisation.latents import Clock
 from pcsim.errors import InputError
 from pcsim.model.model import Model
+from pcsim.model.quantities import check_dense_channels
 from pcsim.run.plan import Plan, Ports
 from pcsim.schemes.generalised.gains import InvariantRiccati
 from pcsim.schemes.generalised.noises import ROUGH, Shape, has_derivatives
@@ -33,6 +34,7 @@ def _only_drifts(model: Model) -> bool:
 
 
 def _shape(model: Model, tick: float, lookahead: int, order: int | None, local: bool) -> Shape:
+    check_dense_channels(model.dynamics.channels)
     invariant, ahead = model.dynamics.invariant, min(lookahead, _MOST_AHEAD)
     channels = max(1, sum(v.size for v in model.having("state", "cause")))
     memoryless = not (model.dynamics.states or any(v.smoothness for v in model.variables.values()))

@@ -34,18 +34,18 @@ def _relaxing(role: str, *more: str, shift: str, tuned: Any = ("scale",)) -> Pop
     return replace(kind, tuned=tuned)
 
 
-# A twin's unit gets one `jolt` as it enters, whose variance is its leak, and keeps it. So does a sample that is `given`.
+# A twin's unit keeps the one `jolt` that it enters with, whose variance is its leak. So with a sample that is `given`.
 _ENTERING = "value = earlier\nseen = earlier_seen + present\nbias = earlier_bias + given + sqrt(length * leak) * jolt"
 ERROR = _relaxing("error", shift=_ENTERING, tuned=("scale", "leak"))
 STRETCHED_ERROR = _relaxing("error", "sent = length * value", shift=_ENTERING, tuned=("scale", "leak"))
 NOISE = _relaxing("prediction", shift="value = earlier + jolt\nbias = earlier_bias + jolt")
 
-# The first sample's states are tethered to their start, and those at the window's edge to their value on arrival.
+# The first sample's states are tethered to their `origin`, and those at the window's edge to their value on arrival.
 PREDICTION = _relaxing(
     "prediction",
     shift="value = earlier + own * newest * value + rest\n"
     "leak = first * start_precision + edge * arrival_precision\n"
-    "bias = first * start_precision * start + edge * arrival_precision * earlier",
+    "bias = first * start_precision * origin + edge * arrival_precision * earlier",
 )
 
 # An output's prediction, and a cause at the top, need no time of their own.
@@ -55,7 +55,7 @@ SENSE = units("sense", held=("value",))
 KNOWN = units("sense", held=("value", "given"), shift="value = earlier + given")
 
 # One row that tells all the others which lags are open: their intervals, their samples and their states. `age` counts
-# the lags that have entered, less one, and `reach` is a lane's window. A lane that is not `eager` has only the late steps.
+# the lags that have entered, less one; `reach` is a lane's window. A lane that is not `eager` has only late steps.
 GATES = units(
     "sense",
     held=("entering", "interval", "sample", "state", "first", "edge"),

@@ -45,7 +45,7 @@ class Action:
         for population in (each for each in circuit.populations.values() if "start_precision" in each.start):
             row, lag = _live(population, self._lags)
             self._units.append((population, row * population.lags + lag))
-            starts.append(np.asarray(population.start["start"])[:, 0, 0])
+            starts.append(np.asarray(population.start["origin"])[:, 0, 0])
             precisions.append(np.ravel(population.start["start_precision"]))
         self._start, precision = np.concatenate(starts), np.concatenate(precisions)
         self._precision = 0.5 * precision * (precision < _EXACT)

@@ -98,7 +98,9 @@ class Layout:
         self.levels = levels_of(model, tick, self.nodes, bool(shape.longest))
         self.tethered = bool(np.any(shape.arrival_sd))
         self.reach = np.where((lanes.kinds == SHORT) & (shape.lags > 2), shape.lags - shape.lags // 2, shape.lags)
-        self.span = shape.lags + max([1, *(level.taps.ahead for level in self.levels if level.taps)]) * bool(shape.nodes)
+        self.span = shape.lags + max([1, *(level.taps.ahead for level in self.levels if level.taps)]) * bool(
+            shape.nodes
+        )
         self.populations: dict[str, Population] = {}
         self.values, self.errors = dict[tuple[str, bool], Rows](), dict[tuple[str, bool], Rows]()
 

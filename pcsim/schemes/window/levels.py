@@ -80,7 +80,9 @@ def levels_of(model: Model, tick: float, nodes: Nodes, uneven: bool) -> list[Lev
         relayed = role == "cause" and top and not chain and not model.static
         levels.append(Level(variable.name, role, variable, np.array([leak]), taps, relayed=relayed))
         if chain:
-            chains.append(Level(f"{variable.name}.noise", "state", variable, tick * chain.diffusion[:, 0] ** 2, chain=chain))
+            chains.append(
+                Level(f"{variable.name}.noise", "state", variable, tick * chain.diffusion[:, 0] ** 2, chain=chain)
+            )
     return levels + chains
 
 
@@ -121,7 +123,9 @@ class Moment:
         sides: by level, the right side of each equation that holds at this moment.
     """
 
-    def __init__(self, model: Model, levels: Sequence[Level], tick: float, at_nodes: bool, kept: np.ndarray | None, moves: bool) -> None:
+    def __init__(
+        self, model: Model, levels: Sequence[Level], tick: float, at_nodes: bool, kept: np.ndarray | None, moves: bool
+    ) -> None:
         """Only if its motion is wanted are outputs predicted at the nodes."""
         self.builder = builder = Builder(() if kept is None else model.weights)
         graph, self.at_nodes, suffix = builder.graph, at_nodes, ".path" * at_nodes
@@ -152,8 +156,12 @@ class Moment:
             side = side + coloured[name] if name in coloured else side
             self.sides[name] = side = side * tick if level.role == "state" and tick != 1 else side
             if level.role != "output":
-                builder.wire(f"{name}{suffix * (level.role == 'cause')}.equation", [Port(name, "expected")], list(side), owner)
-            for unit, (error, gradient) in enumerate(zip(builder.symbols(Port(name, "error")), graph.gradients(side, symbols))):
+                builder.wire(
+                    f"{name}{suffix * (level.role == 'cause')}.equation", [Port(name, "expected")], list(side), owner
+                )
+            for unit, (error, gradient) in enumerate(
+                zip(builder.symbols(Port(name, "error")), graph.gradients(side, symbols))
+            ):
                 for column, slope in gradient.items():
                     level_of, unit_of = varied[column]
                     ascending[level_of][unit_of].append(slope * error)
@@ -170,7 +178,10 @@ class Moment:
         graph = self.builder.graph
         sides = [*sums, *(side for _, node in graph.needed(sums) for side in (node.a, node.b))]
         registers = list({register for side in sides for register in side.terms})
-        used = {name: np.flatnonzero(np.isin(register_of(own[0]) + np.arange(len(own)), registers)) for name, own in self.values.items()}
+        used = {
+            name: np.flatnonzero(np.isin(register_of(own[0]) + np.arange(len(own)), registers))
+            for name, own in self.values.items()
+        }
         arguments = [(name, units) for name, units in used.items() if len(units)]
         symbols = [symbol for name, units in arguments for symbol in self.values[name][units]]
         return Function(graph, [*symbols, *self.builder.weights], sums), arguments

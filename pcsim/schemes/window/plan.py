@@ -10,6 +10,7 @@ from pcsim.discretisation.latents import Clock
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.run.plan import Plan, Ports
+from pcsim.schemes.window.layout import Lanes, Shape
 from pcsim.schemes.window.levels import gaussian_kernel
 from pcsim.schemes.window.presenting import ROUNDING, Entering, holds_causes
 from pcsim.schemes.window.readout import WindowReadout
@@ -18,7 +19,6 @@ from pcsim.schemes.window.scaling import Scaling
 from pcsim.schemes.window.settling import Settling
 from pcsim.schemes.window.start import start_of
 from pcsim.schemes.window.wiring import Wiring
-from pcsim.schemes.window.layout import Lanes, Shape
 from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
 
@@ -42,8 +42,12 @@ def window(
 ) -> Plan:
     clock, states = Clock(trial.time), model.dynamics.parts["states"].stop
     given = {
-        "lags": lags if lags is None else whole_number("lags", lags, 1 if model.static else lookahead + 1 + bool(states), 1000),
-        "nodes": nodes if nodes is None else whole_number("nodes", nodes, 0 if model.static else 2, 0 if model.static else 10),
+        "lags": lags
+        if lags is None
+        else whole_number("lags", lags, 1 if model.static else lookahead + 1 + bool(states), 1000),
+        "nodes": nodes
+        if nodes is None
+        else whole_number("nodes", nodes, 0 if model.static else 2, 0 if model.static else 10),
         "steps": steps if steps is None else whole_number("steps", steps, 2, limits.SWEEP_STEPS),
         "arrival_sd": _checked_sd(arrival_sd, states) if arrival_sd is not None else 0.0 if model.linear else None,
         "margin": number("margin", margin, 1, 1e6) if margin is not None else 1.0 if model.linear else None,
@@ -93,5 +97,7 @@ def _checked_sd(given: Any, states: int) -> Any:
     if np.ndim(given) == 0:
         return number("arrival_sd", given, 0, 1e100)
     if np.shape(given) != (states,):
-        raise InputError(f"arrival_sd: it has shape {np.shape(given)}. Give one number, or one for each of {states} states.")
+        raise InputError(
+            f"arrival_sd: it has shape {np.shape(given)}. Give one number, or one for each of {states} states."
+        )
     return [number("arrival_sd", each, 0, 1e100) for each in given]

@@ -20,7 +20,7 @@ _DAMPING = 4.0, 1.3  # ringing falls by this many e-folds in a sample, and so ma
 _FOLLOWING = 3.0  # the slow copy's rate over the damping's
 _CLAMPED = 1e-12  # an s.d. of 0 is taken as this, whose leak outweighs any synapse
 # What a unit's variables are where it has no use for them.
-_UNUSED = dict.fromkeys(("bias", "leak", "jolt", "present", "newest", "own", "rest", "first", "edge", "start"), 0.0)
+_UNUSED = dict.fromkeys(("bias", "leak", "jolt", "present", "newest", "own", "rest", "first", "edge", "origin"), 0.0)
 _UNUSED |= dict.fromkeys(("start_precision", "arrival_precision"), 0.0)
 _UNUSED |= dict.fromkeys(("length", "open", "seen", "eager"), 1.0)
 _SHIFTED = {"value": "earlier", "length": "earlier", "bias": "earlier_bias", "seen": "earlier_seen"}
@@ -171,14 +171,20 @@ class Channels(Layout):
 
     def _add_state(self, level: Level) -> None:
         """The last node of an interval is its sample's, so it has a population of its own."""
-        name, owner, size, (lags, nodes, *_), start = level.name, level.variable.name, level.size, self.shape, self.start
+        name, owner, size, (lags, nodes, *_), start = (
+            level.name,
+            level.variable.name,
+            level.size,
+            self.shape,
+            self.start,
+        )
         mean, sd, diffuse, arrival_sd = np.zeros(size), level.sd(self.model), np.zeros(size, bool), np.zeros(size)
         if not level.chain:
             span, everywhere = self.model.dynamics.states[name], np.broadcast_to(self.shape.arrival_sd, len(start.mean))
             mean, sd, diffuse, arrival_sd = (part[span] for part in (start.mean, start.sd, start.diffuse, everywhere))
         first, tethers = mean[:, None, None] + sd[:, None, None] * self._draws(size, 1), {}
         if not diffuse.all():
-            tethers = {"start": first, "start_precision": (~diffuse / sd.clip(_CLAMPED) ** 2)[:, None, None]}
+            tethers = {"origin": first, "start_precision": (~diffuse / sd.clip(_CLAMPED) ** 2)[:, None, None]}
         if self.tethered:
             tethers["arrival_precision"] = arrival_sd.clip(_CLAMPED)[:, None, None] ** -2
         follows = {} if self.whole else {"newest": "newest"}
@@ -190,7 +196,9 @@ class Channels(Layout):
         gates, first = follows | {"open": "interval"}, first.repeat(nodes - 1, 0)
         inner = self._place(PREDICTION, f"{name}.path", owner, size, nodes - 1, moving=lags, gates=gates, value=first)
         if follows:
-            self.project(f"{name}.latest", ends.ports(), inner.ports("latest"), ends.place.repeat(nodes - 1), inner.place)
+            self.project(
+                f"{name}.latest", ends.ports(), inner.ports("latest"), ends.place.repeat(nodes - 1), inner.place
+            )
         path = Rows(ends.populations + inner.populations, np.hstack([ends.place, size + inner.place]))
         self.values[name, False], self.values[name, True] = ends, path
         taps = np.zeros((nodes, nodes, 2))
@@ -244,6 +252,11 @@ class Channels(Layout):
 
     def _add_gates(self) -> None:
         lag = np.arange(max(population.lags for population in self.populations.values()), dtype=float)[:, None]
-        given: dict[str, Any] = {"lag": lag, "newest": 1.0 * (lag == 0), "reach": 1.0 * self.reach, "length": np.ones(1)}
+        given: dict[str, Any] = {
+            "lag": lag,
+            "newest": 1.0 * (lag == 0),
+            "reach": 1.0 * self.reach,
+            "length": np.ones(1),
+        }
         given |= {"age": self.reach - 1.0 if self.whole else -np.ones(1), "ageing": float(not self.whole)}
         self._place(GATES, WINDOW, "", 1, lags=len(lag), tethered=float(self.tethered), **given | self._pace)

@@ -10,9 +10,9 @@ from pcsim.data.trial import Trial
 from pcsim.errors import DataError
 from pcsim.model.model import Model
 from pcsim.model.switches import Switches
+from pcsim.schemes.window.layout import WINDOW
 from pcsim.schemes.window.levels import CLOCK
 from pcsim.schemes.window.wiring import Wiring
-from pcsim.schemes.window.layout import WINDOW
 from pcsim.support import limits
 
 ROUNDING = 0.01  # ticks by which an interval may miss a whole number of them, as when times are rounded
@@ -75,7 +75,9 @@ class Entering(Block):
         entering = np.where(self.lengths > 0, self.lengths / pieces, 1)[rows]
         self.inputs[Port(WINDOW, "entering")] = entering.reshape(-1, 1, 1, 1)
         times = np.ascontiguousarray(known[:, -1, 0])
-        self.inputs |= {Port(name, "jolt"): Jolts(wiring, name, times) for name, p in wiring.populations.items() if "jolt" in p.held}
+        self.inputs |= {
+            Port(name, "jolt"): Jolts(wiring, name, times) for name, p in wiring.populations.items() if "jolt" in p.held
+        }
 
 
 def _pieces(wiring: Wiring, time: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -87,8 +89,8 @@ def _pieces(wiring: Wiring, time: np.ndarray, lengths: np.ndarray) -> np.ndarray
     wrong = whole & (pieces > 1) | (not longest) & (lengths > 0) & (np.abs(lengths - pieces) > ROUNDING * pieces)
     for row in np.flatnonzero(wrong)[:1]:
         raise DataError(
-            f"time: the interval before {time[row]:g} is {lengths[row]:.3g} of the usual, which this window cannot hold. "
-            f"Give it longest={max(np.ceil(lengths[row]), 2) if whole else 1.25:g} or more."
+            f"time: the interval before {time[row]:g} is {lengths[row]:.3g} of the usual, which this window cannot "
+            f"hold. Give it longest={max(np.ceil(lengths[row]), 2) if whole else 1.25:g} or more."
         )
     if pieces.sum() > limits.SAMPLES:
         raise DataError(f"time: bridging its gaps takes over {limits.SAMPLES:,} intervals. Split it into trials.")

@@ -6,10 +6,10 @@ from pcsim.circuit.network import Circuit, Port, Probe
 from pcsim.circuit.rules import Block
 from pcsim.result.estimate import Estimate
 from pcsim.run.plan import Detail, Readout, Recording
-from pcsim.schemes.window.collocation import lagrange
-from pcsim.schemes.window.settling import Settling
-from pcsim.schemes.window.layout import Layout, Rows
 from pcsim.schemes.window.action import Action
+from pcsim.schemes.window.collocation import lagrange
+from pcsim.schemes.window.layout import Layout, Rows
+from pcsim.schemes.window.settling import Settling
 
 _MOTION = 2  # derivatives; a polynomial's higher ones are poor at the end of its interval
 _TRACED_VALUES, _TRACED_STEPS = 20_000, 33  # what the action may read at each sample, and at how many steps
@@ -50,7 +50,9 @@ class WindowReadout(Readout):
     def place_probes(self, detail: Detail) -> None:
         count = 1 if detail == "last" else np.clip(_TRACED_VALUES // self._action.size, 2, _TRACED_STEPS)
         self.energy_steps = np.unique(np.linspace(self._steps, 2, count).round().astype(int)).tolist()
-        self.probes = self._action.probes(self.energy_steps) | {"reported": reported(self.layout, self._steps, self._depth)}
+        self.probes = self._action.probes(self.energy_steps) | {
+            "reported": reported(self.layout, self._steps, self._depth)
+        }
         if self.layout.shape.nodes:
             paths = (self.layout.values[name, True] for name in self.layout.model.dynamics.reported)
             self.probes["nodes"] = [probe for rows in paths for probe in self._newest(rows, 0)]
@@ -117,7 +119,12 @@ class WindowReadout(Readout):
         if motion.size:
             estimate.motion = np.concatenate([newest[:, None], motion], 1)
         seen = np.isfinite(self.block.trial.observed).sum(1)
-        estimate.series |= {"free_energy": energy, "accuracy": -sensory, "complexity": energy - sensory, "action": action}
+        estimate.series |= {
+            "free_energy": energy,
+            "accuracy": -sensory,
+            "complexity": energy - sensory,
+            "action": action,
+        }
         estimate.series["misfit"] = np.divide(2 * action.clip(0), seen, np.full(len(seen), np.nan), where=seen > 0)
         if not self.layout.model.linear:
             estimate.facts["seeks_mode"] = True

@@ -4,6 +4,8 @@ Each dream is watched by three lanes. A setting is in doubt if the lane with les
 nodes, if a circuit with one more does. The one most in doubt is raised, until none is.
 """
 
+from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -33,9 +35,9 @@ _BOLDNESS = {"steps": 0.4, "lags": 0.15}  # the power of its doubt by which a se
 _FIRST_STEPS = 32  # fewer cannot damp the ringing
 _SCORED, _AT_ONCE = 12, 6  # samples, once the window has filled one and a half times; and between looks at the doubts
 _FORGETFUL, _TETHER = 8, 1.5  # lags past which a nonlinear window is tethered; and then by so many s.d.s of its error
+_LOST, _AMPLE = 2.0, Shape(lags=32, nodes=3, steps=600)  # a misfit; and settings that hold on to a chaotic path
 _LARGE, _FINENESS = 400, 32  # channels, which stand in for more dreams; and in smaller models, a dream's steps a tick
 _REHEARSED: WeakKeyDictionary[Model, dict[tuple, dict[str, Any]]] = WeakKeyDictionary()
-import os
 
 
 class Outcome(NamedTuple):
@@ -50,6 +52,15 @@ class Outcome(NamedTuple):
     variance: np.ndarray
     apart: dict[str, float]
     misfit: float
+
+
+class Attempt(NamedTuple):
+    shape: Shape
+    doubts: dict[str, float]
+
+    @property
+    def worst(self) -> float:
+        return max(self.doubts.values(), default=0.0)
 
 
 def rehearsed(
@@ -83,18 +94,23 @@ class Rehearsal:
         least = {"lags": 1 if static else 3 + 2 * self.lookahead, "nodes": 2 * (not static), "steps": _FIRST_STEPS}
         self._free = [name for name in given if given[name] is None and not (static and name in ("lags", "nodes"))]
         shape = Shape(longest=self.longest, **least | {name: given[name] for name in given if given[name] is not None})
+        tried = list(self._climb(shape))
+        best = min(reversed(tried), key=attrgetter("worst"))
+        if not self.model.linear and best.worst <= _LAST_RESORT < tried[-1].worst:
+            self._free = [name for name in self._free if name == "nodes"]  # a longer window can lose the path
+            tried = list(self._climb(best.shape))
+        shape, doubts = tried[-1]
+        if tried[-1].worst > _LAST_RESORT:
+            raise NumericalError(refusal(max(doubts, key=doubts.__getitem__), shape, "on the model's own dreams"))
+        return {name: getattr(shape, name) for name in given}
+
+    def _climb(self, shape: Shape) -> Iterator[Attempt]:
         while True:
             outcome = self.run(shape, judged=True)
-            doubts = self._doubts(shape, outcome)
-            if os.environ.get("DEBUG"):
-                print("   ", shape[:3], np.round(shape[4], 2), shape[5], {k: round(v, 2) for k, v in doubts.items()}, outcome and round(outcome.misfit, 2))
+            yield Attempt(shape, doubts := self._doubts(shape, outcome))
             if not (more := self._next(shape, doubts)):
-                break
+                return
             shape = self._tethered(more, outcome, doubts)
-        worst = max(doubts, key=doubts.__getitem__, default="")
-        if worst and doubts[worst] > _LAST_RESORT:
-            raise NumericalError(refusal(worst, shape, "on the model's own dreams"))
-        return {name: getattr(shape, name) for name in given}
 
     def _tolerance(self, shape: Shape, name: str) -> float:
         widening = np.clip((self._channels * shape.lags * shape.steps / _CHEAP) ** _WIDENING, 1, _WIDEST)
@@ -104,13 +120,23 @@ class Rehearsal:
         """By free setting, its distance over its tolerance. Dearer checks wait until the cheaper ones are met."""
         if not outcome:
             return {"steps" if self.model.linear else "margin": np.inf}
+        if outcome.misfit > _LOST and not self.model.linear and (lost := self._lost(shape)):
+            return {lost: min(outcome.misfit, 8)}
         doubts = {name: far / self._tolerance(shape, name) for name, far in outcome.apart.items() if name in self._free}
         if "nodes" in self._free and not self._next(shape, doubts) and max([0, *doubts.values()]) <= _LAST_RESORT:
             doubts["nodes"] = self._coarseness(shape, outcome) / self._tolerance(shape, "nodes")
         # Lanes can agree on a poor answer, where a mode is too slow for any of them to move it.
-        if outcome.misfit > 1 and not self._next(shape, doubts):
-            doubts["steps" if self.model.linear or shape.lags >= MOST.lags / 2 else "lags"] = outcome.misfit**2
+        if outcome.misfit > 1 and (not self._next(shape, doubts) or max(doubts.values()) <= _LAST_RESORT):
+            name = "steps" if self.model.linear or shape.lags >= MOST.lags / 2 else "lags"
+            doubts[name] = max(doubts.get(name, 0), outcome.misfit**2)
         return doubts
+
+    def _lost(self, shape: Shape) -> str | None:
+        """Lanes that have lost the path say nothing by their distances, so the settings rise in proportion."""
+        shares = {name: getattr(shape, name) / getattr(_AMPLE, name) for name in ("lags", "nodes", "steps")}
+        return min(
+            (name for name in shares if name in self._free and shares[name] < 1), key=shares.__getitem__, default=None
+        )
 
     def _next(self, shape: Shape, doubts: dict[str, float]) -> Shape | None:
         """With more of the setting that is most in doubt, if there can be. A near miss leaves others their turn."""
@@ -125,7 +151,7 @@ class Rehearsal:
         forgets = shape.lags <= _FORGETFUL or (doubts.get("lags", 0) <= 1 and not np.any(shape.arrival_sd))
         if not outcome or forgets or "arrival_sd" not in self._free:
             return shape
-        variance = np.median(outcome.variance[:, 0, : len(self.start.mean)], 0)
+        variance = np.median(outcome.variance[:, 0, : len(self.start.mean)], 0) / max(outcome.misfit, 1)
         return shape._replace(arrival_sd=[float(f"{sd:.2g}") for sd in _TETHER * np.sqrt(variance)])
 
     def _coarseness(self, shape: Shape, outcome: Outcome) -> float:
@@ -173,7 +199,9 @@ class Rehearsal:
                 gained = np.diff(whole, axis=0, prepend=0) + np.vstack([0 * leaving[:1], leaving[:-1]])
                 outcome = self._outcome(units[lag:], truth, 2 * gained / outputs.shape[1], outputs.shape[1])
                 sure = 2 * (count / len(units)) ** 0.5  # however well the rest goes, it will be twice too far
-                doubts = (far / self._tolerance(shape, name) for name, far in outcome.apart.items() if name in self._free)
+                doubts = (
+                    far / self._tolerance(shape, name) for name, far in outcome.apart.items() if name in self._free
+                )
                 if judged and self.model.linear and max(doubts, default=0) > sure:
                     break
         return outcome

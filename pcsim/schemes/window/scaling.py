@@ -12,14 +12,14 @@ import numpy as np
 from pcsim.circuit.network import Port
 from pcsim.circuit.rules import Changes, Reader, Rule
 from pcsim.model.model import Model
-from pcsim.schemes.window.levels import Moment
 from pcsim.schemes.window.layout import Rows
+from pcsim.schemes.window.levels import Moment
 from pcsim.schemes.window.wiring import Wiring
 from pcsim.support.compiling import compiled
 
 _FIRST_ROUNDS, _ROUNDS = 400, 5  # at 50, precise models took several times the steps; more than 400 changed nothing
-# An error unit's slack is its leak. Noise units' is this times the root of the steps, since the more there are the slower
-# they can afford to be, up to a most, so that more steps always help. These settled most of 20 random smooth models.
+# An error unit's slack is its leak. Noise units' is this times the root of the steps, since with more they can be slower,
+# up to a most, so that more steps always help. These settled most of 20 random smooth models.
 _NOISE_SLACK, _MOST_SLACK = 0.53, 16.0
 _FADING = 0.8  # a sample, of the largest slope of late
 _CHAIN_SLACK = 1.5  # of a chain's variance, for its errors: without any, its far end is never heard
@@ -58,7 +58,10 @@ class Scaling(Rule):
         for joint in wiring.joints.values():
             if not (joint.level and joint.level.relayed):
                 which = noises[joint.level] + joint.units if joint.level else 0
-                rows = self._numbered(joint.errors)[joint.error_rows], self._numbered(joint.predictions)[joint.prediction_rows]
+                rows = (
+                    self._numbered(joint.errors)[joint.error_rows],
+                    self._numbered(joint.predictions)[joint.prediction_rows],
+                )
                 found.append((*rows, np.abs(joint.weights), which))
         first = 1 + sum(level.size for level in levels)
         for moment in wiring.moments:
@@ -66,13 +69,22 @@ class Scaling(Rule):
             for pair in np.unique(of[0] * len(levels) + by[0]):
                 level, source = (levels[k] for k in divmod(pair, len(levels)))
                 which, errors = np.flatnonzero(of[0] * len(levels) + by[0] == pair), wiring.errors[level.name, at_nodes]
-                own, factor = self._numbered(errors)[errors.place[of[1, which]]], stretch if level.role == "state" else 1.0
+                own, factor = (
+                    self._numbered(errors)[errors.place[of[1, which]]],
+                    stretch if level.role == "state" else 1.0,
+                )
                 if not source.relayed:
                     values = wiring.values[source.name, at_nodes]
-                    found.append((own, self._numbered(values)[values.place[by[1, which]]], factor, first + which[:, None]))
+                    found.append(
+                        (own, self._numbered(values)[values.place[by[1, which]]], factor, first + which[:, None])
+                    )
                 elif source.taps:
                     taps = np.abs(source.taps.nodes if at_nodes else source.taps.sample).sum(2)
-                    units = self._spans[f"{source.name}.noise"].start + by[1, which, None, None] * taps.shape[1] + np.arange(taps.shape[1])
+                    units = (
+                        self._spans[f"{source.name}.noise"].start
+                        + by[1, which, None, None] * taps.shape[1]
+                        + np.arange(taps.shape[1])
+                    )
                     factors = factor * taps * source.sd(wiring.model)[by[1, which], None, None]
                     found.append((own[:, :, None], units, factors, first + which[:, None, None]))
             first += of.shape[1]
@@ -92,7 +104,9 @@ class Scaling(Rule):
             slack[self._spans[f"{name}.error"]] += arrival_sd[span].repeat(wiring.shape.nodes) ** 2
         for level in wiring.levels:
             if level.chain:
-                slack[self._spans[f"{level.name}.error"]] += _CHAIN_SLACK * np.outer(level.sd(model) ** 2, 1 / wiring.nodes.weights).ravel()
+                slack[self._spans[f"{level.name}.error"]] += (
+                    _CHAIN_SLACK * np.outer(level.sd(model) ** 2, 1 / wiring.nodes.weights).ravel()
+                )
             if level.taps:
                 slack[self._spans[f"{level.name}.noise"]] = min(_NOISE_SLACK * wiring.shape.steps**0.5, _MOST_SLACK)
 

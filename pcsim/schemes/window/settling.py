@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcsim.circuit.rules import Rule, Severed
+from pcsim.circuit.rules import Rule
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.run.plan import Refine
@@ -19,7 +19,7 @@ _PRECISE = 1e-4  # of a value: the s.d. by which to judge one that has none
 
 
 def distances(model: Model, lanes: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """(..., variable, lane - 1), the mean square distance in s.d.s of later lanes (..., channel, lane) from the first."""
+    """(..., variable, lane - 1), the mean square in s.d.s from the first lane (..., channel, lane) to each other."""
     scale = variance + (_PRECISE * lanes[..., 0]) ** 2 + (_PRECISE**2 * np.abs(lanes).max()) ** 2 + 1e-300
     with np.errstate(over="ignore", invalid="ignore"):
         squares = np.nan_to_num((lanes[..., 1:] - lanes[..., :1]) ** 2 / scale[..., None], nan=np.inf)
@@ -29,7 +29,12 @@ def distances(model: Model, lanes: np.ndarray, variance: np.ndarray) -> np.ndarr
 def raised(shape: Shape, name: str, factor: float = 1.0) -> Shape | None:
     """With more of that setting, unless it has the most."""
     now, most = getattr(shape, name), getattr(MOST, name)
-    more = {"margin": 2 * now, "lags": math.ceil(1.33 * now * factor), "nodes": now + 1, "steps": 2 * round(0.75 * now * factor)}[name]
+    more = {
+        "margin": 2 * now,
+        "lags": math.ceil(1.33 * now * factor),
+        "nodes": now + 1,
+        "steps": 2 * round(0.75 * now * factor),
+    }[name]
     most = min(most, _MOST_WORK // {"lags": shape.steps, "steps": shape.lags}.get(name, 1))
     return shape._replace(**{name: min(more, most)}) if now < most else None
 
@@ -57,7 +62,9 @@ class Settling(Rule):
         return len(self.block)
 
     def check(self, time: float, lanes: np.ndarray, variance: np.ndarray) -> None:
-        self._squares = self._squares + (np.minimum(distances(self.model, lanes, variance), self._most) - self._squares) / _MEMORY
+        self._squares = (
+            self._squares + (np.minimum(distances(self.model, lanes, variance), self._most) - self._squares) / _MEMORY
+        )
         excess = self._squares.max(0) / self.tolerance**2
         if not self.excused and excess.max() > 1:
             self._ask("steps" if excess[0] > 1 else "lags", time)
@@ -69,5 +76,6 @@ class Settling(Rule):
     def _ask(self, name: str, time: float) -> None:
         reason = refusal(name, self.shape, f"at time {time:g}")
         if more := raised(self.shape, name, 1.5):
-            raise Refine(reason, {name: getattr(more, name)}, restarts=name == "lags")
+            kept = {key: value for key, value in more._asdict().items() if key != "longest"}  # no second rehearsal
+            raise Refine(reason, kept, restarts=name == "lags")
         raise NumericalError(reason)

@@ -17,7 +17,9 @@ _LEAST = 8  # samples to average over
 def start_of(model: Model, trial: Trial, tick: float) -> Start:
     states, drives = model.having("state"), np.append(trial.inputs[0], trial.time[0])
     mean, sd = (
-        np.concatenate([np.empty(0), *(np.full(v.size, np.nan) if getattr(v, key) is None else getattr(v, key) for v in states)])
+        np.concatenate(
+            [np.empty(0), *(np.full(v.size, np.nan) if getattr(v, key) is None else getattr(v, key) for v in states)]
+        )
         for key in ("start", "start_sd")
     )
     if not (open_ := np.isnan(sd)).any():

@@ -46,7 +46,9 @@ class Wiring(Channels):
         halves = {"early": self.shape.steps // 2, "late": self.shape.steps - self.shape.steps // 2}
         phases = [Phase("advance", 0.0, 1), Phase("shift", 0.0, 1)]
         phases += [Phase(name, self.stride * TAU * steps, steps) for name, steps in halves.items()]
-        return Circuit(populations, projections, tuple(phases), {}, "turns", lanes=self.lanes.count, single=self._learns)
+        return Circuit(
+            populations, projections, tuple(phases), {}, "turns", lanes=self.lanes.count, single=self._learns
+        )
 
     def _add_edges(self, moment: Moment) -> None:
         """A moment's dendrites and synapses, for each of its nodes."""
@@ -56,11 +58,15 @@ class Wiring(Channels):
         for name, population in builder.populations.items():
             if population.role == "dendrite":
                 rows, own = (1, self.span) if name == TONIC.population else (each, lags)
-                self.populations[name] = replace(population, size=population.size * rows * own, lags=own, orders=rows * own)
+                self.populations[name] = replace(
+                    population, size=population.size * rows * own, lags=own, orders=rows * own
+                )
         for name, projection in builder.projections.items():
             sources, pre = self._located(moment, projection.sources, each)
             targets, post = self._located(moment, projection.targets, each)
-            self.project(name, sources, targets, pre[projection.pre], post[projection.post], projection.weights.repeat(each))
+            self.project(
+                name, sources, targets, pre[projection.pre], post[projection.post], projection.weights.repeat(each)
+            )
             if name in builder.formulas:
                 self.formulas[name] = partial(_repeated, builder.formulas[name], each)
 
@@ -68,7 +74,10 @@ class Wiring(Channels):
         """The ports that a moment's stand for, and the row among them of each of its (unit, node)."""
         found, places, levels = list[Port](), [], {level.name: level for level in self.levels}
         for port in ports:
-            population, first = moment.builder.populations[port.population], sum(self.populations[p].rows for p, _ in found)
+            population, first = (
+                moment.builder.populations[port.population],
+                sum(self.populations[p].rows for p, _ in found),
+            )
             if population.role == "dendrite":
                 found.append(port)
                 places.append(first + np.arange(population.size * each).reshape(-1, each) * (port != TONIC))
