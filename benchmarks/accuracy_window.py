@@ -102,7 +102,9 @@ def nonlinear(count):
         for seed in range(min(count, 5)):
             data = pcsim.simulate(model, 128, seed=seed)
             runs = [pcsim.infer(model, data, scheme=scheme, record=False) for scheme in ("window", "sampled")]
-            errors = [np.hstack([run.mean[x].values - data[x].values for x in model.dynamics.states])[32:] for run in runs]
+            errors = [
+                np.hstack([run.mean[x].values - data[x].values for x in model.dynamics.states])[32:] for run in runs
+            ]
             ratios.append(np.linalg.norm(errors[0]) / np.linalg.norm(errors[1]))
         print(f"{name}: RMSE over sampled's (1.2)", np.round(ratios, 2), shape_of(runs[0]), flush=True)
 

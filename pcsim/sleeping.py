@@ -18,6 +18,7 @@ from pcsim.estimation.scoring import converge
 from pcsim.estimation.starts import mirrored
 from pcsim.estimation.summary import summarise
 from pcsim.learning.audit import count_synapses
+from pcsim.learning.hebbian.sleeping import sleep_window
 from pcsim.learning.replay import Replayer
 from pcsim.result.learnt import Learnt
 from pcsim.support.checks import number, one_of
@@ -54,6 +55,10 @@ def sleep(
         raise InputError("engine: what fit learnt is pruned by the reference, with no circuit. Remove it, or use wake.")
     if not prune and (protect is not None or inclusion_rate != "learn"):
         raise InputError("protect, inclusion_rate: they guide pruning, and prune is False. Remove them.")
+    if learnt.settings.get("scheme") == "window":
+        if engine != "native":
+            raise InputError("engine: the window circuit learns on the native engine alone. Remove it.")
+        return sleep_window(learnt, prune, protected, inclusion_rate)
     settings = learnt.settings | {"estimate": "laplace", "slept": True}
     replay = None if settings["method"] == "fit" else Replayer(unknowns, engine)
     likelihood = TrialsLikelihood.of(unknowns, learnt.trials, learnt.trial_weights, replay)

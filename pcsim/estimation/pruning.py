@@ -104,20 +104,28 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
     slope = padded(optimum.gradient(np.arange(unknowns.size)))
     information = slope + np.einsum("bij,bj->bi", precision, padded(vector))
     proper = unknowns.precision > 0
-    search = partial(
-        bmr.search,
-        bmr.Likelihood(precision, information),
-        bmr.Gaussian(
-            padded(np.where(proper, unknowns.mean, vector)), padded(np.where(proper, unknowns.sd**2, 1 / FLAT))
-        ),
-        protect=~padded(candidates),
-        start=padded(optimum.kept),
+    prior = bmr.Gaussian(
+        padded(np.where(proper, unknowns.mean, vector)), padded(np.where(proper, unknowns.sd**2, 1 / FLAT))
     )
-    best = search(inclusion_rate=inclusion_rate)
-    if inclusion_rate == "learn" and best.inclusion_rate > 0.5:  # or it would keep what the data speak against
-        best = search(inclusion_rate=0.5)
+    likelihood = bmr.Likelihood(precision, information)
+    best = best_wiring(likelihood, prior, padded(candidates), padded(optimum.kept), inclusion_rate)
     evidence = np.where(candidates, unpadded(best.evidence), np.nan)
     return Proposal(unpadded(best.kept) | ~candidates, unpadded(best.posterior.mean), evidence, best.inclusion_rate)
+
+
+def best_wiring(
+    likelihood: bmr.Likelihood,
+    prior: bmr.Gaussian,
+    candidates: np.ndarray,
+    start: np.ndarray,
+    inclusion_rate: float | Literal["learn"],
+    doubtful: int | None = None,
+) -> bmr.Selection:
+    search = partial(bmr.search, likelihood, prior, protect=~candidates, start=start, doubtful=doubtful)
+    best = search(inclusion_rate=inclusion_rate)
+    if inclusion_rate == "learn" and best.inclusion_rate > 0.5:  # or it would keep what the data speak against
+        return search(inclusion_rate=0.5)
+    return best
 
 
 def _moves(

@@ -7,22 +7,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from pcsim import policy
-from pcsim.data.labels import Labels, channel_dim, labelled
+from pcsim.data.labels import channel_dim, labelled
 from pcsim.data.trial import Trial
-from pcsim.data.trials import as_trials
 from pcsim.engines import ENGINES
-from pcsim.errors import DataError, InputError, ModelError, NumericalError
+from pcsim.errors import NumericalError
 from pcsim.estimation.summary import covariance
 from pcsim.interventions.applying import check_errors_bounded, scaled_for_waking
 from pcsim.interventions.descriptions import apart, checked_interventions
 from pcsim.interventions.lesions import lesioned
+from pcsim.learning.days import Day, history
 from pcsim.learning.plans import learning_gains, learning_plan
 from pcsim.learning.plasticity import History, Learner, Plasticity
 from pcsim.learning.review import Reviewer
-from pcsim.model.model import Model, check_model
+from pcsim.model.model import Model
 from pcsim.model.unknowns import Unknowns
 from pcsim.result.estimate import Estimate
 from pcsim.result.learnt import Learnt
@@ -33,13 +32,10 @@ from pcsim.run.traces import Recorded
 from pcsim.run.trials import run_refined
 from pcsim.schemes.held.rules import Echo
 from pcsim.schemes.sampled.gains import InvariantGains
-from pcsim.support import limits
-from pcsim.support.checks import number, one_of, whole_number
+from pcsim.support.checks import one_of
 
 Converter = Callable[[Plan, Trial], Plan]
 _RETRIES = 3  # each quarters the strain
-_HISTORY_VALUES = 5_000_000  # holds a result's history to 40 MB
-_FAINTEST = 0.02  # a stored trial of less weight is dropped, since it costs a replay as much as any other
 _LEAST_SWEEP = 16  # steps: room for the rates to grow as weights are learnt
 
 
@@ -62,22 +58,12 @@ def wake_circuit(
     Without `reviews`, evidence is never replaced by a replay.
     """
     started = time.perf_counter()
-    earlier = model if isinstance(model, Learnt) else None
-    if earlier is None:
-        check_model(model)
-    unknowns = Unknowns(model) if isinstance(model, Model) else model.unknowns
-    forgetting, engine = number("forgetting", forgetting, 0, 1), one_of("engine", engine, ENGINES)
-    if earlier is None and forgetting != 1:
-        raise InputError("forgetting: a model has no earlier days. Give a learnt result, or set the model's memory.")
-    trials = as_trials(unknowns.model, data)
-    _check_learnable(unknowns, trials)
+    day, engine = Day.of(model, data, forgetting, seed), one_of("engine", engine, ENGINES)
+    earlier, unknowns, trials, store, weights, age, kept, vector = day
     interventions = checked_interventions(interventions, [trial.time for trial in trials])
     if (scaled := scaled_for_waking(model, interventions)) is not model:
         unknowns = Unknowns(scaled)
-    store, weights, age = _stored(earlier, forgetting, trials)
-
-    kept = earlier.present if earlier else np.ones(unknowns.size, bool)
-    vector = earlier.vector if earlier else unknowns.init(whole_number("seed", seed))
+        vector = unknowns.init(seed)
     past, intact = len(store) - len(trials), reviews and not apart(interventions)[1]
     reviewer = Reviewer(store[:past], weights[:past].tolist(), engine) if intact else None
     learner = Learner(unknowns, vector, kept, age, sum(map(len, trials)), traces, order, bool(convert), reviewer)
@@ -111,44 +97,12 @@ def wake_circuit(
         trial_weights=weights,
         whiteness=whiteness(unknowns.model, learner.residuals or [each.errors for each in records]),
         settings=settings | resumed,
-        history=_history(unknowns, records, trials, trials.labels),
+        history=history(unknowns, [(each.vectors, each.changed) for each in records], trials, trials.labels),
         errors=shown.errors if any(name.endswith(".error") for name in estimates[0].traces) else None,
         activity=shown,
         innovations=labelled(innovations, [trial.time for trial in trials], trials.labels),
         seconds=time.perf_counter() - started,
     )
-
-
-def _check_learnable(unknowns: Unknowns, trials: Sequence[Trial]) -> None:
-    if not unknowns.size:
-        raise ModelError(
-            "model: it has nothing to learn. Give a parameter a prior, as in { mean = 0, sd = 1 }, "
-            "or a noise, as in { about = 1, factor = 10 }."
-        )
-    if all(np.isnan(trial.observed).all() for trial in trials):
-        raise DataError("data: every output is missing, so there is nothing to learn from. Check the columns.")
-
-
-def _stored(earlier: Learnt | None, forgetting: float, today: Sequence[Trial]) -> tuple[list[Trial], np.ndarray, float]:
-    """The trials for sleep to replay, the oldest first; their weights; and how many earlier samples still count.
-
-    All of `today` is kept, after as many of the latest earlier samples as there is room for. A trial that is heard
-    again counts only once.
-    """
-    again, before = set(map(_identity, today)), zip(earlier.trials, earlier.trial_weights) if earlier else ()
-    past = [(trial, forgetting * weight) for trial, weight in before if _identity(trial) not in again]
-    room, trials, weights = limits.STORED_SAMPLES, list(today), [1.0] * len(today)
-    for trial, weight in reversed(past):
-        if weight < _FAINTEST or len(trial) > room:
-            break
-        room -= len(trial)
-        trials.insert(0, trial)
-        weights.insert(0, weight)
-    return trials, np.array(weights), float(sum(weight * len(trial) for trial, weight in past))
-
-
-def _identity(trial: Trial) -> bytes:
-    return trial.time.tobytes() + trial.observed.tobytes() + trial.inputs.tobytes()
 
 
 def _run(
@@ -196,31 +150,3 @@ def _run(
         if interventions:
             check_errors_bounded(trial.time, histories[-1].errors)
     return learner, histories, estimates
-
-
-def _history(unknowns: Unknowns, records: Sequence[History], trials: Sequence[Trial], labels: Labels) -> xr.Dataset:
-    """Each quantity after every sample; or after fewer, if that would take too much memory.
-
-    A sparse parameter has a dimension of learnt entries, with their rows and columns as coordinates.
-    """
-    stride = -(-sum(map(len, trials)) * unknowns.size // _HISTORY_VALUES)
-    values, times = [], []
-    for record, trial in zip(records, trials):
-        rows = np.arange(len(trial))[::-stride][::-1]
-        values.append(unknowns.values(np.array(record.vectors)[np.searchsorted(record.changed, rows, "right")]))
-        times.append(trial.time[rows])
-    axes = {0: (), 1: ("channel",), 2: ("row", "column")}
-    fields = {
-        key: (
-            tuple(f"{key}.{axis}" for axis in (["entry"] if q.sparse else axes[len(q.shape)])),
-            [v[key] for v in values],
-        )
-        for key, q in unknowns.quantities.items()
-    }
-    places = {
-        f"{key}.{axis}": (f"{key}.entry", index)
-        for key, quantity in unknowns.quantities.items()
-        if quantity.sparse
-        for axis, index in zip(axes[2], np.unravel_index(quantity.places, quantity.shape))
-    }
-    return labelled(fields, times, labels).assign_coords(places)

@@ -245,8 +245,9 @@ class Learnt(Tabulated):
         if self.entry_evidence is not None or not self.present.all():
             parts.append(f"{self.present[candidates].sum():,} of {candidates.sum():,} candidate synapses kept")
         kind = "likelihood" if math.isnan(self.log_evidence) else "evidence"
-        parts.append(f"log {kind} {getattr(self, f'log_{kind}'):.2f} nats")
-        notes = [", ".join(parts) + ".", str(self.whiteness)]
+        scored = not math.isnan(self.log_likelihood)  # local learning has no one-step predictions
+        parts += [f"log {kind} {getattr(self, f'log_{kind}'):.2f} nats"] * scored
+        notes = [", ".join(parts) + ".", *[str(self.whiteness)] * scored]
         if "synapses" in self.settings and candidates.any():
             counts = "The circuit had {before:,} synapses and has {after:,}, gains included."
             notes.append(counts.format(**self.synapses))

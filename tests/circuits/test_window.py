@@ -61,7 +61,11 @@ def test_convolution(missing):
 
 
 def driven():
-    variables = {"x": {"noise": 0, "start_sd": 1}, "v": {"noise": 1, "smoothness": 1.0}, "y": {"columns": ["y"], "noise": 0.5}}
+    variables = {
+        "x": {"noise": 0, "start_sd": 1},
+        "v": {"noise": 1, "smoothness": 1.0},
+        "y": {"columns": ["y"], "noise": 0.5},
+    }
     return pcsim.Model(equations="dx/dt = v - x\nv = 0\ny = x", dt=0.5, variables=variables)
 
 
@@ -102,7 +106,9 @@ def test_a_sparse_network_stays_sparse():
 def test_pendulum():
     data = pcsim.simulate(model := pcsim.load_model("pendulum"), 96, seed=0)
     runs = [pcsim.infer(model, data, scheme=scheme, record=False) for scheme in ("window", "sampled")]
-    ours, theirs = (np.hstack([run.mean[x].values - data[x].values for x in model.dynamics.states])[32:] for run in runs)
+    ours, theirs = (
+        np.hstack([run.mean[x].values - data[x].values for x in model.dynamics.states])[32:] for run in runs
+    )
     assert np.linalg.norm(ours) <= 1.2 * np.linalg.norm(theirs)
 
 

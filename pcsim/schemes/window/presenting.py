@@ -60,6 +60,7 @@ class Entering(Block):
         shares = 1 - (left[:, None] + 1 - np.append(1, wiring.nodes.places)) / pieces[rows, None]
         known = start[:, :, None] + np.where(held, 0, now - start)[:, :, None] * shares[:, None]
         known[self.arrives, :, 0] = now[self.arrives]
+        self.drives = known[:, :, 0]
         _check_smooth(model, start[self.arrives], np.where(held, start, now)[self.arrives])
         for name, span in (model.dynamics.inputs | {CLOCK: slice(-1, None)}).items():
             for at_nodes, values in ((False, known[:, span, :1]), (True, known[:, span, 1:])):

@@ -29,7 +29,7 @@ class Wiring(Channels):
         kept: np.ndarray | None = None, whole: bool = False,
     ) -> None:  # fmt: skip
         self._learns = kept is not None
-        super().__init__(model, tick, shape, lanes, start, seed, whole, kicked=self._learns and not whole)
+        super().__init__(model, tick, shape, lanes, start, seed, whole, kicked=self._learns)
         self.moments = [Moment(model, self.levels, tick, at, kept, bool(lanes.twins)) for at in self._moments]
         self.formulas: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         for moment in self.moments:
