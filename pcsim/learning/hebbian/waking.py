@@ -23,13 +23,22 @@ _POOL = 8  # samples to a change; h is summed over them, since neighbours' are c
 # own noise, that leaves this many times the least variance.
 _BOLDNESS, _EXCESS = 3, 9 / 5 * LANES / (LANES - 1)
 _CAUTION, _CAUTION_EACH = 32, 2.5  # samples' worth of information that restrain a step: at least; and by entry
+_STEPS = {False: 40, True: 320}  # by whether a noise comes through a chain, whose far end is slow to settle
 _LONGEST_STEP = 0.1  # of an entry's reach
 
 
 def wake_window(
-    model: Model | Learnt, data: Any, forgetting: float, seed: int, lags: int = 4, nodes: int = 2, steps: int = 40
+    model: Model | Learnt,
+    data: Any,
+    forgetting: float,
+    seed: int,
+    lags: int = 4,
+    nodes: int = 2,
+    steps: int | None = None,
 ) -> Learnt:
     started, day = time.perf_counter(), Day.of(model, data, forgetting, seed)
+    chained = any(v.smoothness and v.kernel != "gaussian" for v in day.unknowns.model.having("state", "output"))
+    steps = _STEPS[chained] if steps is None else steps
     sizes = ("lags", lags, 2, 1000), ("nodes", nodes, 2, 10), ("steps", steps, 2, limits.SWEEP_STEPS)
     shape = Shape(*(whole_number(*size) for size in sizes))
     waking = Waking(day, shape, np.random.default_rng([seed, round(day.age)]))

@@ -27,7 +27,10 @@ from pcsim.schemes.window.wiring import Wiring
 
 # In s.d.s, by whether the model is linear. The answer is nearer the exact one than these lanes are to it. A nonlinear
 # answer is a mode, so it is held only to what would add a twentieth to its error.
-_TOLERANCE = {True: {"steps": 0.035, "lags": 0.04, "nodes": 0.012}, False: {"steps": 0.15, "lags": 0.4, "nodes": 0.1}}
+_TOLERANCE = {
+    True: {"steps": 0.035, "lags": 0.04, "nodes": 0.012, "drift": 0.06},
+    False: {"steps": 0.15, "lags": 0.4, "nodes": 0.1},
+}
 # Past this many channels times lags times steps, a linear model's tolerances widen as a power of it, up to a factor.
 _CHEAP, _WIDENING, _WIDEST = 20_000, 0.35, 2.5
 _LAST_RESORT = 1.5  # times its tolerance, for a setting that can rise no further
@@ -35,6 +38,7 @@ _BOLDNESS = {"steps": 0.4, "lags": 0.15}  # the power of its doubt by which a se
 _FIRST_STEPS = 32  # fewer cannot damp the ringing
 _SCORED, _AT_ONCE = 12, 6  # samples, once the window has filled one and a half times; and between looks at the doubts
 _FORGETFUL, _TETHER = 8, 1.5  # lags past which a nonlinear window is tethered; and then by so many s.d.s of its error
+_LONGER, _LONG_RUN = 3, 48  # times the lags, and samples, that show a drift
 _LOST, _AMPLE = 2.0, Shape(lags=32, nodes=3, steps=600)  # a misfit; and settings that hold on to a chaotic path
 _LARGE, _FINENESS = 400, 32  # channels, which stand in for more dreams; and in smaller models, a dream's steps a tick
 _REHEARSED: WeakKeyDictionary[Model, dict[tuple, dict[str, Any]]] = WeakKeyDictionary()
@@ -125,6 +129,9 @@ class Rehearsal:
         doubts = {name: far / self._tolerance(shape, name) for name, far in outcome.apart.items() if name in self._free}
         if "nodes" in self._free and not self._next(shape, doubts) and max([0, *doubts.values()]) <= _LAST_RESORT:
             doubts["nodes"] = self._coarseness(shape, outcome) / self._tolerance(shape, "nodes")
+        met = not self._next(shape, doubts) and max([0, *doubts.values()]) <= _LAST_RESORT
+        if met and self.model.linear and self._onward and "lags" in self._free:
+            doubts["lags"] = max(doubts["lags"], self._drift(shape) / self._tolerance(shape, "drift"))
         # Lanes can agree on a poor answer, where a mode is too slow for any of them to move it.
         if outcome.misfit > 1 and (not self._next(shape, doubts) or max(doubts.values()) <= _LAST_RESORT):
             name = "steps" if self.model.linear or shape.lags >= MOST.lags / 2 else "lags"
@@ -161,6 +168,17 @@ class Rehearsal:
         [apart] = self._typical(np.stack([outcome.answers, finer.answers], -1), outcome.variance)
         return float(max(apart**2 - 0.5 * outcome.apart["steps"] ** 2, 0) ** 0.5)
 
+    def _drift(self, shape: Shape) -> float:
+        """How far a much longer window moves the end of a long run. Short ones can all drift away together."""
+        longer = shape._replace(lags=min(_LONGER * shape.lags, MOST.lags))
+        short, long = (self.run(each, least=_LONG_RUN) for each in (shape, longer))
+        if not short or not long:
+            return 0.0 if short else np.inf
+        count = min(len(short.answers), len(long.answers))
+        late = slice(count // 2, count)
+        [apart] = self._typical(np.stack([long.answers[late], short.answers[late]], -1), long.variance[late])
+        return float(apart)
+
     def _dream(self, count: int) -> tuple[Trial, np.ndarray, np.ndarray, np.ndarray]:
         """The first so many samples: their trial and lengths, and the truth and outputs (sample, channel, record)."""
         while (row := len(self._dreamt)) < count:
@@ -171,12 +189,12 @@ class Rehearsal:
         drives, lengths, truth, outputs = map(np.array, zip(*self._dreamt[:count]))
         return Trial(drives[:, -1], outputs[:, :, 0], drives[:, :-1], np.zeros(count)), lengths, truth, outputs
 
-    def run(self, shape: Shape, judged: bool = False) -> Outcome | None:
+    def run(self, shape: Shape, judged: bool = False, least: int = 0) -> Outcome | None:
         """None if it diverges. If a linear model's is `judged`, it stops once a setting is sure to be in doubt."""
         wiring, records, lag = Wiring(self.model, self.tick, shape, self.lanes, self.start), self.lanes.records, 0
         count, scaling = 1, Scaling(wiring)
         if self._onward:
-            count, lag = 3 * shape.lags // 2 + _SCORED, min(self.lookahead, shape.lags - 1)
+            count, lag = max(3 * shape.lags // 2 + _SCORED, least), min(self.lookahead, shape.lags - 1)
         circuit = wiring.circuit(scaling.scales())
         action, end = Action(wiring, circuit), [circuit.steps]
         probes = action.probes(end, records) | {"reported": reported(wiring, circuit.steps, lag + 1)}
