@@ -1,12 +1,14 @@
 """The window circuit with its own settings: python -m benchmarks.accuracy_window [PART ...] [--models N]"""
 
 import argparse
+import tempfile
 import time
 
 import numpy as np
 from scipy import sparse
 
 import pcsim
+from pcsim.circuit.network import Port
 from tests.oracles import dense_posterior as dense
 from tests.oracles.linear import as_model
 
@@ -130,12 +132,31 @@ def networks(_):
             settings = given
 
 
+def standalone(_):
+    """It needs a C++ compiler, and leaves Brian2 in that mode, so it comes last."""
+    import brian2
+
+    model, settings = sparse_network(6)[0], {"scheme": "window", "lags": 4, "nodes": 2, "steps": 40, "twins": 5}
+    data = pcsim.simulate(model, 12)
+    native = pcsim.infer(model, data, **settings)
+    with tempfile.TemporaryDirectory() as folder:
+        brian2.set_device("cpp_standalone", build_on_run=False)
+        brian2.prefs.codegen.cpp.extra_compile_args_gcc = ["-O0"]
+        built = pcsim.to_brian2(model, data, **settings)
+        built.network.run(12 * built.sample_duration, namespace={})
+        brian2.device.build(folder)
+        newest = built.read(Port("x.prediction"))[:, 0, 0]
+    gap = np.abs((newest - native.mean["x"].values[-1]) / native.sd["x"].values[-1]).max()
+    print(f"Brian2's standalone mode against native: {gap:.1e} s.d. (1e-6)")
+
+
 PARTS = {
     "convolution": convolution,
     "white": lambda count: random_models(count, False),
     "smooth": lambda count: random_models(count, True),
     "nonlinear": nonlinear,
     "networks": networks,
+    "standalone": standalone,
 }
 
 if __name__ == "__main__":

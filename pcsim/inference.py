@@ -154,4 +154,4 @@ def to_brian2(
     rules.begin(block)
     for monitor in plan.monitors:
         monitor.begin(block)
-    return build(plan.circuit, block.inputs, rules)
+    return build(plan.circuit, block.inputs, rules if any(rule.acts for rule in plan.rules) else None)

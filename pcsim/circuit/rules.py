@@ -64,6 +64,7 @@ class Rule(Stateful):
         reads: the instantaneous values that it reads. States and held variables can always be read.
         rules: any that it calls in turn.
         inherits: whether it can `take_over` all that it needs, and so need not watch while another is in charge.
+        acts: False if it only watches, so that the circuit runs the same without it.
         excused: whether a lesion or spikes may keep the circuit from following its model.
         severed: what lesions have cut. Only a rule that moves units itself should ask, so as not to bypass them.
     """
@@ -73,6 +74,7 @@ class Rule(Stateful):
     reads: Sequence[Port] = ()
     rules: Sequence["Rule"] = ()
     inherits = excused = False
+    acts = True
     severed: Severed | None = None
 
     def parts(self) -> Sequence[Stateful]:

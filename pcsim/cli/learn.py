@@ -20,6 +20,9 @@ def run(
         Literal["rate", "reference"] | None,
         typer.Option(help="Learn in the circuit (the default), or by the batch reference."),
     ] = None,
+    scheme: Annotated[
+        Literal["sampled", "window"] | None, typer.Option(help="The circuit: sampled (the default), or window.")
+    ] = None,
     test: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Held-out data, to score prediction before and after.")
     ] = None,
@@ -35,7 +38,9 @@ def run(
     options.check_distinct(out / "learnt.toml", Path(model))
     title, source = Path(model).stem, f"from {data.name}"
     if "hmm" in options.model_keys(model):
-        options.refuse("to a hidden Markov model", solver=solver, test=test, hold_out=hold_out, time_unit=time_unit)
+        options.refuse(
+            "to a hidden Markov model", solver=solver, scheme=scheme, test=test, hold_out=hold_out, time_unit=time_unit
+        )
         from pcsim.report.discrete import learning_page, methods_table
 
         start = options.load_hmm(model, changes, columns)
@@ -48,6 +53,8 @@ def run(
         return
     if not sleep:
         options.refuse("without --sleep", test=test, hold_out=hold_out)
+    if solver == "reference":
+        options.refuse("to the reference", scheme=scheme)
     if test:
         options.refuse("with --test", hold_out=hold_out)
     written = [out / name for name in ("learnt.toml", "learnt.nc", "learnt.csv", "report.html")]
@@ -61,7 +68,8 @@ def run(
     recording, *unseen = (pcsim.read_data(path, loaded, names, time_unit=time_unit) for path in (data, test) if path)
     out.mkdir(parents=True, exist_ok=True)  # before the long work, in case it cannot be made
     held_out = unseen[0] if unseen else _HELD_OUT if hold_out is None else hold_out
-    done = LearningRun(loaded, recording, solver != "reference", sleep, held_out, announce)
+    circuit = None if solver == "reference" else scheme or "sampled"
+    done = LearningRun(loaded, recording, circuit, sleep, held_out, announce)
     say(done.learnt.title(), "")
     show(TextTable.of(done.entries, digits=4, most=_SHOWN_ROWS))
     if done.audit:

@@ -22,7 +22,7 @@ DRAWN_ARRAYS = 6  # each takes a panel or a figure, so more would swamp the page
 
 
 class LearningRun:
-    """The waking pass, if a circuit learnt; the final result; and its audit, if it was pruned.
+    """The waking pass, if a `scheme` learnt; the final result; and its audit, if it was pruned.
 
     It learns from all the data. `test` is held-out data, or the share of these to hold out in a second run.
     """
@@ -31,14 +31,14 @@ class LearningRun:
         self,
         model: Model,
         data: xr.Dataset,
-        by_circuit: bool,
+        scheme: str | None,
         prune: bool,
         test: xr.Dataset | float,
         announce: Callable[[str], object],
     ) -> None:
         def learn(part: xr.Dataset) -> tuple[Learnt | None, Learnt]:
-            announce("waking" if by_circuit else "the reference")
-            awake = pcsim.wake(model, part, record=False) if by_circuit else None
+            announce("waking" if scheme else "the reference")
+            awake = pcsim.wake(model, part, scheme=scheme, record=False) if scheme else None
             announce("sleep")
             learnt = pcsim.sleep(awake, prune=False) if awake else pcsim.fit(model, part)
             return awake, pcsim.sleep(learnt) if prune else learnt

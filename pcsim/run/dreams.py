@@ -132,7 +132,7 @@ class Dreams:
         return np.concatenate([noise(ticks, length) for noise in self._noises], 1) * (self._levels * self.loudness)
 
     def _normal(self, *shape: int) -> np.ndarray:
-        return self.random.standard_normal((*shape, len(self.loudness)), self._dtype)
+        return self.random.standard_normal((*shape, len(self.loudness)), self._dtype)  # type: ignore[arg-type]
 
     def _noise(self, variable: Variable) -> Noise:
         """Of s.d. 1. A length of 0 is a sample, and only samples ask for an output's noise unless others feel it."""

@@ -143,6 +143,25 @@ def test_brian2_agrees_with_native(flow):
     np.testing.assert_allclose(brian.sd["x"], native.sd["x"], rtol=1e-6)
 
 
+def test_a_linear_circuit_needs_no_callback():
+    native = pcsim.infer(model := leaky(), data := pcsim.simulate(model, 3), **SMALL)
+    built = pcsim.to_brian2(model, data, **SMALL)
+    assert "NetworkOperation" not in {type(part).__name__ for part in built.network.objects}
+    built.network.run(3 * built.sample_duration, namespace={})
+    assert built.groups["x.prediction"].value[0] == pytest.approx(native.mean["x"][-1].item(), abs=1e-9)
+
+
+def test_a_slow_drift_is_seen_in_rehearsal():
+    data = pcsim.simulate(model := as_model(**dense.random_model(1025) | {"smoothness": 0}), 48, seed=1025)
+    assert gaps(pcsim.infer(model, data, scheme="window"), pcsim.infer(model, data, "reference"), 1)[0] <= 0.05
+
+
+def test_a_lesion_cuts_the_senses_off():
+    data, cut = pcsim.simulate(model := leaky(), 12), pcsim.lab.silence("y.error")
+    assert abs(pcsim.infer(model, data, **SMALL).mean["x"]).max() > 0.1
+    assert abs(pcsim.infer(model, data, interventions=[cut], **SMALL).mean["x"]).max() < 1e-9
+
+
 @pytest.mark.parametrize("lookahead", [0, 1])
 def test_a_stream_gives_the_same_rows(lookahead):
     data = pcsim.simulate(model := leaky(), 12)

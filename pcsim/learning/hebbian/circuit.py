@@ -18,6 +18,7 @@ from pcsim.schemes.window.wiring import Wiring
 
 LANES = 8  # half a vector of single precision
 _FURTHEST = 5.0  # times the RMS of the data's states: where a dream is put back, which a stable one seldom reaches
+_LOUDEST = 1.25  # times their power, for many states together; a runaway mode would swamp the curvature
 _ROUNDS = 5  # of synaptic scaling, after each change
 
 Shown = dict[Port, np.ndarray]  # (presentation, row, lane)
@@ -96,9 +97,11 @@ class Plastic:
         One that runs far past the `size` of the data's states is put back. Its errors are told of the jump, so that
         it teaches nothing false, and an unstable model's dreams stay as informative as a stable one's.
         """
+        size = np.where(size > 0, size, np.inf)
         dynamics, limit, samples, jumps = self.model.dynamics, _FURTHEST * size[:, None], [], []
         for drives in like.drives:
-            jumps.append(dreams.states.clip(-limit, limit) - dreams.states)
+            power = ((dreams.states / size[:, None]) ** 2).mean(0) / (_LOUDEST + _FURTHEST**2 / len(size))
+            jumps.append((dreams.states / np.sqrt(power.clip(1))).clip(-limit, limit) - dreams.states)
             dreams.states[:] += jumps[-1]
             samples.append(dreams.step(1.0, drives)[1])
         shown, outputs, jumped = dict(like.shown), np.array(samples), np.array(jumps, np.float32)

@@ -112,7 +112,8 @@ class Night:
             self.vector = self.vector + units.joined(step)
         else:
             raise NumericalError(
-                f'sleep: the weights did not settle in {_MOST_WARMING} replays. Wake with more steps, or with scheme="sampled".'
+                f"sleep: the weights did not settle in {_MOST_WARMING} replays. "
+                'Wake with more steps, or with scheme="sampled".'
             )
         (slope, own), trust = np.mean(stays, 0), 1 / (1 + 1 / (rounds * self._each))  # the dreams' mean is itself noisy
         curvature, slope, vector = trust * total / rounds, trust * slope, units.joined(own)

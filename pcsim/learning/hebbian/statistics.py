@@ -25,7 +25,9 @@ class Statistics:
     def __init__(self, unknowns: Unknowns) -> None:
         self.unknowns, dynamics = unknowns, unknowns.model.dynamics
         _check(unknowns)
-        states, inputs, weights = (dynamics.arguments[dynamics.parts[part]] for part in ("states", "inputs", "weights"))
+        states, inputs, weights = (
+            [*dynamics.arguments[dynamics.parts[part]]] for part in ("states", "inputs", "weights")
+        )
         sources = {register: k for k, register in enumerate([*map(register_of, [*states, *inputs]), ONE])}
         terms = [
             (entry, row, sources.get(register, -1), factor)
@@ -86,7 +88,7 @@ class Statistics:
 
 def _check(unknowns: Unknowns) -> None:
     model, dynamics = unknowns.model, unknowns.model.dynamics
-    states, weights = (dynamics.arguments[dynamics.parts[part]] for part in ("states", "weights"))
+    states, weights = ([*dynamics.arguments[dynamics.parts[part]]] for part in ("states", "weights"))
     slopes = partial(dynamics.graph.gradients, dynamics.observe.outputs)
     if not model.linear:
         _refuse("nonlinear equations")

@@ -20,7 +20,7 @@ class Units:
         self.entries = np.zeros(self.there.shape, int)
         self.entries[self.there] = np.concatenate(blocks)
         self.mean, self.precision = self.own(unknowns.mean), self.own(unknowns.precision).clip(FLAT)
-        self._size, self._diagonal = unknowns.size, (slice(None), *np.diag_indices(self.there.shape[1]))
+        self._size = unknowns.size
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """From (entry, ...)."""
@@ -41,7 +41,7 @@ class Units:
         """With the prior and that ridge added, and the entries that are not `kept` cut loose."""
         on = self.own(kept)
         matrix = curvature * (on[:, :, None] & on[:, None]) if not on.all() else curvature.copy()
-        matrix[self._diagonal] += self.precision + ridge
+        np.einsum("uii->ui", matrix)[:] += self.precision + ridge
         return matrix
 
     def newton(self, curvature: np.ndarray, ridge: np.ndarray, slope: np.ndarray, kept: np.ndarray) -> np.ndarray:

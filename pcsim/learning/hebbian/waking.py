@@ -82,7 +82,7 @@ class Waking:
             plastic.retune(self.vector)
             self._dreams.retune(plastic.model)
             pool = heard.at(slice(first, first + _POOL))
-            dreamt = plastic.dreamt(self._dreams, pool, np.sqrt(np.where(self._power > 0, self._power, np.inf)))
+            dreamt = plastic.dreamt(self._dreams, pool, np.sqrt(self._power))
             shown = {port: np.empty((*rows.shape[:2], 1, LANES), np.float32) for port, rows in dreamt.items()}
             for port, rows in shown.items():
                 rows[:, :, 0, :1], rows[:, :, 0, 1:] = pool.shown[port], dreamt[port]

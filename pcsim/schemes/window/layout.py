@@ -45,7 +45,7 @@ class Lanes(NamedTuple):
     idle: int = 0
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.records * (1 + 2 * self.checked) + self.idle + self.twins
 
     @property
@@ -56,7 +56,7 @@ class Lanes(NamedTuple):
     @property
     def record(self) -> np.ndarray:
         """(lane,), the record that each watches."""
-        return np.arange(self.count) % self.records * (self.kinds != TWIN)
+        return np.arange(self.size) % self.records * (self.kinds != TWIN)
 
 
 class Start(NamedTuple):

@@ -160,7 +160,7 @@ class Moment:
                     f"{name}{suffix * (level.role == 'cause')}.equation", [Port(name, "expected")], list(side), owner
                 )
             for unit, (error, gradient) in enumerate(
-                zip(builder.symbols(Port(name, "error")), graph.gradients(side, symbols))
+                zip(builder.symbols(Port(name, "error")), graph.gradients(list(side), symbols))
             ):
                 for column, slope in gradient.items():
                     level_of, unit_of = varied[column]

@@ -41,7 +41,7 @@ def window(
     seed: int = 0,
 ) -> Plan:
     clock, states = Clock(trial.time), model.dynamics.parts["states"].stop
-    given = {
+    given: dict[str, Any] = {
         "lags": lags
         if lags is None
         else whole_number("lags", lags, 1 if model.static else lookahead + 1 + bool(states), 1000),

@@ -142,7 +142,7 @@ class Channels(Layout):
 
     def _draws(self, *shape: int) -> np.ndarray:
         """(*shape, lane), standard normal in the twins and 0 elsewhere."""
-        draws = np.zeros((*shape, self.lanes.count))
+        draws = np.zeros((*shape, self.lanes.size))
         draws[..., self.lanes.kinds == TWIN] = self._random.standard_normal((*shape, self.lanes.twins))
         return draws
 

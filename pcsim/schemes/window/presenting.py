@@ -29,7 +29,7 @@ class Jolts:
     def __init__(self, wiring: Wiring, name: str, times: np.ndarray) -> None:
         self._seed, self._times = [wiring.seed, list(wiring.populations).index(name)], times.view(np.uint64)
         self._rows, self._lanes = wiring.populations[name].rows, wiring.lanes
-        self.shape = len(times), self._rows, 1, self._lanes.count
+        self.shape = len(times), self._rows, 1, self._lanes.size
 
     def __len__(self) -> int:
         return len(self._times)
@@ -76,9 +76,9 @@ class Entering(Block):
         entering = np.where(self.lengths > 0, self.lengths / pieces, 1)[rows]
         self.inputs[Port(WINDOW, "entering")] = entering.reshape(-1, 1, 1, 1)
         times = np.ascontiguousarray(known[:, -1, 0])
-        self.inputs |= {
-            Port(name, "jolt"): Jolts(wiring, name, times) for name, p in wiring.populations.items() if "jolt" in p.held
-        }
+        jolted = (name for name, population in wiring.populations.items() if "jolt" in population.held)
+        jolts: dict[Port, Any] = {Port(name, "jolt"): Jolts(wiring, name, times) for name in jolted}
+        self.inputs |= jolts
 
 
 def _pieces(wiring: Wiring, time: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ _SUDDEN = 50.0  # times; a variance that has fallen further than this is not ave
 
 def reported(layout: Layout, steps: int, lags: int) -> list[Probe]:
     """Probes of what a result reports, to be reshaped as (channel, lag, lane)."""
-    probes, lanes = [], np.arange(layout.lanes.count)
+    probes, lanes = [], np.arange(layout.lanes.size)
     for name in layout.model.dynamics.reported:
         population = layout.populations[f"{name}.prediction"]
         units = population.lags * np.arange(population.rows)[:, None] + np.arange(lags)
@@ -39,7 +39,7 @@ class WindowReadout(Readout):
         self._settling, self._action, model = settling, Action(layout, circuit), layout.model
         self._depth = layout.shape.lags if lookahead and model.time else min(lookahead + 1, layout.shape.lags)
         channels = sum(model.variables[name].size for name in model.dynamics.reported)
-        self._held, self._places = np.zeros((lookahead + 1, channels, layout.lanes.count)), np.arange(lookahead + 1)
+        self._held, self._places = np.zeros((lookahead + 1, channels, layout.lanes.size)), np.arange(lookahead + 1)
         self._variance, self._count, self._alike, self._pattern = np.zeros(self._held.shape[:2]), 0, 0, b""
         self._staying = self._gained = 0.0
         self.place_probes("usual")
@@ -69,7 +69,7 @@ class WindowReadout(Readout):
     def read(self, presentations: slice, recorded: Recording) -> None:
         self.energy, sensory, leaving = self._action(recorded)
         sensory, leaving = sensory[:, -1], leaving[:, -1]
-        units = recorded["reported"].reshape(len(sensory), -1, self._depth, self.layout.lanes.count)
+        units = recorded["reported"].reshape(len(sensory), -1, self._depth, self.layout.lanes.size)
         motion = self._motion(recorded) if "nodes" in recorded else np.zeros((len(sensory), 0))
         for k, row in enumerate(self.block.rows[presentations]):
             self._gained += self.energy[k, -1] - self._staying

@@ -206,7 +206,7 @@ class Rehearsal:
             try:
                 for _, groups in machine.run(block.inputs):
                     recorded = dict(zip(probes, groups))
-                    units = groups[-1].reshape(len(groups[-1]), -1, lag + 1, self.lanes.count)[:, :, -1, : 3 * records]
+                    units = groups[-1].reshape(len(groups[-1]), -1, lag + 1, self.lanes.size)[:, :, -1, : 3 * records]
                     parts.append((np.moveaxis(units.reshape(*units.shape[:2], 3, records), -1, 1), *action(recorded)))
             except Diverged:
                 return None

@@ -18,7 +18,7 @@ from pcsim.schemes.window.wiring import Wiring
 from pcsim.support.compiling import compiled
 
 _FIRST_ROUNDS, _ROUNDS = 400, 5  # at 50, precise models took several times the steps; more than 400 changed nothing
-# An error unit's slack is its leak. Noise units' is this times the root of the steps, since with more they can be slower,
+# An error unit's slack is its leak. Noise units' is this times the root of the steps: with more they can be slower,
 # up to a most, so that more steps always help. These settled most of 20 random smooth models.
 _NOISE_SLACK, _MOST_SLACK = 0.53, 16.0
 _FADING = 0.8  # a sample, of the largest slope of late
@@ -44,7 +44,7 @@ class Scaling(Rule):
             for name, _ in moment.slopes.arguments
             for port in wiring.values[name, moment.at_nodes].ports()
         ]
-        self._roots = np.ones((ends[-1], wiring.lanes.count if self.varies else 1))
+        self._roots = np.ones((ends[-1], wiring.lanes.size if self.varies else 1))
         self.retune(wiring.model)
 
     def _numbered(self, rows: Rows) -> np.ndarray:

@@ -52,7 +52,7 @@ def refusal(name: str, shape: Shape, where: str) -> str:
 class Settling(Rule):
     """Asks for more steps or lags once either lane has of late been over `tolerance` s.d.s from the answer."""
 
-    carried = ("_squares",)
+    carried, acts = ("_squares",), False
 
     def __init__(self, model: Model, shape: Shape, tolerance: Sequence[float]) -> None:
         self.model, self._most = model, np.inf if model.linear else _MOST_SQUARE

@@ -46,9 +46,7 @@ class Wiring(Channels):
         halves = {"early": self.shape.steps // 2, "late": self.shape.steps - self.shape.steps // 2}
         phases = [Phase("advance", 0.0, 1), Phase("shift", 0.0, 1)]
         phases += [Phase(name, self.stride * TAU * steps, steps) for name, steps in halves.items()]
-        return Circuit(
-            populations, projections, tuple(phases), {}, "turns", lanes=self.lanes.count, single=self._learns
-        )
+        return Circuit(populations, projections, tuple(phases), {}, "turns", lanes=self.lanes.size, single=self._learns)
 
     def _add_edges(self, moment: Moment) -> None:
         """A moment's dendrites and synapses, for each of its nodes."""
