@@ -41,7 +41,7 @@ POSTERIORS = {
     "laplace": "the most probable path, so the gaps are unverified",
 }
 OTHER_SCALE = (
-    "The continuous and local schemes score motion as well as samples, so their free energy is on "
+    "The window, continuous and local schemes score more than one sample, so their free energy is on "
     "another scale and need not bound the evidence."
 )
 
@@ -90,7 +90,7 @@ def remarks(runs: list[SolverRun]) -> list[str]:
     lines = [run.remark if run.whole else f"* {run.remark}" for run in runs if run.remark]
     lines += [f"{result.name}: {result.surprise_note}." for result in _results(runs) if result.surprise_note]
     schemes = {result.settings.get("scheme") for result in _results(runs)}
-    return lines + [OTHER_SCALE] * bool(schemes & {"continuous", "local"})
+    return lines + [OTHER_SCALE] * bool(schemes & {"window", "continuous", "local"})
 
 
 def setting(runs: list[SolverRun], source: str) -> str:

@@ -16,8 +16,11 @@ A = np.array([[-0.4, 0.5, 0], [-0.5, -0.3, 0], [0, 0.5, -0.6]])
 PRIOR = {"mean": 0, "sd": 0.5, "shape": [3, 3], "diagonal": -0.5, "prune": True}
 
 
-def network(equations="dx/dt = A @ x\ny = x", x=1, y=0.4, outputs=3, more=None, weights=None, **keys):
-    variables = {"x": {"size": 3, "noise": x}, "y": {"columns": [f"y{k}" for k in range(outputs)], "noise": y}}
+def network(equations="dx/dt = A @ x\ny = x", x=1, y=0.4, outputs=3, more=None, weights=None, start=None, **keys):
+    variables = {
+        "x": {"size": 3, "noise": x} | (start or {}),
+        "y": {"columns": [f"y{k}" for k in range(outputs)], "noise": y},
+    }
     keys = {"smoothness": 0.5} | ({} if "time" in keys else {"dt": 1}) | keys
     parameters = {"A": PRIOR} | (weights or {})
     return pcsim.Model(equations=equations, variables=variables | (more or {}), parameters=parameters, **keys)
@@ -54,7 +57,9 @@ def test_a_night_reaches_the_posterior(case):
     model, data = CASES[case]()
     fitted, slept = pcsim.fit(model, data), pcsim.sleep(pcsim.wake(model, data, scheme="window"), prune=False)
     assert distance(slept, fitted) <= 0.3
-    np.testing.assert_allclose(slept.entry_sd, fitted.entry_sd, rtol=0.2)
+    ratios, levels = slept.entry_sd / fitted.entry_sd, fitted.unknowns.logarithmic
+    np.testing.assert_allclose(ratios[~levels], 1, rtol=0.2)
+    np.testing.assert_allclose(ratios[levels], 1, rtol=0.4)  # their curvature changes across the posterior
 
 
 def test_units_of_time_and_size_do_not_matter():
@@ -114,7 +119,7 @@ def test_sparse_candidates_and_protection():
 @pytest.mark.parametrize(
     ("keys", "named"),
     [
-        ({"equations": "dx/dt = A @ tanh(x)\ny = x"}, "nonlinear equations"),
+        ({"equations": "dx/dt = A @ tanh(x)\ny = x", "start": {"start": 0, "start_sd": 1}}, "nonlinear equations"),
         ({"equations": "dx/dt = A @ x\ny = x[0]", "outputs": 1}, "hidden nodes"),
         ({"equations": "dx/dt = A @ x + v\nv = 0\ny = x", "more": {"v": {"noise": 1}}}, "hidden causes"),
         ({"equations": "dx/dt = A @ x\ny = c * x", "weights": {"c": {"mean": 1, "sd": 1}}}, "output's equation"),

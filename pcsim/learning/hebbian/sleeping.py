@@ -21,7 +21,7 @@ _STRETCH = 32  # samples that settle together from rest, and are taken as indepe
 _DREAMS, _FEWEST = 3, 192  # of each stretch, or more to make so many in all
 _LEAD = 3  # samples by which a dream starts early, so that its states and its smooth noise agree
 _CYCLES = 6, 3, 3, 6  # rounds that are averaged before each pruning; the first and the last decide most
-_MOST_WARMING, _MEMORY = 60, 4  # rounds; and those that a step's curvature rests on
+_MOST_WARMING, _MEMORY = 100, 4  # rounds; and those that a step's curvature rests on
 _STRIDE, _LONGEST_STEP = 0.5, 0.15  # of Newton's step, as the units all move at once; and of an entry's reach
 _ARRIVED = 1.0  # the mean square of Newton's step, in posterior s.d.s. The dreams' noise alone gives up to 0.45.
 _DOUBTFUL = 6  # synapses of a unit whose every setting is tried
@@ -96,9 +96,9 @@ class Night:
         units, recent, stays = self.units, np.zeros(1), list[tuple[np.ndarray, np.ndarray]]()
         total, samples = np.zeros(1), _STRETCH * self._weights.sum()
         for count in range(1, _MOST_WARMING + rounds):
-            slope, curvature, misfit = self._round()
+            slope, curvature, awake = self._round()
             seen, on = min(count, _MEMORY), units.own(self.kept)
-            recent = recent + (curvature + misfit - recent) / seen
+            recent = recent + ((curvature + awake) / 2 - recent) / seen
             scatter = on.sum(1, keepdims=True) / (_MEMORY * seen * (self._each - 1) * len(self._weights))
             ascent = slope + units.pull(self.vector)
             step = units.newton(recent, recent.diagonal(0, 1, 2) * scatter, ascent, self.kept)
@@ -121,7 +121,7 @@ class Night:
         return bmr.Likelihood(curvature, slope + np.einsum("uij,uj->ui", curvature, own)), vector
 
     def _round(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By unit, the slope and the curvature; and how much more each entry's statistic scatters on the data."""
+        """By unit, the slope; the curvature; and the same from the data, which restrains steps while the model is poor."""
         plastic, dreams, self.rounds = self.plastic, self._dreams, self.rounds + 1
         plastic.retune(self.vector)
         day, states = self._replay(self._day.shown)
@@ -132,12 +132,16 @@ class Night:
         size = np.sqrt((states**2).mean((1, 2)))
         dreamt = self._replay(plastic.dreamt(dreams, self._like, size))[0].reshape(*day.shape, self._each)
         excess = day - (mean := dreamt.mean(2))
-        spread = (dreamt - mean[..., None]) * np.sqrt(self._weights / (self._each - 1), dtype=np.float32)[:, None]
-        own = self.units.own(spread.reshape(len(day), -1))
-        curvature = (own @ own.swapaxes(1, 2)).astype(float)
-        scatter = self.units.own(excess**2 @ self._weights) / (2 + 2 / self._each)
-        misfit = (scatter - curvature.diagonal(0, 1, 2)).clip(0)[..., None] * np.eye(own.shape[1])
-        return self.units.own(excess @ self._weights), curvature, misfit
+        roots = np.sqrt(self._weights, dtype=np.float32)
+        curvature = self._outer((dreamt - mean[..., None]) * roots[:, None]) / (self._each - 1)
+        # Misfit inflates the data's scatter in both factors of h, and the true curvature only in one.
+        awake = self._outer(excess * roots) / (1 + 1 / self._each)
+        misfit = np.einsum("uii->u", awake) / np.einsum("uii->u", curvature).clip(1e-300)
+        return self.units.own(excess @ self._weights), curvature, awake / np.sqrt(misfit.clip(1))[:, None, None]
+
+    def _outer(self, statistics: np.ndarray) -> np.ndarray:
+        own = self.units.own(statistics.reshape(len(statistics), -1))
+        return (own @ own.swapaxes(1, 2)).astype(float)
 
     def _replay(self, shown: Shown) -> tuple[np.ndarray, np.ndarray]:
         """The statistics (entry, stretch), and the states (state, lag, stretch)."""

@@ -22,9 +22,9 @@ _POOL = 8  # samples to a change; h is summed over them, since neighbours' are c
 # The curvature is a third of what has been heard, so that early evidence, from poor weights, fades. With the dreams'
 # own noise, that leaves this many times the least variance.
 _BOLDNESS, _EXCESS = 3, 9 / 5 * LANES / (LANES - 1)
-_CAUTION, _CAUTION_EACH = 32, 2.5  # samples' worth of information that restrain a step: at least; and by entry
+_CAUTION, _CAUTION_EACH = 16, 2.5  # samples' worth of information that restrain a step: at least; and by entry
 _STEPS = {False: 40, True: 320}  # by whether a noise comes through a chain, whose far end is slow to settle
-_LONGEST_STEP = 0.1  # of an entry's reach
+_LONGEST_STEP = 0.2  # of an entry's reach
 
 
 def wake_window(
