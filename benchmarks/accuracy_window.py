@@ -27,12 +27,6 @@ def with_missing(data, share, seed=0):
     return data.assign(y=(data["y"].dims, y))
 
 
-def independent_start(model, data):
-    """The window's prior: the states start with their stationary s.d.s, but uncorrelated."""
-    unseen = pcsim.infer(model, with_missing(data, 1), "reference")
-    return model.updated({f"{x}.start_sd": unseen.sd[x].values[0].tolist() for x in model.dynamics.states})
-
-
 def shape_of(result):
     return {name: result.settings[name] for name in ("lags", "nodes", "steps")}
 
@@ -72,8 +66,6 @@ def convolution(_):
         data = with_missing(pcsim.simulate(model, 128, seed=11), share)
         result = pcsim.infer(model, data, scheme="window", record=False)
         gap, ratio = gaps(result, pcsim.infer(model, data, "reference"))
-        alike = gaps(result, pcsim.infer(independent_start(model, data), data, "reference"))[0]
-        print(f"From the same start, gap {alike:.3f} s.d. From the stationary one:")
         print(f"Convolution, {share:.0%} missing: gap {gap:.3f} s.d. (0.02); s.d. ratio {ratio:.2f}", shape_of(result))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pcsim
-from benchmarks.accuracy_window import gaps, independent_start, network_record, sparse_network, with_missing
+from benchmarks.accuracy_window import gaps, network_record, sparse_network, with_missing
 from pcsim.data.trials import as_trials
 from pcsim.schemes import window
 from pcsim.schemes.registry import SCHEMES
@@ -55,7 +55,7 @@ def test_convolution(missing):
     model = pcsim.load_model("convolution")
     data = with_missing(pcsim.simulate(model, 64, seed=3), missing)
     result = pcsim.infer(model, data, scheme="window", record=False)
-    gap, ratio = gaps(result, pcsim.infer(independent_start(model, data), data, "reference"))
+    gap, ratio = gaps(result, pcsim.infer(model, data, "reference"))
     assert gap <= 0.02
     assert ratio == pytest.approx(1, abs=0.1)
 

@@ -121,7 +121,7 @@ class Night:
         return bmr.Likelihood(curvature, slope + np.einsum("uij,uj->ui", curvature, own)), vector
 
     def _round(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By unit, the slope; the curvature; and the same from the data, which restrains steps while the model is poor."""
+        """By unit, the slope; the curvature; and the same from the data, which restrains a poor model's steps."""
         plastic, dreams, self.rounds = self.plastic, self._dreams, self.rounds + 1
         plastic.retune(self.vector)
         day, states = self._replay(self._day.shown)

@@ -72,4 +72,4 @@ def bumps(nodes: Nodes, smoothness: float) -> Taps:
     both = np.concatenate([np.tensordot(projection, heights((points + 1) / 2), 1), heights(np.ones(1))])
     both[np.abs(both) < math.exp(-0.5 * _REACH**2) * np.abs(both).max()] = 0
     first, *_, last = np.flatnonzero(both.any((0, 1)))
-    return Taps(both[:-1, :, first : last + 1], both[-1:, :, first : last + 1], edge - first)
+    return Taps(both[:-1, :, first : last + 1], both[-1:, :, first : last + 1], int(edge - first))

@@ -23,7 +23,7 @@ from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
 
 _STRETCH = 1.25  # ticks; a longer interval takes two lags
-_TOLERANCE = {True: (0.3, 0.3), False: (1.0, np.inf)}
+_TOLERANCE = {True: (0.3, 0.3), False: (1.0, np.inf)}  # s.d.s to the hasty and the short lane, by whether it is linear
 
 
 def window(

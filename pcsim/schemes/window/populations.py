@@ -91,7 +91,7 @@ class Channels(Layout):
     ) -> Rows:  # fmt: skip
         """A population with `each` rows to a unit. What is `given` is a constant, or an array that it starts with."""
         start = {key: value for key, value in given.items() if isinstance(value, np.ndarray)}
-        relaxes, lags, gates = bool(kind.tuned), lags or self.span, dict(gates or {})
+        relaxes, lags, gates = bool(kind.tuned), int(lags or self.span), dict(gates or {})
         held = sorted({*kind.held, *held, *start.keys() - {"value"}})
         gates |= {gate: gate for gate in self._pace if relaxes and self.lanes.checked}
         constants = _UNUSED | {"tau": TAU, "stride": self.stride} | {k: float(v[0]) for k, v in self._pace.items()}

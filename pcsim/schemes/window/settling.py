@@ -52,19 +52,20 @@ def refusal(name: str, shape: Shape, where: str) -> str:
 class Settling(Rule):
     """Asks for more steps or lags once either lane has of late been over `tolerance` s.d.s from the answer."""
 
-    carried, acts = ("_squares",), False
+    carried, acts = ("_squares", "_count"), False
 
     def __init__(self, model: Model, shape: Shape, tolerance: Sequence[float]) -> None:
         self.model, self._most = model, np.inf if model.linear else _MOST_SQUARE
         self.shape, self.tolerance, self._squares = shape, np.array(tolerance), np.zeros(2)
+        self._count = 0
 
     def idle_until(self, presentation: int) -> int:
         return len(self.block)
 
     def check(self, time: float, lanes: np.ndarray, variance: np.ndarray) -> None:
-        self._squares = (
-            self._squares + (np.minimum(distances(self.model, lanes, variance), self._most) - self._squares) / _MEMORY
-        )
+        self._count = min(self._count + 1, _MEMORY)  # the first sample is the hardest, and is judged alone
+        squares = np.minimum(distances(self.model, lanes, variance), self._most)
+        self._squares = self._squares + (squares - self._squares) / (self._count if self.model.linear else _MEMORY)
         excess = self._squares.max(0) / self.tolerance**2
         if not self.excused and excess.max() > 1:
             self._ask("steps" if excess[0] > 1 else "lags", time)
