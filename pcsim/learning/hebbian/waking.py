@@ -23,6 +23,7 @@ _POOL = 8  # samples to a change; h is summed over them, since neighbours' are c
 # own noise, that leaves this many times the least variance.
 _BOLDNESS, _EXCESS = 3, 9 / 5 * LANES / (LANES - 1)
 _CAUTION, _CAUTION_EACH = 16, 2.5  # samples' worth of information that restrain a step: at least; and by entry
+_TEMPERING = 0.25  # the power of its misfit by which the data's statistic counts less in the curvature
 _STEPS = {False: 40, True: 320}  # by whether a noise comes through a chain, whose far end is slow to settle
 _LONGEST_STEP = 0.2  # of an entry's reach
 
@@ -96,8 +97,10 @@ class Waking:
     def _learn(self, statistics: np.ndarray, power: np.ndarray) -> None:
         units, self._pools = self.units, self._pools + 1
         own, pools = units.own(statistics), self._earlier + self._pools
-        slope = own[..., 0] - own[..., 1:].mean(2) + units.pull(self.vector) * _POOL / self.samples
-        own -= own.mean(2, keepdims=True)
+        own -= own[..., 1:].mean(2, keepdims=True)
+        slope = own[..., 0] + units.pull(self.vector) * _POOL / self.samples
+        squares = (own**2).sum(1)  # a poor model inflates the data's, which would hold its own mending back
+        own[..., 0] /= (squares[:, :1] / squares[:, 1:].mean(1, keepdims=True).clip(1e-300)).clip(1) ** _TEMPERING
         covariance = own @ own.swapaxes(1, 2) / (LANES - 1)
         self._power += (power - self._power) / self._pools
         rate = _BOLDNESS / (self._pools + _BOLDNESS - 1)
