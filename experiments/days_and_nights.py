@@ -17,11 +17,11 @@ model = pcsim.load_model("network")
 days = [pcsim.simulate(model, BINS, parameters={"A": A}, seed=day) for day, A in enumerate(worlds)]
 
 figure, panels = plt.subplot_mosaic("abc;ddd", figsize=(9, 6.4), layout="constrained", height_ratios=[1.3, 1])
-slept = pcsim.sleep(pcsim.wake(model, days[0], scheme="window"))
+slept = pcsim.sleep(pcsim.wake(model, days[0]))
 for forgetting, panel, style in ((1.0, "b", "s--"), (0.3, "c", "o-")):
     nights = [slept]
     for day in days[1:]:
-        nights.append(pcsim.sleep(pcsim.wake(nights[-1], day, forgetting=forgetting)))
+        nights.append(pcsim.sleep(pcsim.wake(nights[-1], day, forgetting=forgetting, record=False)))
     wrong = [int((night.kept["A"] != (A != 0)).sum()) for night, A in zip(nights, worlds)]
     print(f"Forgetting {forgetting}: wrong synapses by night {wrong}; {len(nights[-1].trials)} days stored")
     panels["d"].plot(

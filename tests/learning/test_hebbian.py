@@ -145,7 +145,8 @@ def test_it_imports_no_filter():
     assert not {name for name in modules if name.startswith(("pcsim.gaussian", "pcsim.schemes.sampled"))}
 
 
-def test_an_unstable_mode_in_the_dreams_does_not_stall_learning():
-    made = make_network(32, seed=4)  # its weights turn unstable in the first hundred samples
-    slept = pcsim.sleep(pcsim.wake(network_model(32), {"y": made.y}, scheme="window"))
+def test_an_unstable_mode_in_the_dreams_does_not_stall_sleep():
+    made = make_network(16, seed=0)
+    awake = pcsim.wake(network_model(16), {"y": made.y}, scheme="window")
+    slept = pcsim.sleep(replace(awake, vector=awake.vector + 0.05))  # all the nodes together now grow
     assert sum(wrong_edges(slept.kept["A"], made.A)) <= 2

@@ -45,7 +45,13 @@ def usual_interval(trials: list[Trial]) -> float:
 
 
 class Plastic:
-    """Only the `kept` weights have synapses. Each of its lanes watches a record of its own, from a free start."""
+    """Only the `kept` weights have synapses. Each of its lanes watches a record of its own, from a free start.
+
+    Attributes:
+        put_back: the share of the latest dreams' samples at which they had outgrown the data.
+    """
+
+    put_back = 0.0
 
     def __init__(
         self, statistics: Statistics, vector: np.ndarray, kept: np.ndarray, tick: float, shape: Shape, whole: bool
@@ -105,6 +111,7 @@ class Plastic:
             dreams.states[:] += jumps[-1]
             samples.append(dreams.step(1.0, drives)[1])
         shown, outputs, jumped = dict(like.shown), np.array(samples), np.array(jumps, np.float32)
+        self.put_back = float(jumped.any(1).mean())
         for name, span in dynamics.observed.items():
             shown[Port(f"{name}.sense")] = outputs[:, span] * shown[Port(f"{name}.error", "present")]
         for name, span in dynamics.states.items() if jumped.any() else ():

@@ -24,6 +24,9 @@ _CYCLES = 6, 3, 3, 6  # rounds that are averaged before each pruning; the first 
 _MOST_WARMING, _MEMORY = 100, 4  # rounds; and those that a step's curvature rests on
 _STRIDE, _LONGEST_STEP = 0.5, 0.15  # of Newton's step, as the units all move at once; and of an entry's reach
 _ARRIVED = 1.0  # the mean square of Newton's step, in posterior s.d.s. The dreams' noise alone gives up to 0.45.
+# While this share of the dreams runs away, steps are small but not for being near the top. Past so many rounds, it is
+# put down to a model that does not suit the data.
+_RESTLESS, _PATIENCE = 0.1, 80
 _DOUBTFUL = 6  # synapses of a unit whose every setting is tried
 
 
@@ -102,7 +105,8 @@ class Night:
             scatter = on.sum(1, keepdims=True) / (_MEMORY * seen * (self._each - 1) * len(self._weights))
             ascent = slope + units.pull(self.vector)
             step = units.newton(recent, recent.diagonal(0, 1, 2) * scatter, ascent, self.kept)
-            if stays or (count > 1 and (step * ascent).sum() <= _ARRIVED * max(on.sum(), 2 * _MEMORY)):
+            restless = self.plastic.put_back > _RESTLESS and self.rounds < _PATIENCE
+            if stays or (count > 1 and not restless and (step * ascent).sum() <= _ARRIVED * max(on.sum(), 2 * _MEMORY)):
                 stays.append((slope, units.own(self.vector)))
                 total = total + curvature
             if len(stays) == rounds:

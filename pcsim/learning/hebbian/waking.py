@@ -25,7 +25,7 @@ _BOLDNESS, _EXCESS = 3, 9 / 5 * LANES / (LANES - 1)
 _CAUTION, _CAUTION_EACH = 16, 2.5  # samples' worth of information that restrain a step: at least; and by entry
 _TEMPERING = 0.25  # the power of its misfit by which the data's statistic counts less in the curvature
 _STEPS = {False: 40, True: 320}  # by whether a noise comes through a chain, whose far end is slow to settle
-_LONGEST_STEP = 0.2  # of an entry's reach
+_LONGEST_STEP = 0.55  # of an entry's reach, over the root of its unit's entries, since their noise adds up
 
 
 def wake_window(
@@ -109,7 +109,8 @@ class Waking:
         self.curvature += covariance
         # Earlier days hold each entry by what its information is today.
         earlier = _POOL * self._earlier / _BOLDNESS * (self._earlier / pools) ** (_BOLDNESS - 1)
-        caution = np.maximum(_CAUTION, _CAUTION_EACH * units.own(self._kept).sum(1, keepdims=True))
+        entries = units.own(self._kept).sum(1, keepdims=True)
+        caution = np.maximum(_CAUTION, _CAUTION_EACH * entries)
         step = units.newton(self.curvature, self._information * (caution + earlier), slope, self._kept)
-        longest = _LONGEST_STEP * units.reach(self._information)
+        longest = _LONGEST_STEP * units.reach(self._information) / np.sqrt(entries.clip(_POOL))
         self.vector = self.vector + units.joined(step.clip(-longest, longest))
