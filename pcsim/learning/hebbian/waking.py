@@ -25,7 +25,7 @@ _BOLDNESS, _EXCESS = 3, 9 / 5 * LANES / (LANES - 1)
 _CAUTION, _CAUTION_EACH = 16, 2.5  # samples' worth of information that restrain a step: at least; and by entry
 _TEMPERING = 0.25  # the power of its misfit by which the data's statistic counts less in the curvature
 _STEPS = {False: 40, True: 320}  # by whether a noise comes through a chain, whose far end is slow to settle
-_LONGEST_STEP = 0.55  # of an entry's reach, over the root of its unit's entries, since their noise adds up
+_LONGEST_STEP = 0.3  # of an entry's reach, over the root of its unit's entries, since their noise adds up
 
 
 def wake_window(
