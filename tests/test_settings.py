@@ -34,7 +34,7 @@ def rewired(solver="rate", projection=None, population=None, **changes):
         (lambda: pcsim.infer(MODEL, DATA, "reference", record="volume.error"), "record: the reference"),
         (lambda: pcsim.infer(MODEL, DATA, record=None), "record: it is None"),
         (lambda: pcsim.infer(m := pcsim.load_model("bogacz"), pcsim.simulate(m, 1), scheme="local", order=2), "order"),
-        (lambda: pcsim.wake(LEARNER, DATA, scheme="local"), "^(?!.*spiking)scheme: wake has no"),
+        (lambda: pcsim.wake(LEARNER, DATA, scheme="local"), "scheme: there is no .* sampled, window"),
         (lambda: pcsim.wake(LEARNER, DATA, neurons=100), 'Add solver="spiking"'),
         (lambda: pcsim.sleep(pcsim.fit(LEARNER, DATA), engine="brian2"), "engine: what fit learnt"),
         (lambda: pcsim.sleep(pcsim.fit(LEARNER, DATA), prune=False, inclusion_rate=0.1), "prune is False"),

@@ -11,10 +11,10 @@ from pcsim.engines.rows import RowMachine
 from pcsim.errors import DataError, NumericalError
 from pcsim.learning.hebbian.statistics import Statistics
 from pcsim.run.dreams import Dreams
-from pcsim.schemes.window.layout import Lanes, Shape, Start
+from pcsim.schemes.window.layout import Lanes, Start, WindowShape
 from pcsim.schemes.window.presenting import ROUNDING, Entering
 from pcsim.schemes.window.scaling import Scaling
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 
 LANES = 8  # half a vector of single precision
 _FURTHEST = 5.0  # times the RMS of the data's states: where a dream is put back, which a stable one seldom reaches
@@ -24,14 +24,14 @@ _ROUNDS = 5  # of synaptic scaling, after each change
 Shown = dict[Port, np.ndarray]  # (presentation, row, lane)
 
 
-class Heard(NamedTuple):
+class Stretch(NamedTuple):
     """Samples a tick apart, with their known inputs and time, or `drives`. All are (presentation, row, lane)."""
 
     shown: Shown
     drives: np.ndarray
 
-    def at(self, index: Any) -> "Heard":
-        return Heard({port: rows[index] for port, rows in self.shown.items()}, self.drives[index])
+    def at(self, index: Any) -> "Stretch":
+        return Stretch({port: rows[index] for port, rows in self.shown.items()}, self.drives[index])
 
 
 def usual_interval(trials: list[Trial]) -> float:
@@ -54,7 +54,7 @@ class Plastic:
     put_back = 0.0
 
     def __init__(
-        self, statistics: Statistics, vector: np.ndarray, kept: np.ndarray, tick: float, shape: Shape, whole: bool
+        self, statistics: Statistics, vector: np.ndarray, kept: np.ndarray, tick: float, shape: WindowShape, whole: bool
     ) -> None:
         self.statistics, self.model = statistics, statistics.unknowns.at(vector)
         self.kept, dynamics = kept[: len(self.model.weights)], self.model.dynamics
@@ -63,7 +63,7 @@ class Plastic:
             dynamics.parts["time"].stop - dynamics.parts["inputs"].start,
         )
         start = Start(zeros, zeros, zeros == 0, np.zeros(drives))
-        self.wiring = Wiring(self.model, tick, shape, Lanes(LANES, checked=False), start, 0, self.kept, whole)
+        self.wiring = WindowWiring(self.model, tick, shape, Lanes(LANES, checked=False), start, 0, self.kept, whole)
         self._scaling = Scaling(self.wiring)
         self.circuit = self.wiring.circuit(self._scaling.scales())
         self.machine = RowMachine(self.circuit, [])
@@ -75,7 +75,7 @@ class Plastic:
         weights = {name: formula(model.weights) for name, formula in self.wiring.formulas.items()}
         self.machine.change(weights | self.wiring.noise_levels(model) | self._scaling.scales(_ROUNDS))
 
-    def heard(self, trial: Trial, multiple: int, least: int = 0) -> Heard:
+    def heard(self, trial: Trial, multiple: int, least: int = 0) -> Stretch:
         """In one lane. At `least` so many empty samples follow it, up to a `multiple` in all."""
         lengths = np.diff(trial.time, prepend=trial.time[0]) / self.wiring.tick
         block = Entering(self.wiring, trial, lengths, slice(0, len(trial)))
@@ -90,14 +90,14 @@ class Plastic:
         }
         count = len(block.rows) + padding[0][1]
         shown |= {port: np.broadcast_to(np.float32(0), (count, rows, 1)) for port, rows in kicks.items()}
-        return Heard(shown, np.pad(block.drives[:, :, None], padding, "edge"))
+        return Stretch(shown, np.pad(block.drives[:, :, None], padding, "edge"))
 
     def dreams(self, lanes: int, random: np.random.Generator) -> Dreams:
         dreams = Dreams(self.statistics.unknowns.model, self.wiring.tick, lanes, random, self.kept)
         dreams.retune(self.model)
         return dreams
 
-    def dreamt(self, dreams: Dreams, like: Heard, size: np.ndarray) -> Shown:
+    def dreamt(self, dreams: Dreams, like: Stretch, size: np.ndarray) -> Shown:
         """Dreams with those inputs and missing values.
 
         One that runs far past the `size` of the data's states is put back. Its errors are told of the jump, so that

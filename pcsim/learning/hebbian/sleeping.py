@@ -10,11 +10,11 @@ import numpy as np
 from pcsim import bmr
 from pcsim.errors import NumericalError
 from pcsim.estimation.pruning import best_wiring
-from pcsim.learning.hebbian.circuit import LANES, Heard, Plastic, Shown, usual_interval
+from pcsim.learning.hebbian.circuit import LANES, Plastic, Shown, Stretch, usual_interval
 from pcsim.learning.hebbian.statistics import Statistics
 from pcsim.learning.hebbian.units import Units
 from pcsim.result.learnt import Learnt
-from pcsim.schemes.window.layout import Shape
+from pcsim.schemes.window.layout import WindowShape
 from pcsim.support.progress import track
 
 _STRETCH = 32  # samples that settle together from rest, and are taken as independent of the others
@@ -77,7 +77,7 @@ class Night:
         self._learnt, self.vector, self.kept, self.rounds = learnt, learnt.vector, learnt.present, 0
         self.units, self.statistics = Units(learnt.unknowns), Statistics(learnt.unknowns)
         self.tick = usual_interval(list(learnt.trials))
-        self.shape = Shape(_STRETCH, learnt.settings["nodes"], learnt.settings["steps"])
+        self.shape = WindowShape(_STRETCH, learnt.settings["nodes"], learnt.settings["steps"])
         self._random = np.random.default_rng([learnt.settings["seed"], 1, len(learnt.trials)])
 
     def rewire(self) -> None:
@@ -90,7 +90,7 @@ class Night:
             return np.concatenate(parts).reshape(len(self._weights), _STRETCH, -1).transpose(1, 2, 0)
 
         shown = {port: stretches([day.shown[port] for day in days]) for port in days[0].shown}
-        self._day = Heard(shown, stretches([day.drives for day in days]))
+        self._day = Stretch(shown, stretches([day.drives for day in days]))
         self._like = self._day.at((..., np.arange(len(self._weights)).repeat(self._each)))
         self._dreams = self.plastic.dreams(len(self._weights) * self._each, self._random)
 

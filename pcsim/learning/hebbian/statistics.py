@@ -11,7 +11,7 @@ from pcsim.circuit.rules import Reader
 from pcsim.errors import ModelError
 from pcsim.model.algebra import ONE, register_of
 from pcsim.model.unknowns import Unknowns
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 from pcsim.support.compiling import compiled
 
 
@@ -40,7 +40,7 @@ class Statistics:
         if (self._terms[2] < 0).any():
             _refuse("a weight that multiplies anything but a state, a known input or a number")
 
-    def _noises(self, wiring: Wiring) -> list[tuple[str, csr_array, bool]]:
+    def _noises(self, wiring: WindowWiring) -> list[tuple[str, csr_array, bool]]:
         """Populations whose squares count, each with a sum from its rows to entries, and whether it has a leak."""
         unknowns, found = self.unknowns, []
         for level in wiring.levels:
@@ -54,7 +54,7 @@ class Statistics:
                 found.append((name, csr_array((np.ones(rows), places), (unknowns.size, rows)), leaks))
         return found
 
-    def listen(self, wiring: Wiring) -> None:
+    def listen(self, wiring: WindowWiring) -> None:
         """To the whole of a window that is filled afresh; otherwise to the lag that is about to leave."""
         self._wiring, self._squared = wiring, self._noises(wiring)
         self._lags = slice(0, None) if wiring.whole else slice(-1, None)

@@ -13,7 +13,7 @@ from pcsim.learning.hebbian.units import Units
 from pcsim.model.model import Model
 from pcsim.result.learnt import Learnt
 from pcsim.result.whiteness import whiteness
-from pcsim.schemes.window.layout import Shape
+from pcsim.schemes.window.layout import WindowShape
 from pcsim.support import limits
 from pcsim.support.checks import whole_number
 from pcsim.support.progress import track
@@ -41,7 +41,7 @@ def wake_window(
     chained = any(v.smoothness and v.kernel != "gaussian" for v in day.unknowns.model.having("state", "output"))
     steps = _STEPS[chained] if steps is None else steps
     sizes = ("lags", lags, 2, 1000), ("nodes", nodes, 2, 10), ("steps", steps, 2, limits.SWEEP_STEPS)
-    shape = Shape(*(whole_number(*size) for size in sizes))
+    shape = WindowShape(*(whole_number(*size) for size in sizes))
     waking = Waking(day, shape, np.random.default_rng([seed, round(day.age)]))
     with track("waking", waking.samples - day.age) as advance:
         changes = [waking.hear(trial, advance) for trial in day.trials]
@@ -65,7 +65,7 @@ def wake_window(
 class Waking:
     """`information` is each entry's in one sample, and `_power` each state's mean square; both are running means."""
 
-    def __init__(self, day: Day, shape: Shape, random: np.random.Generator) -> None:
+    def __init__(self, day: Day, shape: WindowShape, random: np.random.Generator) -> None:
         self.units, self.vector, self._kept = Units(day.unknowns), day.vector, day.kept
         tick = usual_interval(day.store)
         self._plastic = Plastic(Statistics(day.unknowns), day.vector, day.kept, tick, shape, whole=False)

@@ -7,12 +7,12 @@ import numpy as np
 
 from pcsim.circuit.network import Circuit, Population, Port, Probe
 from pcsim.run.plan import Recording
-from pcsim.schemes.window.layout import WINDOW, Layout
+from pcsim.schemes.window.layout import WINDOW, WindowLayout
 
 _EXACT = 1e20  # a start's precision, past which it is a constraint and costs nothing
 
 
-class Terms(NamedTuple):
+class ActionTerms(NamedTuple):
     """Each (presentation, step and then lane): the `whole`, its `sensory` part, and what is `leaving` the window."""
 
     whole: np.ndarray
@@ -28,7 +28,7 @@ def _live(population: Population, lags: int) -> tuple[np.ndarray, np.ndarray]:
 class Action:
     """An error unit's noise is its value times its leak, so that its square is the one times the other squared."""
 
-    def __init__(self, layout: Layout, circuit: Circuit) -> None:
+    def __init__(self, layout: WindowLayout, circuit: Circuit) -> None:
         self._lags, self._units, parts = layout.shape.lags, list[tuple[Population, np.ndarray]](), []
         for level in layout.levels:
             names = [layout.own_errors(level).populations[0]] if level.leak.any() else []
@@ -61,7 +61,7 @@ class Action:
             "gates": [Probe(Port(WINDOW, name), steps[-1:], np.arange(self._lags)) for name in ("length", "first")],
         }
 
-    def __call__(self, recorded: Recording) -> Terms:
+    def __call__(self, recorded: Recording) -> ActionTerms:
         length, first = np.split(recorded["gates"][:, 0], 2, axis=1)
         units = recorded["noises"].reshape(len(length), -1, self.size + len(self._start) * self._lags)
         weights = self._weights * np.column_stack([length, np.ones(len(length))])[:, self._stretched]
@@ -70,4 +70,4 @@ class Action:
             squares = units[:, :, : self.size] ** 2 * weights[:, None]
             started = np.einsum("pscl,pl->psc", states - self._start[:, None], first) ** 2 @ self._precision
             leaving = squares @ self._leaving + started * first[:, -1:]
-            return Terms(squares.sum(2) + started, squares @ self._sensory, leaving)
+            return ActionTerms(squares.sum(2) + started, squares @ self._sensory, leaving)

@@ -40,7 +40,7 @@ def radau(count: int) -> Nodes:
     return Nodes(places, weights / 2 @ lagrange(places, (points + 1) / 2), lagrange(np.append(places, 0), places, 1))
 
 
-class Taps(NamedTuple):
+class NoiseTaps(NamedTuple):
     """How a channel's rows of standard normal units make its noise, of s.d. 1.
 
     Attributes:
@@ -53,12 +53,12 @@ class Taps(NamedTuple):
     ahead: int
 
 
-def held(nodes: Nodes) -> Taps:
+def held(nodes: Nodes) -> NoiseTaps:
     """A white cause is drawn at a sample, and held over the next interval."""
-    return Taps(np.tile([0.0, 1.0], (len(nodes.places), 1, 1)), np.array([[[1.0, 0.0]]]), 0)
+    return NoiseTaps(np.tile([0.0, 1.0], (len(nodes.places), 1, 1)), np.array([[[1.0, 0.0]]]), 0)
 
 
-def bumps(nodes: Nodes, smoothness: float) -> Taps:
+def bumps(nodes: Nodes, smoothness: float) -> NoiseTaps:
     """Gaussian bumps. The nodes take the noise's nearest polynomial, so that a rough one is not aliased."""
     each, edge = math.ceil(_SPACING / smoothness), math.ceil(_REACH * smoothness)
     centres = 1 - np.arange(each)[:, None] / each - np.arange(-edge, edge + 1)
@@ -72,4 +72,4 @@ def bumps(nodes: Nodes, smoothness: float) -> Taps:
     both = np.concatenate([np.tensordot(projection, heights((points + 1) / 2), 1), heights(np.ones(1))])
     both[np.abs(both) < math.exp(-0.5 * _REACH**2) * np.abs(both).max()] = 0
     first, *_, last = np.flatnonzero(both.any((0, 1)))
-    return Taps(both[:-1, :, first : last + 1], both[-1:, :, first : last + 1], int(edge - first))
+    return NoiseTaps(both[:-1, :, first : last + 1], both[-1:, :, first : last + 1], int(edge - first))

@@ -16,7 +16,7 @@ ANSWER, HASTY, SHORT, TWIN = range(4)  # kinds of lane
 _SCATTERED = 32  # draws from the start
 
 
-class Shape(NamedTuple):
+class WindowShape(NamedTuple):
     """A window's settings.
 
     Attributes:
@@ -83,7 +83,7 @@ class Rows(NamedTuple):
         return tuple(Port(name, variable) for name in self.populations)
 
 
-class Layout:
+class WindowLayout:
     """What a window's wiring fills in.
 
     Attributes:
@@ -92,7 +92,7 @@ class Layout:
         span: the lags of most rows. Those past the window are frozen, and go on sending their last message.
     """
 
-    def __init__(self, model: Model, tick: float, shape: Shape, lanes: Lanes, start: Start) -> None:
+    def __init__(self, model: Model, tick: float, shape: WindowShape, lanes: Lanes, start: Start) -> None:
         self.model, self.tick, self.shape, self.lanes, self.start = model, tick, shape, lanes, start
         self.nodes = radau(shape.nodes)
         self.levels = levels_of(model, tick, self.nodes, bool(shape.longest))

@@ -17,7 +17,7 @@ from pcsim.model.quantities import Variable
 from pcsim.model.spectral import SPECTRAL
 from pcsim.model.tape import Function
 from pcsim.schemes.window import SENSE
-from pcsim.schemes.window.collocation import Nodes, Taps, bumps, held
+from pcsim.schemes.window.collocation import Nodes, NoiseTaps, bumps, held
 
 CLOCK = "clock"
 _CHAIN_ORDER = 6  # derivatives of a Gaussian-kernel noise, where uneven times rule out a grid of bumps
@@ -41,7 +41,7 @@ class Level:
     role: str
     variable: Variable
     leak: np.ndarray
-    taps: Taps | None = None
+    taps: NoiseTaps | None = None
     chain: Chain | None = None
     relayed: bool = False
 

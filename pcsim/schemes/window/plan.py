@@ -10,7 +10,7 @@ from pcsim.discretisation.latents import Clock
 from pcsim.errors import InputError
 from pcsim.model.model import Model
 from pcsim.run.plan import Plan, Ports
-from pcsim.schemes.window.layout import Lanes, Shape
+from pcsim.schemes.window.layout import Lanes, WindowShape
 from pcsim.schemes.window.levels import gaussian_kernel
 from pcsim.schemes.window.presenting import ROUNDING, Entering, holds_causes
 from pcsim.schemes.window.readout import WindowReadout
@@ -18,7 +18,7 @@ from pcsim.schemes.window.rehearsal import rehearsed
 from pcsim.schemes.window.scaling import Scaling
 from pcsim.schemes.window.settling import Settling
 from pcsim.schemes.window.start import start_of
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 from pcsim.support import limits
 from pcsim.support.checks import number, whole_number
 
@@ -57,9 +57,9 @@ def window(
     start = start_of(model, trial, tick)
     if any(value is None for value in given.values()):
         given = rehearsed(model, trial, tick, lookahead, longest, start, given)
-    shape = Shape(longest=longest, **given)
+    shape = WindowShape(longest=longest, **given)
     twins = _twins(model) if twins is None else whole_number("twins", twins, 1, 10_000)
-    wiring = Wiring(model, tick, shape, Lanes(twins=twins), start, whole_number("seed", seed))
+    wiring = WindowWiring(model, tick, shape, Lanes(twins=twins), start, whole_number("seed", seed))
     scaling, settling = Scaling(wiring), Settling(model, shape, _TOLERANCE[model.linear])
     circuit = wiring.circuit(scaling.scales())
     return Plan(

@@ -10,7 +10,7 @@ from pcsim.circuit.network import Population, Port, Projection
 from pcsim.model.model import Model
 from pcsim.model.syntax import parse_equations
 from pcsim.schemes.window import ERROR, GATES, KNOWN, NOISE, PREDICTION, RELAY, RELAYED_ERROR, SENSE, STRETCHED_ERROR
-from pcsim.schemes.window.layout import HASTY, TWIN, WINDOW, Lanes, Layout, Rows, Shape, Start
+from pcsim.schemes.window.layout import HASTY, TWIN, WINDOW, Lanes, Rows, Start, WindowLayout, WindowShape
 from pcsim.schemes.window.levels import CLOCK, Level
 
 TAU = 0.001  # seconds
@@ -42,14 +42,22 @@ class Joint(NamedTuple):
     units: np.ndarray
 
 
-class Channels(Layout):
+class Channels(WindowLayout):
     """A window whose channels are not yet joined to one another.
 
     If it is `whole`, each presentation fills it afresh. If it is `kicked`, its states' errors can be `given` a jump.
     """
 
     def __init__(
-        self, model: Model, tick: float, shape: Shape, lanes: Lanes, start: Start, seed: int, whole: bool, kicked: bool
+        self,
+        model: Model,
+        tick: float,
+        shape: WindowShape,
+        lanes: Lanes,
+        start: Start,
+        seed: int,
+        whole: bool,
+        kicked: bool,
     ) -> None:
         super().__init__(model, tick, shape, lanes, start)
         self.seed, self.whole, self._kicked, self._random = seed, whole, kicked, np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from pcsim.model.model import Model
 from pcsim.model.switches import Switches
 from pcsim.schemes.window.layout import WINDOW
 from pcsim.schemes.window.levels import CLOCK
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 from pcsim.support import limits
 
 ROUNDING = 0.01  # ticks by which an interval may miss a whole number of them, as when times are rounded
@@ -26,7 +26,7 @@ def holds_causes(model: Model) -> bool:
 class Jolts:
     """The twins' noise for one population, (presentation, row, 1, lane). It is drawn as needed, seeded by the time."""
 
-    def __init__(self, wiring: Wiring, name: str, times: np.ndarray) -> None:
+    def __init__(self, wiring: WindowWiring, name: str, times: np.ndarray) -> None:
         self._seed, self._times = [wiring.seed, list(wiring.populations).index(name)], times.view(np.uint64)
         self._rows, self._lanes = wiring.populations[name].rows, wiring.lanes
         self.shape = len(times), self._rows, 1, self._lanes.size
@@ -46,7 +46,7 @@ class Entering(Block):
     """The `new` rows of a trial. `records` (new row, channel, record) replace its outputs, if there are several."""
 
     def __init__(
-        self, wiring: Wiring, trial: Trial, lengths: np.ndarray, new: slice, records: np.ndarray | None = None
+        self, wiring: WindowWiring, trial: Trial, lengths: np.ndarray, new: slice, records: np.ndarray | None = None
     ) -> None:
         model, self.trial, self.lengths = wiring.model, trial.part(new), lengths[new]
         pieces = _pieces(wiring, self.trial.time, self.lengths)
@@ -81,7 +81,7 @@ class Entering(Block):
         self.inputs |= jolts
 
 
-def _pieces(wiring: Wiring, time: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def _pieces(wiring: WindowWiring, time: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """How many lags each interval takes."""
     longest, whole = wiring.shape.longest, holds_causes(wiring.model)
     if wiring.model.static:

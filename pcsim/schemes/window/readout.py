@@ -8,7 +8,7 @@ from pcsim.result.estimate import Estimate
 from pcsim.run.plan import Detail, Readout, Recording
 from pcsim.schemes.window.action import Action
 from pcsim.schemes.window.collocation import lagrange
-from pcsim.schemes.window.layout import Layout, Rows
+from pcsim.schemes.window.layout import Rows, WindowLayout
 from pcsim.schemes.window.settling import Settling
 
 _MOTION = 2  # derivatives; a polynomial's higher ones are poor at the end of its interval
@@ -19,7 +19,7 @@ _ASTRAY = 36.0  # times the twins' median square, or 4 s.d.: the most that one w
 _SUDDEN = 50.0  # times; a variance that has fallen further than this is not averaged with its past
 
 
-def reported(layout: Layout, steps: int, lags: int) -> list[Probe]:
+def reported(layout: WindowLayout, steps: int, lags: int) -> list[Probe]:
     """Probes of what a result reports, to be reshaped as (channel, lag, lane)."""
     probes, lanes = [], np.arange(layout.lanes.size)
     for name in layout.model.dynamics.reported:
@@ -34,7 +34,7 @@ class WindowReadout(Readout):
 
     carried = ("_held", "_places", "_variance", "_count", "_alike", "_pattern", "_staying", "_gained")
 
-    def __init__(self, layout: Layout, circuit: Circuit, lookahead: int, settling: Settling) -> None:
+    def __init__(self, layout: WindowLayout, circuit: Circuit, lookahead: int, settling: Settling) -> None:
         self.layout, self.lag, self.phases, self._steps = layout, lookahead, circuit.phases, circuit.steps
         self._settling, self._action, model = settling, Action(layout, circuit), layout.model
         self._depth = layout.shape.lags if lookahead and model.time else min(lookahead + 1, layout.shape.lags)

@@ -18,12 +18,12 @@ from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.run.dreams import Dreams
 from pcsim.schemes.window.action import Action
-from pcsim.schemes.window.layout import Lanes, Shape, Start
+from pcsim.schemes.window.layout import Lanes, Start, WindowShape
 from pcsim.schemes.window.presenting import Entering
 from pcsim.schemes.window.readout import reported
 from pcsim.schemes.window.scaling import Scaling
 from pcsim.schemes.window.settling import MOST, distances, raised, refusal
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 
 # In s.d.s, by whether the model is linear. The answer is nearer the exact one than these lanes are to it. A nonlinear
 # answer is a mode, so it is held only to what would add a twentieth to its error.
@@ -39,7 +39,7 @@ _FIRST_STEPS = 32  # fewer cannot damp the ringing
 _SCORED, _AT_ONCE = 12, 6  # samples, once the window has filled one and a half times; and between looks at the doubts
 _FORGETFUL, _TETHER = 8, 1.5  # lags past which a nonlinear window is tethered; and then by so many s.d.s of its error
 _LONGER, _LONG_RUN = 3, 48  # times the lags, and samples, that show a drift
-_LOST, _AMPLE = 2.0, Shape(lags=32, nodes=3, steps=600)  # a misfit; and settings that hold on to a chaotic path
+_LOST, _AMPLE = 2.0, WindowShape(lags=32, nodes=3, steps=600)  # a misfit; and settings that hold on to a chaotic path
 _LARGE, _FINENESS = 400, 32  # channels, which stand in for more dreams; and in smaller models, a dream's steps a tick
 _REHEARSED: WeakKeyDictionary[Model, dict[tuple, dict[str, Any]]] = WeakKeyDictionary()
 
@@ -58,8 +58,8 @@ class Outcome(NamedTuple):
     misfit: float
 
 
-class Attempt(NamedTuple):
-    shape: Shape
+class Audition(NamedTuple):
+    shape: WindowShape
     doubts: dict[str, float]
 
     @property
@@ -97,7 +97,9 @@ class Rehearsal:
         static = self.model.static
         least = {"lags": 1 if static else 3 + 2 * self.lookahead, "nodes": 2 * (not static), "steps": _FIRST_STEPS}
         self._free = [name for name in given if given[name] is None and not (static and name in ("lags", "nodes"))]
-        shape = Shape(longest=self.longest, **least | {name: given[name] for name in given if given[name] is not None})
+        shape = WindowShape(
+            longest=self.longest, **least | {name: given[name] for name in given if given[name] is not None}
+        )
         tried = list(self._climb(shape))
         best = min(reversed(tried), key=attrgetter("worst"))
         if not self.model.linear and best.worst <= _LAST_RESORT < tried[-1].worst:
@@ -108,19 +110,19 @@ class Rehearsal:
             raise NumericalError(refusal(max(doubts, key=doubts.__getitem__), shape, "on the model's own dreams"))
         return {name: getattr(shape, name) for name in given}
 
-    def _climb(self, shape: Shape) -> Iterator[Attempt]:
+    def _climb(self, shape: WindowShape) -> Iterator[Audition]:
         while True:
             outcome = self.run(shape, judged=True)
-            yield Attempt(shape, doubts := self._doubts(shape, outcome))
+            yield Audition(shape, doubts := self._doubts(shape, outcome))
             if not (more := self._next(shape, doubts)):
                 return
             shape = self._tethered(more, outcome, doubts)
 
-    def _tolerance(self, shape: Shape, name: str) -> float:
+    def _tolerance(self, shape: WindowShape, name: str) -> float:
         widening = np.clip((self._channels * shape.lags * shape.steps / _CHEAP) ** _WIDENING, 1, _WIDEST)
         return _TOLERANCE[self.model.linear][name] * (float(widening) if self.model.linear else 1)
 
-    def _doubts(self, shape: Shape, outcome: Outcome | None) -> dict[str, float]:
+    def _doubts(self, shape: WindowShape, outcome: Outcome | None) -> dict[str, float]:
         """By free setting, its distance over its tolerance. Dearer checks wait until the cheaper ones are met."""
         if not outcome:
             return {"steps" if self.model.linear else "margin": np.inf}
@@ -138,14 +140,14 @@ class Rehearsal:
             doubts[name] = max(doubts.get(name, 0), outcome.misfit**2)
         return doubts
 
-    def _lost(self, shape: Shape) -> str | None:
+    def _lost(self, shape: WindowShape) -> str | None:
         """Lanes that have lost the path say nothing by their distances, so the settings rise in proportion."""
         shares = {name: getattr(shape, name) / getattr(_AMPLE, name) for name in ("lags", "nodes", "steps")}
         return min(
             (name for name in shares if name in self._free and shares[name] < 1), key=shares.__getitem__, default=None
         )
 
-    def _next(self, shape: Shape, doubts: dict[str, float]) -> Shape | None:
+    def _next(self, shape: WindowShape, doubts: dict[str, float]) -> WindowShape | None:
         """With more of the setting that is most in doubt, if there can be. A near miss leaves others their turn."""
         for name in sorted((name for name in doubts if doubts[name] > 1), key=doubts.__getitem__, reverse=True):
             more = name in self._free and raised(shape, name, min(doubts[name], 8) ** _BOLDNESS.get(name, 0))
@@ -153,7 +155,7 @@ class Rehearsal:
                 return more or None
         return None
 
-    def _tethered(self, shape: Shape, outcome: Outcome | None, doubts: dict[str, float]) -> Shape:
+    def _tethered(self, shape: WindowShape, outcome: Outcome | None, doubts: dict[str, float]) -> WindowShape:
         """A chaotic model never forgets, so its oldest states must be free to move by about their error."""
         forgets = shape.lags <= _FORGETFUL or (doubts.get("lags", 0) <= 1 and not np.any(shape.arrival_sd))
         if not outcome or forgets or "arrival_sd" not in self._free:
@@ -161,14 +163,14 @@ class Rehearsal:
         variance = np.median(outcome.variance[:, 0, : len(self.start.mean)], 0) / max(outcome.misfit, 1)
         return shape._replace(arrival_sd=[float(f"{sd:.2g}") for sd in _TETHER * np.sqrt(variance)])
 
-    def _coarseness(self, shape: Shape, outcome: Outcome) -> float:
+    def _coarseness(self, shape: WindowShape, outcome: Outcome) -> float:
         """How far another node moves the answer, less what may come of settling differently."""
         if not (finer := self.run(shape._replace(nodes=shape.nodes + 1, steps=shape.steps * 4 // 3))):
             return 0.0
         [apart] = self._typical(np.stack([outcome.answers, finer.answers], -1), outcome.variance)
         return float(max(apart**2 - 0.5 * outcome.apart["steps"] ** 2, 0) ** 0.5)
 
-    def _drift(self, shape: Shape) -> float:
+    def _drift(self, shape: WindowShape) -> float:
         """How far a much longer window moves the end of a long run. Short ones can all drift away together."""
         longer = shape._replace(lags=min(_LONGER * shape.lags, MOST.lags))
         short, long = (self.run(each, least=_LONG_RUN) for each in (shape, longer))
@@ -189,9 +191,9 @@ class Rehearsal:
         drives, lengths, truth, outputs = map(np.array, zip(*self._dreamt[:count]))
         return Trial(drives[:, -1], outputs[:, :, 0], drives[:, :-1], np.zeros(count)), lengths, truth, outputs
 
-    def run(self, shape: Shape, judged: bool = False, least: int = 0) -> Outcome | None:
+    def run(self, shape: WindowShape, judged: bool = False, least: int = 0) -> Outcome | None:
         """None if it diverges. If a linear model's is `judged`, it stops once a setting is sure to be in doubt."""
-        wiring, records, lag = Wiring(self.model, self.tick, shape, self.lanes, self.start), self.lanes.records, 0
+        wiring, records, lag = WindowWiring(self.model, self.tick, shape, self.lanes, self.start), self.lanes.records, 0
         count, scaling = 1, Scaling(wiring)
         if self._onward:
             count, lag = max(3 * shape.lags // 2 + _SCORED, least), min(self.lookahead, shape.lags - 1)

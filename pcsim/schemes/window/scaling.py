@@ -14,7 +14,7 @@ from pcsim.circuit.rules import Changes, Reader, Rule
 from pcsim.model.model import Model
 from pcsim.schemes.window.layout import Rows
 from pcsim.schemes.window.levels import Moment
-from pcsim.schemes.window.wiring import Wiring
+from pcsim.schemes.window.wiring import WindowWiring
 from pcsim.support.compiling import compiled
 
 _FIRST_ROUNDS, _ROUNDS = 400, 5  # at 50, precise models took several times the steps; more than 400 changed nothing
@@ -30,7 +30,7 @@ class Scaling(Rule):
 
     carried = ("_roots", "_peaks")
 
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: WindowWiring) -> None:
         self.wiring, populations = wiring, wiring.populations
         self._tuned = [name for name, population in populations.items() if "scale" in population.tuned]
         ends = np.cumsum([0, *(populations[name].rows for name in self._tuned)])

@@ -9,9 +9,9 @@ from pcsim.circuit.rules import Rule
 from pcsim.errors import NumericalError
 from pcsim.model.model import Model
 from pcsim.run.plan import Refine
-from pcsim.schemes.window.layout import Shape
+from pcsim.schemes.window.layout import WindowShape
 
-MOST = Shape(lags=48, nodes=6, steps=6400, margin=64.0)  # that it will choose for itself
+MOST = WindowShape(lags=48, nodes=6, steps=6400, margin=64.0)  # that it will choose for itself
 _MOST_WORK = 64_000  # lags times steps, at which a rehearsal of a small model takes some ten seconds
 _MEMORY = 16  # samples
 _MOST_SQUARE = 4.0  # that a nonlinear lane adds at one sample, so that changing mode a little late is no fault
@@ -26,7 +26,7 @@ def distances(model: Model, lanes: np.ndarray, variance: np.ndarray) -> np.ndarr
         return np.stack([squares[..., span, :].mean(-2) for span in model.dynamics.reported.values()], -2)
 
 
-def raised(shape: Shape, name: str, factor: float = 1.0) -> Shape | None:
+def raised(shape: WindowShape, name: str, factor: float = 1.0) -> WindowShape | None:
     """With more of that setting, unless it has the most."""
     now, most = getattr(shape, name), getattr(MOST, name)
     more = {
@@ -39,7 +39,7 @@ def raised(shape: Shape, name: str, factor: float = 1.0) -> Shape | None:
     return shape._replace(**{name: min(more, most)}) if now < most else None
 
 
-def refusal(name: str, shape: Shape, where: str) -> str:
+def refusal(name: str, shape: WindowShape, where: str) -> str:
     fact = {
         "steps": f"does not settle in {shape.steps:,} steps a sample",
         "margin": f"diverges even with a margin of {shape.margin:g} on its slopes",
@@ -54,7 +54,7 @@ class Settling(Rule):
 
     carried, acts = ("_squares", "_count"), False
 
-    def __init__(self, model: Model, shape: Shape, tolerance: Sequence[float]) -> None:
+    def __init__(self, model: Model, shape: WindowShape, tolerance: Sequence[float]) -> None:
         self.model, self._most = model, np.inf if model.linear else _MOST_SQUARE
         self.shape, self.tolerance, self._squares = shape, np.array(tolerance), np.zeros(2)
         self._count = 0

@@ -9,12 +9,12 @@ import numpy as np
 from pcsim.circuit.builder import TONIC
 from pcsim.circuit.network import Circuit, Phase, Port
 from pcsim.model.model import Model
-from pcsim.schemes.window.layout import Lanes, Shape, Start
+from pcsim.schemes.window.layout import Lanes, Start, WindowShape
 from pcsim.schemes.window.levels import Moment
 from pcsim.schemes.window.populations import TAU, Channels
 
 
-class Wiring(Channels):
+class WindowWiring(Channels):
     """A window circuit, but for its gains.
 
     One that is told which learnt weights are `kept` has synapses that can follow them, and single precision.
@@ -25,7 +25,7 @@ class Wiring(Channels):
     """
 
     def __init__(
-        self, model: Model, tick: float, shape: Shape, lanes: Lanes, start: Start, seed: int = 0,
+        self, model: Model, tick: float, shape: WindowShape, lanes: Lanes, start: Start, seed: int = 0,
         kept: np.ndarray | None = None, whole: bool = False,
     ) -> None:  # fmt: skip
         self._learns = kept is not None
