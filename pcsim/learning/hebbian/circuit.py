@@ -24,14 +24,14 @@ _ROUNDS = 5  # of synaptic scaling, after each change
 Shown = dict[Port, np.ndarray]  # (presentation, row, lane)
 
 
-class Presentations(NamedTuple):
+class Showing(NamedTuple):
     """Samples a tick apart, with their known inputs and time, or `drives`. All are (presentation, row, lane)."""
 
     shown: Shown
     drives: np.ndarray
 
-    def at(self, index: Any) -> "Presentations":
-        return Presentations({port: rows[index] for port, rows in self.shown.items()}, self.drives[index])
+    def at(self, index: Any) -> "Showing":
+        return Showing({port: rows[index] for port, rows in self.shown.items()}, self.drives[index])
 
 
 def usual_interval(trials: list[Trial]) -> float:
@@ -75,7 +75,7 @@ class Plastic:
         weights = {name: formula(model.weights) for name, formula in self.wiring.formulas.items()}
         self.machine.change(weights | self.wiring.noise_levels(model) | self._scaling.scales(_ROUNDS))
 
-    def heard(self, trial: Trial, multiple: int, least: int = 0) -> Presentations:
+    def heard(self, trial: Trial, multiple: int, least: int = 0) -> Showing:
         """In one lane. At `least` so many empty samples follow it, up to a `multiple` in all."""
         lengths = np.diff(trial.time, prepend=trial.time[0]) / self.wiring.tick
         block = Entering(self.wiring, trial, lengths, slice(0, len(trial)))
@@ -90,14 +90,14 @@ class Plastic:
         }
         count = len(block.rows) + padding[0][1]
         shown |= {port: np.broadcast_to(np.float32(0), (count, rows, 1)) for port, rows in kicks.items()}
-        return Presentations(shown, np.pad(block.drives[:, :, None], padding, "edge"))
+        return Showing(shown, np.pad(block.drives[:, :, None], padding, "edge"))
 
     def dreams(self, lanes: int, random: np.random.Generator) -> Dreams:
         dreams = Dreams(self.statistics.unknowns.model, self.wiring.tick, lanes, random, self.kept)
         dreams.retune(self.model)
         return dreams
 
-    def dreamt(self, dreams: Dreams, like: Presentations, size: np.ndarray) -> Shown:
+    def dreamt(self, dreams: Dreams, like: Showing, size: np.ndarray) -> Shown:
         """Dreams with those inputs and missing values.
 
         One that runs far past the `size` of the data's states is put back. Its errors are told of the jump, so that

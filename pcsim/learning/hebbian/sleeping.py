@@ -10,7 +10,7 @@ import numpy as np
 from pcsim import bmr
 from pcsim.errors import NumericalError
 from pcsim.estimation.pruning import best_wiring
-from pcsim.learning.hebbian.circuit import LANES, Plastic, Presentations, Shown, usual_interval
+from pcsim.learning.hebbian.circuit import LANES, Plastic, Showing, Shown, usual_interval
 from pcsim.learning.hebbian.statistics import Statistics
 from pcsim.learning.hebbian.units import Units
 from pcsim.result.learnt import Learnt
@@ -90,7 +90,7 @@ class Night:
             return np.concatenate(parts).reshape(len(self._weights), _STRETCH, -1).transpose(1, 2, 0)
 
         shown = {port: stretches([day.shown[port] for day in days]) for port in days[0].shown}
-        self._day = Presentations(shown, stretches([day.drives for day in days]))
+        self._day = Showing(shown, stretches([day.drives for day in days]))
         self._like = self._day.at((..., np.arange(len(self._weights)).repeat(self._each)))
         self._dreams = self.plastic.dreams(len(self._weights) * self._each, self._random)
 
