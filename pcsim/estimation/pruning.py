@@ -10,6 +10,7 @@ from scipy.special import betaln, logit
 from pcsim import bmr, policy
 from pcsim.errors import NumericalError
 from pcsim.estimation.objective import FLAT, Optimum
+from pcsim.estimation.padded import PaddedBlocks
 from pcsim.estimation.scoring import maximise
 
 _ROUNDS = 50  # only a guard, since no wiring is tried twice
@@ -87,17 +88,8 @@ def propose(optimum: Optimum, candidates: np.ndarray, inclusion_rate: float | Li
     """The best wiring by Bayesian model reduction of the likelihood's quadratic form about `optimum`."""
     unknowns, score, vector = optimum.unknowns, optimum.score, optimum.vector
     blocks = optimum.blocks_of(np.ones(unknowns.size, bool))
-    there = np.arange(max(map(len, blocks))) < np.array([len(block) for block in blocks])[:, None]
-    entries = np.concatenate(blocks)
-
-    def padded(values: np.ndarray) -> np.ndarray:
-        out = np.zeros(there.shape, values.dtype)
-        out[there] = values[entries]
-        return out
-
-    def unpadded(values: np.ndarray) -> np.ndarray:
-        return values[there][np.argsort(entries)]
-
+    layout = PaddedBlocks(blocks)
+    there, padded, unpadded = layout.there, layout.own, layout.joined
     precision = np.zeros((*there.shape, there.shape[1]))
     for matrix, curvature in zip(precision, score.curvature(blocks)):
         matrix[: len(curvature), : len(curvature)] = curvature

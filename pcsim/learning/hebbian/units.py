@@ -3,35 +3,20 @@
 import numpy as np
 
 from pcsim.estimation.objective import FLAT
+from pcsim.estimation.padded import PaddedBlocks
 from pcsim.model.unknowns import Unknowns
 
 
-class Units:
+class Units(PaddedBlocks):
     """Arrays are (unit, own entry), padded where a unit has fewer. Entries that serve several count as one more unit.
 
     Attributes:
-        there: where there is an entry.
         mean, precision: of the prior.
     """
 
     def __init__(self, unknowns: Unknowns) -> None:
-        self.blocks = blocks = unknowns.blocks()
-        self.there = np.arange(max(map(len, blocks))) < np.array([len(block) for block in blocks])[:, None]
-        self.entries = np.zeros(self.there.shape, int)
-        self.entries[self.there] = np.concatenate(blocks)
+        super().__init__(unknowns.blocks())
         self.mean, self.precision = self.own(unknowns.mean), self.own(unknowns.precision).clip(FLAT)
-        self._size = unknowns.size
-
-    def own(self, values: np.ndarray) -> np.ndarray:
-        """From (entry, ...)."""
-        own = values[self.entries]
-        own[~self.there] = 0
-        return own
-
-    def joined(self, own: np.ndarray) -> np.ndarray:
-        values = np.zeros(self._size, own.dtype)
-        values[self.entries[self.there]] = own[self.there]
-        return values
 
     def pull(self, vector: np.ndarray) -> np.ndarray:
         """The slope of the log prior."""
